@@ -1,0 +1,20 @@
+.PHONY: build test demo lint crds
+
+# The lab looks for muster and muster-agent beside its own binary.
+build:
+	cargo build --locked --workspace --bins
+
+test: build
+	cargo test --locked --workspace
+
+demo: build
+	$(or $(CARGO_TARGET_DIR),target)/debug/muster-lab demo
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo check --locked --workspace
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+crds:
+	MUSTER_WRITE_CRDS=1 cargo test -p muster-shared --test definitions

@@ -1,0 +1,1076 @@
+# Generated from shared/src/resources by `make crds`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.muster.k3s
+spec:
+  group: muster.k3s
+  names:
+    categories:
+    - muster
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.min
+      name: Min
+      type: string
+    - jsonPath: .spec.max
+      name: Max
+      type: string
+    - jsonPath: .status.machines
+      name: Machines
+      type: integer
+    - jsonPath: .status.ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.monthlyCost
+      name: Monthly
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .spec.hetzner.serverTypes
+      name: Types
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A group of machines with the same labels and taints, which Muster grows and
+          shrinks.
+        properties:
+          spec:
+            description: How many machines there may be, of which kinds, and what pods see of them.
+            properties:
+              hetzner:
+                description: What to buy. Without it the pool holds joined machines only.
+                nullable: true
+                properties:
+                  firewalls:
+                    description: Names or ids of up to five firewalls for the public interface.
+                    items:
+                      maxLength: 255
+                      x-kubernetes-int-or-string: true
+                    maxItems: 5
+                    nullable: true
+                    type: array
+                  image:
+                    description: >-
+                      An image's name or id, or a label selector (with `=`) for the newest matching
+                      snapshot. It is looked up for each architecture.
+                    maxLength: 255
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Hetzner labels for the servers, beside Muster's own.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        write each key as name or example.com/name, with up to 63 letters, digits, '-',
+                        '_' or '.' in the name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  locations:
+                    description: Locations, such as fsn1. Their order breaks ties between equal prices.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    maxItems: 32
+                    minItems: 1
+                    type: array
+                  nameTemplate:
+                    description: >-
+                      How servers are named, from {cluster}, {pool}, {type}, {location} and the
+                      random {suffix}, which is required.
+                    maxLength: 128
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        include {suffix}, and otherwise use only lower-case letters, digits, '-',
+                        {cluster}, {pool}, {type} and {location}
+                      rule: >-
+                        self.contains('{suffix}') &&
+                        self.matches('^([-a-z0-9]|[{](cluster|pool|type|location|suffix)[}])+$')
+                  network:
+                    description: Name or id of the private network to attach. An empty string attaches none.
+                    maxLength: 255
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  publicIPv4:
+                    description: Whether servers get a public IPv4 address, which costs extra. True unless set.
+                    nullable: true
+                    type: boolean
+                  publicIPv6:
+                    description: Whether servers get a public IPv6 range. True unless set.
+                    nullable: true
+                    type: boolean
+                  serverTypes:
+                    description: Names or globs, such as cax21 or "cx*". The cheapest mix wins.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  sshKeys:
+                    description: Names or ids of the SSH keys that may log in as root.
+                    items:
+                      maxLength: 255
+                      x-kubernetes-int-or-string: true
+                    nullable: true
+                    type: array
+                required:
+                - locations
+                - serverTypes
+                type: object
+              max:
+                description: >-
+                  The most machines, members and joined machines included. Required with
+                  `hetzner`.
+                maximum: 99999.0
+                minimum: 0.0
+                nullable: true
+                pattern: ^[0-9]{1,5}$
+                x-kubernetes-int-or-string: true
+              members:
+                description: Named servers that always exist. Taking one off the list drains and deletes it.
+                items:
+                  description: A named server.
+                  properties:
+                    labels:
+                      additionalProperties:
+                        maxLength: 63
+                        pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                        type: string
+                      description: Labels of its Node, beside the pool's.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-validations:
+                      - message: >-
+                          write each key as name or example.com/name, with up to 63 letters, digits, '-',
+                          '_' or '.' in the name
+                        rule: >-
+                          self.all(key,
+                          key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    location:
+                      description: Its location, if not one of the pool's. It applies when the server is bought.
+                      nullable: true
+                      type: string
+                    name:
+                      description: The name of its server and Node. If that is taken, a random suffix is added.
+                      maxLength: 57
+                      type: string
+                      x-kubernetes-validations:
+                      - message: "the name becomes a host name: use lower-case letters, digits and '-'"
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    serverType:
+                      description: >-
+                        Its server type, if not the pool's cheapest. It applies when the server is
+                        bought.
+                      nullable: true
+                      type: string
+                    taints:
+                      description: Taints of its Node, beside the pool's.
+                      items:
+                        description: Keeps away pods that do not tolerate it.
+                        properties:
+                          effect:
+                            description: NoSchedule, PreferNoSchedule or NoExecute.
+                            enum:
+                            - NoSchedule
+                            - PreferNoSchedule
+                            - NoExecute
+                            type: string
+                          key:
+                            description: The key that a toleration names.
+                            maxLength: 316
+                            pattern: >-
+                              ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                            type: string
+                          value:
+                            description: The value that a toleration may name.
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                        required:
+                        - effect
+                        - key
+                        type: object
+                      maxItems: 32
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              min:
+                default: 0
+                description: >-
+                  The fewest machines, members and joined machines included. `max` and
+                  `monthlyBudget` beat it.
+                maximum: 99999.0
+                minimum: 0.0
+                nullable: true
+                pattern: ^[0-9]{1,5}$
+                x-kubernetes-int-or-string: true
+              monthlyBudget:
+                description: >-
+                  Caps the summed monthly net prices of the pool's servers, in the account's
+                  currency. It does not cap the invoice.
+                maximum: 1000000000.0
+                minimum: 0.0
+                pattern: ^[0-9]{1,9}(\.[0-9]{1,10})?$
+                x-kubernetes-preserve-unknown-fields: true
+              node:
+                default:
+                  profile: default
+                  reserved:
+                    cpu: 100m
+                    memory: 256Mi
+                description: What pods see of the pool's machines.
+                properties:
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels of the Node. Changes apply to running nodes.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        write each key as name or example.com/name, with up to 63 letters, digits, '-',
+                        '_' or '.' in the name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  profile:
+                    default: default
+                    description: >-
+                      The NodeProfile that sets the machine up. The one named `default` need not
+                      exist.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  reserved:
+                    default:
+                      cpu: 100m
+                      memory: 256Mi
+                    description: What the kubelet keeps from pods for the system. Changes apply to new machines.
+                    properties:
+                      cpu:
+                        default: 100m
+                        description: Cores, such as 100m.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        default: 256Mi
+                        description: Bytes, such as 256Mi.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  startupTaints:
+                    description: >-
+                      Taints that a node registers with and that something else removes, such as a
+                      CNI's. Pods need not tolerate them.
+                    items:
+                      description: Keeps away pods that do not tolerate it.
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The key that a toleration names.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          description: The value that a toleration may name.
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                  taints:
+                    description: Taints of the Node. Changes apply to running nodes.
+                    items:
+                      description: Keeps away pods that do not tolerate it.
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The key that a toleration names.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          description: The value that a toleration may name.
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              scaleDown:
+                default:
+                  idleFor: 10m
+                  maxAtOnce: 10%
+                  usePaidHour: true
+                description: When servers that are no longer needed go back.
+                properties:
+                  idleFor:
+                    default: 10m
+                    description: How long a server must have been unneeded.
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
+                    type: string
+                  maxAtOnce:
+                    default: 10%
+                    description: "How many of the pool's machines may be draining at once: a number or a percentage, rounded up. 0 turns scale-down off."
+                    maximum: 99999.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^([0-9]{1,5}|(100|[0-9]{1,2})%)$
+                    x-kubernetes-int-or-string: true
+                  usePaidHour:
+                    default: true
+                    description: >-
+                      Keep an unneeded server until shortly before the hour that has been paid for
+                      ends.
+                    type: boolean
+                type: object
+              spare:
+                description: >-
+                  Free room to keep ready in the pool, so that new pods need not wait for a
+                  server.
+                nullable: true
+                properties:
+                  cpu:
+                    default: "0"
+                    description: Cores, such as 2 or 500m.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    default: "0"
+                    description: Bytes, such as 4Gi.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: "min is above max: lower min or raise max"
+              rule: "!has(self.max) || int(self.min) <= int(self.max)"
+            - message: "a pool that buys servers needs a limit: set max"
+              rule: "!has(self.hetzner) || has(self.max)"
+            - message: "members are servers that Muster buys: add a hetzner section or remove members"
+              rule: "!has(self.members) || size(self.members) == 0 || has(self.hetzner)"
+            - message: "there are more members than max allows: raise max or remove members"
+              rule: "!has(self.members) || !has(self.max) || size(self.members) <= int(self.max)"
+          status:
+            description: What the scaler sees of the pool.
+            nullable: true
+            properties:
+              conditions:
+                description: "`Ready` says whether the pool can buy servers, and if not, why."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              machines:
+                default: 0
+                description: Machines that count against `max`.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              measured:
+                additionalProperties:
+                  description: What a machine has, as its kubelet measures it.
+                  properties:
+                    cpu:
+                      default: "0"
+                      description: Cores.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                      x-kubernetes-int-or-string: true
+                    ephemeralStorage:
+                      default: "0"
+                      description: Bytes of disk for pods' temporary files.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                      x-kubernetes-int-or-string: true
+                    memory:
+                      default: "0"
+                      description: Bytes of memory.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                      x-kubernetes-int-or-string: true
+                    pods:
+                      default: 0
+                      description: The most pods.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                description: >-
+                  Capacity that real nodes have reported, by server type. It replaces the
+                  planner's estimate.
+                type: object
+              monthlyCost:
+                default: 0.0
+                description: The summed monthly net prices of the pool's servers.
+                maximum: 1000000000.0
+                minimum: 0.0
+                pattern: ^[0-9]{1,9}(\.[0-9]{1,10})?$
+                x-kubernetes-preserve-unknown-fields: true
+              ready:
+                default: 0
+                description: Machines whose Node is Ready.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NodePool
+        type: object
+        x-kubernetes-validations:
+        - message: "the name becomes part of host names: use at most 57 lower-case letters, digits and '-', and no dots"
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,55}[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeprofiles.muster.k3s
+spec:
+  group: muster.k3s
+  names:
+    categories:
+    - muster
+    kind: NodeProfile
+    plural: nodeprofiles
+    singular: nodeprofile
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How the agent sets a machine up. None is needed for a default set-up.
+        properties:
+          spec:
+            description: How a machine is set up. Every ticket can read this, so it must hold no secret.
+            properties:
+              k3sVersion:
+                description: >-
+                  The k3s release to install, such as v1.34.3+k3s1. By default that of the
+                  cluster's oldest server.
+                nullable: true
+                type: string
+              mirror:
+                description: Where k3s is downloaded from, laid out like its GitHub releases.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: NodeProfile
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: machines.muster.k3s
+spec:
+  group: muster.k3s
+  names:
+    categories:
+    - muster
+    kind: Machine
+    plural: machines
+    singular: machine
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pool
+      name: Pool
+      type: string
+    - jsonPath: .spec.server.serverType
+      name: Type
+      type: string
+    - jsonPath: .spec.server.location
+      name: Location
+      type: string
+    - jsonPath: .spec.server.monthlyCost
+      name: Monthly
+      type: string
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.stage
+      name: Stage
+      type: string
+    - jsonPath: .status.error
+      name: Error
+      type: string
+    - jsonPath: .status.providerID
+      name: Provider-ID
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          One machine of a pool. It has the name of its server and of its Node. Deleting
+          it drains the node and returns the server.
+        properties:
+          spec:
+            description: >-
+              What the scaler has decided about the machine. The machine itself cannot write
+              here.
+            properties:
+              additions:
+                description: Labels and taints that an operator gave this machine beside its pool's.
+                nullable: true
+                properties:
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels of its Node.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        write each key as name or example.com/name, with up to 63 letters, digits, '-',
+                        '_' or '.' in the name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  taints:
+                    description: Taints of its Node.
+                    items:
+                      description: Keeps away pods that do not tolerate it.
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The key that a toleration names.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          description: The value that a toleration may name.
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              cloudController:
+                description: "What initialises Nodes in this cluster: k3s's Embedded cloud controller, Hetzner's, or None."
+                enum:
+                - Embedded
+                - Hetzner
+                - None
+                - null
+                nullable: true
+                type: string
+              clusterVersion:
+                description: >-
+                  The Kubernetes version of the cluster's oldest server when the machine was
+                  added.
+                nullable: true
+                type: string
+              inProject:
+                description: "For a joined machine that reports a Hetzner server id: whether that server is in the scaler's project."
+                nullable: true
+                type: boolean
+              joinedAt:
+                description: When the scaler first saw its Node.
+                format: date-time
+                nullable: true
+                type: string
+              member:
+                description: The entry of the pool's `members` that this machine is.
+                nullable: true
+                type: string
+              node:
+                default:
+                  profile: default
+                  reserved:
+                    cpu: 100m
+                    memory: 256Mi
+                description: What the Node registers with, and later what has been applied to it.
+                properties:
+                  labels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels of the Node. Changes apply to running nodes.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        write each key as name or example.com/name, with up to 63 letters, digits, '-',
+                        '_' or '.' in the name
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  profile:
+                    default: default
+                    description: >-
+                      The NodeProfile that sets the machine up. The one named `default` need not
+                      exist.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  reserved:
+                    default:
+                      cpu: 100m
+                      memory: 256Mi
+                    description: What the kubelet keeps from pods for the system. Changes apply to new machines.
+                    properties:
+                      cpu:
+                        default: 100m
+                        description: Cores, such as 100m.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        default: 256Mi
+                        description: Bytes, such as 256Mi.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  startupTaints:
+                    description: >-
+                      Taints that a node registers with and that something else removes, such as a
+                      CNI's. Pods need not tolerate them.
+                    items:
+                      description: Keeps away pods that do not tolerate it.
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The key that a toleration names.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          description: The value that a toleration may name.
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                  taints:
+                    description: Taints of the Node. Changes apply to running nodes.
+                    items:
+                      description: Keeps away pods that do not tolerate it.
+                      properties:
+                        effect:
+                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          description: The key that a toleration names.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        value:
+                          description: The value that a toleration may name.
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                      required:
+                      - effect
+                      - key
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+              pool:
+                description: The NodePool that the machine belongs to.
+                maxLength: 63
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: "a machine cannot change pools: delete it and let the other pool grow"
+                  rule: self == oldSelf
+              privateNetwork:
+                description: >-
+                  The machine's place in a private network. While this has no address, the
+                  address is still to come.
+                nullable: true
+                properties:
+                  address:
+                    description: Its address. k3s runs on the interface that holds it.
+                    nullable: true
+                    type: string
+                type: object
+              removal:
+                description: Why and since when it is draining.
+                nullable: true
+                properties:
+                  reason:
+                    description: Why it goes.
+                    enum:
+                    - Idle
+                    - Underused
+                    - Replaced
+                    - OverLimit
+                    - MemberRemoved
+                    - PoolDeleted
+                    - Requested
+                    - NeverJoined
+                    - ServerGone
+                    - Left
+                    type: string
+                  since:
+                    description: When the drain was asked for.
+                    format: date-time
+                    type: string
+                required:
+                - reason
+                - since
+                type: object
+              server:
+                description: >-
+                  The server that Muster bought. Absent for a machine that somebody joined, which
+                  is never powered off or deleted.
+                nullable: true
+                properties:
+                  id:
+                    description: Hetzner's id, once the order has been accepted.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  location:
+                    description: Hetzner's location.
+                    type: string
+                  monthlyCost:
+                    default: 0.0
+                    description: The monthly net price when it was ordered, with its public IPv4 address.
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    pattern: ^[0-9]{1,9}(\.[0-9]{1,10})?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  pods:
+                    description: >-
+                      The waiting pods that it was bought for, as namespace/name, until they have
+                      been placed.
+                    items:
+                      type: string
+                    type: array
+                  replaces:
+                    description: Machines that are drained once this one is Ready.
+                    items:
+                      type: string
+                    type: array
+                  serverType:
+                    description: Hetzner's server type.
+                    type: string
+                required:
+                - location
+                - serverType
+                type: object
+              state:
+                default: Active
+                description: Active, or Draining on its way out.
+                enum:
+                - Active
+                - Draining
+                type: string
+              tickets:
+                description: >-
+                  Ids of the tickets that may report for this machine. They are deleted when it
+                  has joined.
+                items:
+                  pattern: ^[a-z0-9]{6}$
+                  type: string
+                maxItems: 16
+                type: array
+            required:
+            - pool
+            type: object
+          status:
+            description: What the machine's agent reports. The scaler does not trust it.
+            nullable: true
+            properties:
+              agentVersion:
+                description: The agent's version.
+                maxLength: 64
+                nullable: true
+                type: string
+              capacity:
+                description: What the machine really has, before reservations.
+                nullable: true
+                properties:
+                  cpu:
+                    default: "0"
+                    description: Cores.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  ephemeralStorage:
+                    default: "0"
+                    description: Bytes of disk for pods' temporary files.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    default: "0"
+                    description: Bytes of memory.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,18}(\.[0-9]{1,9})?([mkMGT]|[KMGT]i)?$
+                    x-kubernetes-int-or-string: true
+                  pods:
+                    default: 0
+                    description: The most pods.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              drain:
+                description: How a drain is going.
+                nullable: true
+                properties:
+                  blockedBy:
+                    description: The first pod whose eviction was refused, and why.
+                    maxLength: 2048
+                    nullable: true
+                    type: string
+                  remaining:
+                    default: 0
+                    description: Pods that have yet to leave.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              error:
+                description: What last went wrong at this stage.
+                maxLength: 2048
+                nullable: true
+                type: string
+              hetznerID:
+                description: The Hetzner Cloud server id in the machine's firmware.
+                format: int64
+                nullable: true
+                type: integer
+              k3sVersion:
+                description: The version of k3s that the machine runs.
+                maxLength: 64
+                nullable: true
+                type: string
+              labels:
+                additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+                description: Labels that the machine declares for itself.
+                maxProperties: 64
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    write each key as name or example.com/name, with up to 63 letters, digits, '-',
+                    '_' or '.' in the name
+                  rule: >-
+                    self.all(key,
+                    key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+              providerID:
+                description: The providerID that the Node registers with.
+                maxLength: 512
+                nullable: true
+                type: string
+              since:
+                description: When it reached that stage.
+                format: date-time
+                nullable: true
+                type: string
+              stage:
+                description: How far the agent has come. Absent if it has never been heard from.
+                enum:
+                - Connected
+                - WaitingForNetwork
+                - Downloading
+                - Configuring
+                - Starting
+                - Registered
+                - Ready
+                - Draining
+                - Drained
+                - ShuttingDown
+                - Left
+                - null
+                nullable: true
+                type: string
+              taints:
+                description: Taints that the machine declares for itself.
+                items:
+                  description: Keeps away pods that do not tolerate it.
+                  properties:
+                    effect:
+                      description: NoSchedule, PreferNoSchedule or NoExecute.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: The key that a toleration names.
+                      maxLength: 316
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      description: The value that a toleration may name.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  required:
+                  - effect
+                  - key
+                  type: object
+                maxItems: 32
+                type: array
+            type: object
+        required:
+        - spec
+        title: Machine
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

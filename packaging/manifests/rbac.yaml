@@ -1,0 +1,117 @@
+# Who may do what. policies.yaml narrows these rights where RBAC cannot; always apply the two together.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: muster-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: muster
+  namespace: muster-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster:scaler
+rules:
+  - apiGroups: [muster.k3s]
+    resources: [nodepools, nodeprofiles]
+    verbs: [get, list, watch]
+  - apiGroups: [muster.k3s]
+    resources: [nodepools/status]
+    verbs: [patch]
+  - apiGroups: [muster.k3s]
+    resources: [machines]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [pods, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, volumeattachments]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster:scaler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:scaler"}
+subjects:
+  - {kind: ServiceAccount, name: muster, namespace: muster-system}
+---
+# Tickets are Secrets. The scaler writes them blind: it can read none.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster:tickets
+  namespace: kube-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster:tickets
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "muster:tickets"}
+subjects:
+  - {kind: ServiceAccount, name: muster, namespace: muster-system}
+---
+# A node's Lease is the one sign of life that no other node can forge.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster:node-leases
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster:node-leases
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "muster:node-leases"}
+subjects:
+  - {kind: ServiceAccount, name: muster, namespace: muster-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster:agent
+rules:
+  - apiGroups: [muster.k3s]
+    resources: [machines, nodeprofiles]
+    verbs: [get, list, watch]
+  - apiGroups: [muster.k3s]
+    resources: [machines/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster:agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:agent"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:muster"}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}

@@ -1,0 +1,173 @@
+//! Cordoning and evicting, for the agent and the scaler alike.
+//!
+//! Everything here works with a node's own identity, which may not read DaemonSets or disruption
+//! budgets, and gets 403 rather than 404 for a pod that has left. So pods are only ever listed by node
+//! name, and DaemonSet pods are known by their owner. Unlike `kubectl drain`, critical pods go last.
+//!
+//! The client must have `default_retry` off, or a refused eviction stalls for minutes.
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use crate::{keys, resources::DrainProgress, values::Period};
+
+/// The priority of `system-cluster-critical`.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+/// A pod this long past its deletion deadline is on a node that will never confirm that it stopped.
+pub const OVERDUE: Period = Period::seconds(30);
+const EVICTIONS_AT_ONCE: usize = 5;
+
+/// Why Muster cordoned a node. Each cause undoes only its own cordon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CordonCause {
+    Removal,
+    Shutdown,
+    Manual,
+}
+
+impl CordonCause {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Removal => "removal",
+            Self::Shutdown => "shutdown",
+            Self::Manual => "manual",
+        }
+    }
+}
+
+/// Cordons the node, unless it is cordoned already.
+pub async fn cordon(client: &Client, name: &str, cause: CordonCause) -> kube::Result<()> {
+    let node = Api::<Node>::all(client.clone()).get(name).await?;
+    if node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true) {
+        return Ok(());
+    }
+    set_cordon(client, &node, Some(cause)).await
+}
+
+/// Undoes a cordon that was set for `cause`, and no other.
+pub async fn uncordon(client: &Client, name: &str, cause: CordonCause) -> kube::Result<()> {
+    let node = Api::<Node>::all(client.clone()).get(name).await?;
+    if node.annotations().get(keys::CORDON).map(String::as_str) != Some(cause.as_str()) {
+        return Ok(());
+    }
+    set_cordon(client, &node, None).await
+}
+
+/// Fails with a conflict if the Node changed since it was read; callers repeat their step.
+async fn set_cordon(client: &Client, node: &Node, cause: Option<CordonCause>) -> kube::Result<()> {
+    let patch = json!({
+        "metadata": {"resourceVersion": node.resource_version(), "annotations": {keys::CORDON: cause.map(CordonCause::as_str)}},
+        "spec": {"unschedulable": cause.map(|_| true)},
+    });
+    Api::<Node>::all(client.clone()).patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(())
+}
+
+/// Whether the pod belongs to its node, as DaemonSet and static pods do, and so is never evicted.
+pub fn stays_with_node(pod: &Pod) -> bool {
+    pod.annotations().contains_key("kubernetes.io/config.mirror")
+        || pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
+}
+
+pub fn has_finished(pod: &Pod) -> bool {
+    matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+fn must_leave(pod: &Pod, now: Timestamp) -> bool {
+    let overdue = pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| OVERDUE.after(deadline.0) <= now);
+    !(stays_with_node(pod) || has_finished(pod) || overdue)
+}
+
+fn is_critical(pod: &Pod) -> bool {
+    pod.spec.as_ref().and_then(|spec| spec.priority).is_some_and(|priority| priority >= CRITICAL_PRIORITY)
+}
+
+/// The pods to evict now: ordinary ones, and critical ones once no ordinary one is left to depend on them.
+fn next_wave(remaining: &[Pod]) -> Vec<&Pod> {
+    let critical_turn = remaining.iter().all(is_critical);
+    let due = |pod: &&Pod| is_critical(pod) == critical_turn && pod.metadata.deletion_timestamp.is_none();
+    remaining.iter().filter(due).collect()
+}
+
+/// The pods that keep the node from being drained, fresh from the API server.
+pub async fn remaining_pods(client: &Client, node: &str, now: Timestamp) -> kube::Result<Vec<Pod>> {
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
+    let mut pods = Api::<Pod>::all(client.clone()).list(&on_node).await?.items;
+    pods.retain(|pod| must_leave(pod, now));
+    Ok(pods)
+}
+
+/// Evicts what can be evicted now, and says what was there. Repeat it until nothing remains.
+pub async fn evict_step(client: &Client, node: &str, now: Timestamp) -> kube::Result<DrainProgress> {
+    let remaining = remaining_pods(client, node, now).await?;
+    let evictions: Vec<_> = next_wave(&remaining).into_iter().map(|pod| evict(client, pod)).collect();
+    let refusals: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
+    let blocked_by = refusals.into_iter().collect::<kube::Result<Vec<_>>>()?.into_iter().flatten().next();
+    Ok(DrainProgress { remaining: remaining.len().try_into().unwrap_or(u32::MAX), blocked_by })
+}
+
+/// Returns the API server's reason if it refused.
+async fn evict(client: &Client, pod: &Pod) -> kube::Result<Option<String>> {
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    // `Api::evict` would lose the precondition, and with it could evict a successor of the same name.
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
+    });
+    let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
+    match pods.create_subresource::<_, Value>("eviction", &name, &PostParams::default(), &eviction).await {
+        Ok(_) => Ok(None),
+        Err(kube::Error::Api(status)) => match status.code {
+            404 | 409 => Ok(None),
+            // A disruption budget, several of them, or a namespace that is being deleted.
+            403 | 429 | 500 => Ok(Some(format!("{namespace}/{name}: {}", status.message))),
+            _ => Err(kube::Error::Api(status)),
+        },
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod(name: &str, priority: i32, mut metadata: Value) -> Pod {
+        metadata["name"] = name.into();
+        serde_json::from_value(json!({"metadata": metadata, "spec": {"containers": [], "priority": priority}})).unwrap()
+    }
+
+    fn names(pods: Vec<&Pod>) -> Vec<String> {
+        pods.into_iter().map(Pod::name_any).collect()
+    }
+
+    #[test]
+    fn critical_pods_wait_until_ordinary_ones_have_stopped() {
+        let dns = pod("dns", CRITICAL_PRIORITY, json!({}));
+        let stopping = pod("web", 0, json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}));
+        assert_eq!(names(next_wave(&[dns.clone(), pod("web", 0, json!({}))])), ["web"]);
+        assert!(next_wave(&[dns.clone(), stopping]).is_empty());
+        assert_eq!(names(next_wave(&[dns])), ["dns"]);
+    }
+
+    #[test]
+    fn daemons_static_pods_and_overdue_pods_do_not_hold_a_drain() {
+        let at = |time: &str| format!("2026-01-01T{time}Z").parse().unwrap();
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true});
+        let stopping = pod("web", 0, json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}));
+        assert!(must_leave(&stopping, at("00:00:29")));
+        assert!(!must_leave(&stopping, at("00:00:30")));
+        assert!(!must_leave(&pod("d", 0, json!({"ownerReferences": [owner]})), at("00:00:00")));
+        assert!(!must_leave(
+            &pod("s", 0, json!({"annotations": {"kubernetes.io/config.mirror": "x"}})),
+            at("00:00:00")
+        ));
+    }
+}

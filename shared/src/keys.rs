@@ -1,0 +1,90 @@
+//! Label, annotation and taint keys, and the rules that Kubernetes has for them.
+
+/// On Nodes, Machines and servers: the pool's name.
+pub const POOL: &str = "muster.k3s/pool";
+/// On servers: the name given by `--cluster-name`.
+pub const CLUSTER: &str = "muster.k3s/cluster";
+/// On servers: the UID of the `kube-system` namespace, which tells apart two clusters of one name.
+pub const CLUSTER_UID: &str = "muster.k3s/cluster-uid";
+/// On servers: the UID of the Machine that ordered it.
+pub const MACHINE_UID: &str = "muster.k3s/machine-uid";
+/// On Nodes: why Muster cordoned it. A cordon without this annotation is somebody else's.
+pub const CORDON: &str = "muster.k3s/cordon";
+/// On Machines: holds the object until its server and Node are gone.
+pub const FINALIZER: &str = "muster.k3s/server";
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const CSI_LOCATION: &str = "csi.hetzner.cloud/location";
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+/// Deprecated labels that kubelets and cloud controllers keep equal to the stable ones.
+pub const BETA_TWINS: [(&str, &str); 5] = [
+    (ARCH, "beta.kubernetes.io/arch"),
+    (OS, "beta.kubernetes.io/os"),
+    (INSTANCE_TYPE, "beta.kubernetes.io/instance-type"),
+    (REGION, "failure-domain.beta.kubernetes.io/region"),
+    (ZONE, "failure-domain.beta.kubernetes.io/zone"),
+];
+
+/// Whether a kubelet may register with this label. Any other makes it exit, so the scaler applies those.
+pub fn kubelet_may_set(key: &str) -> bool {
+    let Some((prefix, _)) = key.split_once('/') else { return true };
+    let within = |domain: &str| prefix.strip_suffix(domain).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'));
+    !(within("kubernetes.io") || within("k8s.io"))
+        || within("node.kubernetes.io")
+        || within("kubelet.kubernetes.io")
+        || key == HOSTNAME
+        || BETA_TWINS.iter().any(|(stable, beta)| key == *stable || key == *beta)
+}
+
+fn is_word(text: &str, inner: impl Fn(char) -> bool) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63 && text.starts_with(edge) && text.ends_with(edge) && text.chars().all(inner)
+}
+
+/// One lower-case part of a host name. Machines, servers and Nodes are named by these.
+pub fn is_host_label(text: &str) -> bool {
+    is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+/// A valid label or taint value, in Kubernetes and at Hetzner alike.
+pub fn is_label_value(text: &str) -> bool {
+    text.is_empty() || is_word(text, |c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// A valid label or taint key, in Kubernetes and at Hetzner alike.
+pub fn is_label_key(text: &str) -> bool {
+    let (prefix_is_valid, name) = match text.split_once('/') {
+        Some((prefix, name)) => (prefix.len() <= 253 && prefix.split('.').all(is_host_label), name),
+        None => (true, text),
+    };
+    prefix_is_valid && !name.is_empty() && is_label_value(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubelet_is_kept_from_reserved_labels() {
+        for key in ["team", POOL, ZONE, "a.node.kubernetes.io/x", "notkubernetes.io/x", "beta.kubernetes.io/os"] {
+            assert!(kubelet_may_set(key), "{key}");
+        }
+        for key in ["node-role.kubernetes.io/db", "kubernetes.io/role", "x.k8s.io/y", "anode.kubernetes.io/x"] {
+            assert!(!kubelet_may_set(key), "{key}");
+        }
+    }
+
+    #[test]
+    fn keys_cannot_smuggle_a_second_argument() {
+        assert!(is_label_key("example.com/Team_1"));
+        for key in ["", "a,b", "a=b", "/a", "a/", "A.com/b", "a/b/c", "a b", "-a"] {
+            assert!(!is_label_key(key), "{key}");
+        }
+    }
+}

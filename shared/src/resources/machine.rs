@@ -1,0 +1,171 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, MachineStatus, NodeSettings, Taint, node::labels_schema};
+use crate::values::Money;
+
+/// What the scaler has decided about the machine. The machine itself cannot write here.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "muster.k3s",
+    version = "v1alpha1",
+    kind = "Machine",
+    category = "muster",
+    status = "MachineStatus",
+    derive = "PartialEq",
+    doc = "One machine of a pool. It has the name of its server and of its Node. Deleting it drains the node and returns the server.",
+    printcolumn = r#"{"name":"Pool","type":"string","jsonPath":".spec.pool"}"#,
+    printcolumn = r#"{"name":"Type","type":"string","jsonPath":".spec.server.serverType"}"#,
+    printcolumn = r#"{"name":"Location","type":"string","jsonPath":".spec.server.location"}"#,
+    printcolumn = r#"{"name":"Monthly","type":"string","jsonPath":".spec.server.monthlyCost"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".spec.state"}"#,
+    printcolumn = r#"{"name":"Stage","type":"string","jsonPath":".status.stage"}"#,
+    printcolumn = r#"{"name":"Error","type":"string","jsonPath":".status.error"}"#,
+    printcolumn = r#"{"name":"Provider-ID","type":"string","jsonPath":".status.providerID","priority":1}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineSpec {
+    /// The NodePool that the machine belongs to.
+    #[schemars(length(min = 1, max = 63), extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf", "message": "a machine cannot change pools: delete it and let the other pool grow",
+    }]))]
+    pub pool: String,
+    /// The entry of the pool's `members` that this machine is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    /// The server that Muster bought. Absent for a machine that somebody joined, which is never powered off or deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Purchase>,
+    /// Active, or Draining on its way out.
+    #[serde(default)]
+    pub state: MachineState,
+    /// Why and since when it is draining.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removal: Option<Removal>,
+    /// What the Node registers with, and later what has been applied to it.
+    #[serde(default)]
+    pub node: NodeSettings,
+    /// Labels and taints that an operator gave this machine beside its pool's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub additions: Option<Additions>,
+    /// The machine's place in a private network. While this has no address, the address is still to come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_network: Option<PrivateNetwork>,
+    /// What initialises Nodes in this cluster: k3s's Embedded cloud controller, Hetzner's, or None.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_controller: Option<CloudController>,
+    /// The Kubernetes version of the cluster's oldest server when the machine was added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_version: Option<String>,
+    /// For a joined machine that reports a Hetzner server id: whether that server is in the scaler's project.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_project: Option<bool>,
+    /// Ids of the tickets that may report for this machine. They are deleted when it has joined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(regex(pattern = "^[a-z0-9]{6}$")))]
+    pub tickets: Vec<String>,
+    /// When the scaler first saw its Node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joined_at: Option<Time>,
+}
+
+/// A server that Muster ordered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Purchase {
+    /// Hetzner's server type.
+    pub server_type: String,
+    /// Hetzner's location.
+    pub location: String,
+    /// The monthly net price when it was ordered, with its public IPv4 address.
+    #[serde(default)]
+    pub monthly_cost: Money,
+    /// Hetzner's id, once the order has been accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<i64>,
+    /// Machines that are drained once this one is Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
+    /// The waiting pods that it was bought for, as namespace/name, until they have been placed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MachineState {
+    #[default]
+    Active,
+    Draining,
+}
+
+/// A decision to remove a machine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Removal {
+    /// Why it goes.
+    pub reason: RemovalReason,
+    /// When the drain was asked for.
+    pub since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum RemovalReason {
+    Idle,
+    Underused,
+    Replaced,
+    OverLimit,
+    MemberRemoved,
+    PoolDeleted,
+    Requested,
+    NeverJoined,
+    ServerGone,
+    Left,
+}
+
+impl RemovalReason {
+    /// A removal that only saves money is undone when it stays blocked. The others never give up.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Idle | Self::Underused | Self::Replaced | Self::OverLimit)
+    }
+}
+
+/// One machine's own labels and taints.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Additions {
+    /// Labels of its Node.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schemars(schema_with = "labels_schema")]
+    pub labels: Labels,
+    /// Taints of its Node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub taints: Vec<Taint>,
+}
+
+/// A machine's place in a private network.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PrivateNetwork {
+    /// Its address. k3s runs on the interface that holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CloudController {
+    Embedded,
+    Hetzner,
+    None,
+}
+
+impl Machine {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn stage(&self) -> Option<super::Stage> {
+        self.status.as_ref()?.stage
+    }
+}

@@ -1,0 +1,181 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Capacity, Labels, NodeSettings, Taint, node::labels_schema};
+use crate::values::{Count, Money, NameOrId, Period, Quantity, Share};
+
+/// How many machines there may be, of which kinds, and what pods see of them.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "muster.k3s",
+    version = "v1alpha1",
+    kind = "NodePool",
+    category = "muster",
+    status = "NodePoolStatus",
+    derive = "PartialEq",
+    doc = "A group of machines with the same labels and taints, which Muster grows and shrinks.",
+    validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,55}[a-z0-9])?$')")
+        .message("the name becomes part of host names: use at most 57 lower-case letters, digits and '-', and no dots"),
+    printcolumn = r#"{"name":"Min","type":"string","jsonPath":".spec.min"}"#,
+    printcolumn = r#"{"name":"Max","type":"string","jsonPath":".spec.max"}"#,
+    printcolumn = r#"{"name":"Machines","type":"integer","jsonPath":".status.machines"}"#,
+    printcolumn = r#"{"name":"Ready","type":"integer","jsonPath":".status.ready"}"#,
+    printcolumn = r#"{"name":"Monthly","type":"string","jsonPath":".status.monthlyCost"}"#,
+    printcolumn = r#"{"name":"Status","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Types","type":"string","jsonPath":".spec.hetzner.serverTypes","priority":1}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.max) || int(self.min) <= int(self.max)", "message": "min is above max: lower min or raise max"},
+    {"rule": "!has(self.hetzner) || has(self.max)", "message": "a pool that buys servers needs a limit: set max"},
+    {"rule": "!has(self.members) || size(self.members) == 0 || has(self.hetzner)",
+     "message": "members are servers that Muster buys: add a hetzner section or remove members"},
+    {"rule": "!has(self.members) || !has(self.max) || size(self.members) <= int(self.max)",
+     "message": "there are more members than max allows: raise max or remove members"},
+]))]
+#[serde(rename_all = "camelCase")]
+pub struct NodePoolSpec {
+    /// The fewest machines, members and joined machines included. `max` and `monthlyBudget` beat it.
+    #[serde(default)]
+    pub min: Count,
+    /// The most machines, members and joined machines included. Required with `hetzner`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max: Option<Count>,
+    /// Free room to keep ready in the pool, so that new pods need not wait for a server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spare: Option<Spare>,
+    /// Caps the summed monthly net prices of the pool's servers, in the account's currency. It does not cap the invoice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub monthly_budget: Option<Money>,
+    /// What to buy. Without it the pool holds joined machines only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hetzner: Option<HetznerSettings>,
+    /// What pods see of the pool's machines.
+    #[serde(default)]
+    pub node: NodeSettings,
+    /// Named servers that always exist. Taking one off the list drains and deletes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub members: Vec<Member>,
+    /// When servers that are no longer needed go back.
+    #[serde(default)]
+    pub scale_down: ScaleDown,
+}
+
+/// Free room, summed over the pool's machines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Spare {
+    /// Cores, such as 2 or 500m.
+    pub cpu: Quantity,
+    /// Bytes, such as 4Gi.
+    pub memory: Quantity,
+}
+
+/// What a pool buys. A field that is left out takes the scaler's default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HetznerSettings {
+    /// Names or globs, such as cax21 or "cx*". The cheapest mix wins.
+    #[schemars(length(min = 1, max = 64), inner(length(min = 1, max = 63)))]
+    pub server_types: Vec<String>,
+    /// Locations, such as fsn1. Their order breaks ties between equal prices.
+    #[schemars(length(min = 1, max = 32), inner(length(min = 1, max = 63)))]
+    pub locations: Vec<String>,
+    /// An image's name or id, or a label selector (with `=`) for the newest matching snapshot. It is looked up for each architecture.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<NameOrId>,
+    /// Names or ids of the SSH keys that may log in as root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh_keys: Option<Vec<NameOrId>>,
+    /// Name or id of the private network to attach. An empty string attaches none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<NameOrId>,
+    /// Names or ids of up to five firewalls for the public interface.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 5))]
+    pub firewalls: Option<Vec<NameOrId>>,
+    /// Whether servers get a public IPv4 address, which costs extra. True unless set.
+    #[serde(default, rename = "publicIPv4", skip_serializing_if = "Option::is_none")]
+    pub public_ipv4: Option<bool>,
+    /// Whether servers get a public IPv6 range. True unless set.
+    #[serde(default, rename = "publicIPv6", skip_serializing_if = "Option::is_none")]
+    pub public_ipv6: Option<bool>,
+    /// Hetzner labels for the servers, beside Muster's own.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    #[schemars(schema_with = "labels_schema")]
+    pub labels: Labels,
+    /// How servers are named, from {cluster}, {pool}, {type}, {location} and the random {suffix}, which is required.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128), extend("x-kubernetes-validations" = [{
+        "rule": "self.contains('{suffix}') && self.matches('^([-a-z0-9]|[{](cluster|pool|type|location|suffix)[}])+$')",
+        "message": "include {suffix}, and otherwise use only lower-case letters, digits, '-', {cluster}, {pool}, {type} and {location}",
+    }]))]
+    pub name_template: Option<String>,
+}
+
+/// A named server.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// The name of its server and Node. If that is taken, a random suffix is added.
+    #[schemars(length(max = 57), extend("x-kubernetes-validations" = [{
+        "rule": "self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')",
+        "message": "the name becomes a host name: use lower-case letters, digits and '-'",
+    }]))]
+    pub name: String,
+    /// Labels of its Node, beside the pool's.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    #[schemars(schema_with = "labels_schema")]
+    pub labels: Labels,
+    /// Taints of its Node, beside the pool's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub taints: Vec<Taint>,
+    /// Its server type, if not the pool's cheapest. It applies when the server is bought.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_type: Option<String>,
+    /// Its location, if not one of the pool's. It applies when the server is bought.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+}
+
+/// When servers go back.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ScaleDown {
+    /// How long a server must have been unneeded.
+    pub idle_for: Period,
+    /// Keep an unneeded server until shortly before the hour that has been paid for ends.
+    pub use_paid_hour: bool,
+    /// How many of the pool's machines may be draining at once: a number or a percentage, rounded up. 0 turns scale-down off.
+    pub max_at_once: Share,
+}
+
+impl Default for ScaleDown {
+    fn default() -> Self {
+        Self { idle_for: Period::minutes(10), use_paid_hour: true, max_at_once: Share::Percent(10) }
+    }
+}
+
+/// What the scaler sees of the pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodePoolStatus {
+    /// Machines that count against `max`.
+    pub machines: u32,
+    /// Machines whose Node is Ready.
+    pub ready: u32,
+    /// The summed monthly net prices of the pool's servers.
+    pub monthly_cost: Money,
+    /// Capacity that real nodes have reported, by server type. It replaces the planner's estimate.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub measured: BTreeMap<String, Capacity>,
+    /// `Ready` says whether the pool can buy servers, and if not, why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}

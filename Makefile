@@ -1,4 +1,4 @@
-.PHONY: build test demo lint crds
+.PHONY: dist build test demo lint crds
 
 # The lab looks for muster and muster-agent beside its own binary.
 build:
@@ -18,3 +18,6 @@ lint:
 
 crds:
 	MUSTER_WRITE_CRDS=1 cargo test -p muster-shared --test definitions
+
+dist:
+	packaging/dist.sh

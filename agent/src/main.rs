@@ -1,1 +1,58 @@
-fn main() {}
+//! Joins its machine to k3s, reports on its Machine, and drains it before it goes.
+//!
+//! ```text
+//! join ──saves settings and ticket──▶ run ──▶ joining ──▶ serving
+//!                                      ├────▶ shutdown (interrupts either)
+//!                                      └────▶ gateway
+//! ```
+//!
+//! Every step can be repeated, and what must not be is noted in the `journal`, so the agent can be killed anywhere.
+
+mod agent;
+mod cluster;
+mod commands;
+mod draining;
+mod gateway;
+mod host;
+mod identity;
+mod joining;
+mod journal;
+mod k3s;
+mod report;
+mod serving;
+mod settings;
+mod shutdown;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    /// Treat this folder as the machine's root
+    #[arg(long, env = "MUSTER_ROOT", global = true, hide = true, value_parser = any_path)]
+    root: Option<PathBuf>,
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+/// Unlike clap's own parser, takes the empty path that scripts pass for the real root.
+fn any_path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
+    Ok(text.into())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    muster_shared::install_crypto();
+    // The system's journal adds the time.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).without_time().init();
+    match cli.command.run(host::Host::new(cli.root.unwrap_or_default())).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("muster-agent: {}", report::describe(&error));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -465,6 +465,27 @@ spec:
                   - type
                   type: object
                 type: array
+              joinFailures:
+                description: Servers in a row that missed their join deadline.
+                nullable: true
+                properties:
+                  at:
+                    description: When the last was given up.
+                    format: date-time
+                    type: string
+                  count:
+                    description: How many.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  detail:
+                    description: The last one's name, and what its agent had reported.
+                    type: string
+                required:
+                - at
+                - count
+                - detail
+                type: object
               machines:
                 default: 0
                 description: Machines that count against `max`.
@@ -514,12 +535,44 @@ spec:
                 minimum: 0.0
                 pattern: ^[0-9]{1,9}(\.[0-9]{1,10})?$
                 x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
               ready:
                 default: 0
                 description: Machines whose Node is Ready.
                 format: uint32
                 minimum: 0.0
                 type: integer
+              refusals:
+                description: Workloads for which a server was bought in vain. Editing the pool forgets them.
+                items:
+                  description: A server that did not take the pod it was bought for.
+                  properties:
+                    at:
+                      description: When it happened.
+                      format: date-time
+                      type: string
+                    detail:
+                      description: What happened.
+                      type: string
+                    serverType:
+                      description: >-
+                        The type that was too small. If absent, no type of this pool is bought for the
+                        workload.
+                      nullable: true
+                      type: string
+                    workload:
+                      description: The pod's controller, or the pod itself, as namespace/Kind/name.
+                      type: string
+                  required:
+                  - at
+                  - detail
+                  - workload
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -547,7 +600,17 @@ spec:
     singular: nodeprofile
   scope: Cluster
   versions:
-  - name: v1alpha1
+  - additionalPrinterColumns:
+    - jsonPath: .spec.k3sVersion
+      name: K3s
+      type: string
+    - jsonPath: .spec.mirror
+      name: Mirror
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
     schema:
       openAPIV3Schema:
         description: How the agent sets a machine up. None is needed for a default set-up.
@@ -555,17 +618,178 @@ spec:
           spec:
             description: How a machine is set up. Every ticket can read this, so it must hold no secret.
             properties:
+              afterJoin:
+                description: Shell commands to run as root, in order, once the Node exists.
+                items:
+                  type: string
+                type: array
+              beforeJoin:
+                description: >-
+                  Shell commands to run as root, in order, after the files are written and before
+                  k3s starts. One that fails is tried again.
+                items:
+                  type: string
+                type: array
+              files:
+                description: Files to write before k3s starts.
+                items:
+                  description: A file on the machine.
+                  properties:
+                    content:
+                      description: Its text.
+                      nullable: true
+                      type: string
+                    contentFrom:
+                      description: The key of a Secret that holds its bytes.
+                      nullable: true
+                      properties:
+                        key:
+                          description: The key in the Secret's data.
+                          type: string
+                        name:
+                          description: The Secret's name.
+                          pattern: ^[a-z0-9][-a-z0-9.]*$
+                          type: string
+                        namespace:
+                          description: The Secret's namespace.
+                          pattern: ^[a-z0-9][-a-z0-9]*$
+                          type: string
+                      required:
+                      - key
+                      - name
+                      - namespace
+                      type: object
+                    mode:
+                      description: >-
+                        Octal permissions in quotes, such as "0755". By default 0644, or 0600 for a
+                        Secret's bytes.
+                      nullable: true
+                      pattern: ^0?[0-7]{3}$
+                      type: string
+                    path:
+                      description: An absolute path. Missing folders are made.
+                      maxLength: 1024
+                      pattern: ^(/[^/]+)+$
+                      type: string
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give a file either content or contentFrom
+                    rule: has(self.content) != has(self.contentFrom)
+                maxItems: 64
+                type: array
+              k3sChecksums:
+                description: The SHA-256 of that release's binary. By default it is read from the mirror.
+                nullable: true
+                properties:
+                  amd64:
+                    description: Of the file `k3s`.
+                    nullable: true
+                    pattern: ^[0-9a-fA-F]{64}$
+                    type: string
+                  arm64:
+                    description: Of the file `k3s-arm64`.
+                    nullable: true
+                    pattern: ^[0-9a-fA-F]{64}$
+                    type: string
+                type: object
+              k3sConfig:
+                description: Extra keys for k3s's config.yaml, such as flannel-iface or kubelet-arg.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               k3sVersion:
                 description: >-
                   The k3s release to install, such as v1.34.3+k3s1. By default that of the
                   cluster's oldest server.
                 nullable: true
+                pattern: ^v[0-9]+\.[0-9]+\.[0-9]+(-rc[0-9]+)?\+k3s[0-9]+$
                 type: string
               mirror:
                 description: Where k3s is downloaded from, laid out like its GitHub releases.
                 nullable: true
+                pattern: ^https?://[^@\s]+$
+                type: string
+              registries:
+                description: >-
+                  Container registries, as in k3s's registries.yaml, but with logins kept in
+                  Secrets.
+                nullable: true
+                properties:
+                  configs:
+                    additionalProperties:
+                      description: How to talk to one registry.
+                      properties:
+                        authFrom:
+                          description: A Secret with the keys username and password.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              pattern: ^[a-z0-9][-a-z0-9.]*$
+                              type: string
+                            namespace:
+                              description: The Secret's namespace.
+                              pattern: ^[a-z0-9][-a-z0-9]*$
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                        tls:
+                          description: Certificates, under the names that k3s has for them.
+                          nullable: true
+                          properties:
+                            ca_file:
+                              description: The CA that signed the registry's certificate.
+                              nullable: true
+                              type: string
+                            cert_file:
+                              description: A client certificate.
+                              nullable: true
+                              type: string
+                            insecure_skip_verify:
+                              description: Accept any certificate.
+                              nullable: true
+                              type: boolean
+                            key_file:
+                              description: That certificate's key.
+                              nullable: true
+                              type: string
+                          type: object
+                      type: object
+                    description: By the host of a registry or an endpoint.
+                    type: object
+                  mirrors:
+                    additionalProperties:
+                      description: Other places to pull a registry's images from.
+                      properties:
+                        endpoint:
+                          description: URLs, tried in order.
+                          items:
+                            type: string
+                          type: array
+                        rewrite:
+                          additionalProperties:
+                            type: string
+                          description: Regular expressions for image names, and what replaces them.
+                          type: object
+                      type: object
+                    description: By registry host, or "*" for all.
+                    type: object
+                type: object
+              shutdownTimeout:
+                description: >-
+                  How long a shutdown or reboot waits for pods to leave. 2m unless set; 0s turns
+                  the drain off. Changes apply to running machines.
+                minLength: 2
+                nullable: true
+                pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: "a checksum belongs to one release: set k3sVersion too"
+              rule: "!has(self.k3sChecksums) || has(self.k3sVersion)"
         required:
         - spec
         title: NodeProfile
@@ -628,6 +852,21 @@ spec:
               What the scaler has decided about the machine. The machine itself cannot write
               here.
             properties:
+              abandoned:
+                description: The last removal that was called off. No other is tried for a while.
+                nullable: true
+                properties:
+                  at:
+                    description: When it happened.
+                    format: date-time
+                    type: string
+                  detail:
+                    description: What happened.
+                    type: string
+                required:
+                - at
+                - detail
+                type: object
               additions:
                 description: Labels and taints that an operator gave this machine beside its pool's.
                 nullable: true
@@ -837,10 +1076,22 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              readyAt:
+                description: When its Node was first Ready and free of startup taints.
+                format: date-time
+                nullable: true
+                type: string
               removal:
-                description: Why and since when it is draining.
+                description: >-
+                  Why and since when it is on its way out. Its Node is tainted first, and drained
+                  once that has taken hold.
                 nullable: true
                 properties:
+                  drainedAt:
+                    description: When the last pod had left. From then on the removal is not undone.
+                    format: date-time
+                    nullable: true
+                    type: string
                   reason:
                     description: Why it goes.
                     enum:
@@ -856,7 +1107,7 @@ spec:
                     - Left
                     type: string
                   since:
-                    description: When the drain was asked for.
+                    description: When that was decided.
                     format: date-time
                     type: string
                 required:
@@ -919,6 +1170,11 @@ spec:
                   type: string
                 maxItems: 16
                 type: array
+              unneededSince:
+                description: Since when its pods have fitted elsewhere, or on a cheaper server.
+                format: date-time
+                nullable: true
+                type: string
             required:
             - pool
             type: object

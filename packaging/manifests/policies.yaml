@@ -18,6 +18,12 @@ spec:
          oldObject.spec.tickets.exists(id, request.userInfo.username == 'system:bootstrap:' + id))
       message: a node or a ticket may report only on its own Machine
       reason: Forbidden
+    # The scaler takes these stages as proof that the machine is the Node of its name.
+    - expression: >-
+        request.userInfo.username.startsWith('system:node:') || !has(object.status) || !has(object.status.stage) ||
+        object.status.stage in ['Connected', 'WaitingForNetwork', 'Downloading', 'Configuring', 'Starting']
+      message: only the node itself may report Registered or a later stage
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -53,4 +59,74 @@ metadata:
   name: muster-tickets-only
 spec:
   policyName: muster-tickets-only
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: muster-own-pool
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [muster.k3s], apiVersions: ["*"], operations: [CREATE], resources: [machines]}
+  matchConditions:
+    - name: tickets
+      expression: "'system:bootstrappers' in request.userInfo.groups"
+  validations:
+    - expression: "'system:bootstrappers:muster:' + object.spec.pool in request.userInfo.groups"
+      message: a reusable ticket may add machines only to its own pool
+      reason: Forbidden
+    - expression: >-
+        has(object.spec.tickets) && size(object.spec.tickets) == 1 &&
+        request.userInfo.username == 'system:bootstrap:' + object.spec.tickets[0] &&
+        has(object.metadata.annotations) && size(object.metadata.annotations) == 1 &&
+        'muster.k3s/reusable-ticket' in object.metadata.annotations
+      message: the Machine must list this ticket alone, and have muster.k3s/reusable-ticket as its only annotation
+      reason: Forbidden
+    # What is allowed is listed, so that a field added later is refused too.
+    - expression: >-
+        dyn(object.spec).all(field, field in ['pool', 'tickets', 'state', 'node']) && object.spec.state == 'Active' &&
+        dyn(object.spec.node).all(field, field in ['reserved', 'profile']) && object.spec.node.profile == 'default' &&
+        !has(object.metadata.labels) && !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences)
+      message: a ticket may set only the pool and its own id; the scaler decides the rest
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: muster-own-pool
+spec:
+  policyName: muster-own-pool
+  validationActions: [Deny]
+---
+# Evaluated once for every Node, which is the only way that a policy can look at them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: muster-own-node
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Node}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [muster.k3s], apiVersions: ["*"], operations: [CREATE], resources: [machines]}
+  matchConditions:
+    - name: tickets
+      expression: "'system:bootstrappers' in request.userInfo.groups"
+  validations:
+    - expression: >-
+        params.metadata.name != object.metadata.name ||
+        (has(params.metadata.annotations) && 'muster.k3s/adopt-with-ticket' in params.metadata.annotations &&
+         request.userInfo.username == 'system:bootstrap:' + params.metadata.annotations['muster.k3s/adopt-with-ticket'])
+      message: another machine's Node has this name; join with another --name
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: muster-own-node
+spec:
+  policyName: muster-own-node
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]

@@ -19,11 +19,11 @@ rules:
     resources: [nodepools, nodeprofiles]
     verbs: [get, list, watch]
   - apiGroups: [muster.k3s]
-    resources: [nodepools/status]
-    verbs: [patch]
+    resources: [nodepools, nodepools/status]
+    verbs: [update, patch]
   - apiGroups: [muster.k3s]
     resources: [machines]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch, delete]
@@ -34,7 +34,10 @@ rules:
     resources: [pods/eviction, events]
     verbs: [create]
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, replicasets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
     verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
@@ -115,3 +118,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:muster"}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
+---
+# With a reusable ticket a machine adds itself to the ticket's pool.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster:reusable-ticket
+rules:
+  - apiGroups: [muster.k3s]
+    resources: [machines]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster:reusable-ticket
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:reusable-ticket"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:muster-reusable"}

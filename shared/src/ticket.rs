@@ -15,6 +15,12 @@ use crate::{keys, sha256_hex};
 pub const NAMESPACE: &str = "kube-system";
 /// Every ticket is in this group, and in `<group>:<pool>`.
 pub const GROUP: &str = "system:bootstrappers:muster";
+/// A ticket in this group may create Machines in its pool.
+pub const REUSABLE_GROUP: &str = "system:bootstrappers:muster-reusable";
+/// On a Machine that a reusable ticket created, so that the ticket outlives its join. The value tells machines apart.
+pub const REUSABLE: &str = "muster.k3s/reusable-ticket";
+/// On a Node: the id of the reusable ticket that the node itself allows to create its Machine.
+pub const CONSENT: &str = "muster.k3s/adopt-with-ticket";
 
 /// Lets one machine join. `Debug` hides the secret.
 #[derive(Clone, Debug)]
@@ -58,15 +64,29 @@ impl Ticket {
         format!("K10{}::{}", self.ca_hash, self.bearer().expose_secret()).into()
     }
 
+    /// This ticket without its power: it still pins the CA, and k3s can still parse it.
+    pub fn spent(&self) -> Self {
+        Self { secret: "0".repeat(16).into(), ..self.clone() }
+    }
+
     /// The Secret that makes the cluster accept this ticket.
     pub fn to_secret(&self, pool: &str, description: &str, expires: Timestamp) -> Secret {
+        self.secret_in(format!("{GROUP},{GROUP}:{pool}"), pool, description, expires)
+    }
+
+    /// The same for a ticket with which any number of machines can add themselves to the pool.
+    pub fn to_reusable_secret(&self, pool: &str, description: &str, expires: Timestamp) -> Secret {
+        self.secret_in(format!("{GROUP},{GROUP}:{pool},{REUSABLE_GROUP}"), pool, description, expires)
+    }
+
+    fn secret_in(&self, groups: String, pool: &str, description: &str, expires: Timestamp) -> Secret {
         let data = [
             ("token-id", self.id.clone()),
             ("token-secret", self.secret.expose_secret().into()),
             ("description", description.into()),
             ("expiration", format!("{expires:.0}")),
             ("usage-bootstrap-authentication", "true".into()),
-            ("auth-extra-groups", format!("{GROUP},{GROUP}:{pool}")),
+            ("auth-extra-groups", groups),
         ];
         Secret {
             metadata: ObjectMeta {

@@ -1,6 +1,11 @@
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::values::Period;
 
 /// How a machine is set up. Every ticket can read this, so it must hold no secret.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -10,14 +15,160 @@ use serde::{Deserialize, Serialize};
     kind = "NodeProfile",
     category = "muster",
     derive = "PartialEq",
-    doc = "How the agent sets a machine up. None is needed for a default set-up."
+    doc = "How the agent sets a machine up. None is needed for a default set-up.",
+    printcolumn = r#"{"name":"K3s","type":"string","jsonPath":".spec.k3sVersion"}"#,
+    printcolumn = r#"{"name":"Mirror","type":"string","jsonPath":".spec.mirror"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.k3sChecksums) || has(self.k3sVersion)",
+    "message": "a checksum belongs to one release: set k3sVersion too",
+}]))]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeProfileSpec {
     /// The k3s release to install, such as v1.34.3+k3s1. By default that of the cluster's oldest server.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^v[0-9]+\.[0-9]+\.[0-9]+(-rc[0-9]+)?\+k3s[0-9]+$"))]
     pub k3s_version: Option<String>,
+    /// The SHA-256 of that release's binary. By default it is read from the mirror.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub k3s_checksums: Option<Checksums>,
     /// Where k3s is downloaded from, laid out like its GitHub releases.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^https?://[^@\s]+$"))]
     pub mirror: Option<String>,
+    /// Extra keys for k3s's config.yaml, such as flannel-iface or kubelet-arg.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "any_object")]
+    pub k3s_config: BTreeMap<String, Value>,
+    /// Container registries, as in k3s's registries.yaml, but with logins kept in Secrets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registries: Option<Registries>,
+    /// Files to write before k3s starts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub files: Vec<ProfileFile>,
+    /// Shell commands to run as root, in order, after the files are written and before k3s starts. One that fails is tried again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub before_join: Vec<String>,
+    /// Shell commands to run as root, in order, once the Node exists.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_join: Vec<String>,
+    /// How long a shutdown or reboot waits for pods to leave. 2m unless set; 0s turns the drain off. Changes apply to running machines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shutdown_timeout: Option<Period>,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// A SHA-256 in hex for each architecture.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Checksums {
+    /// Of the file `k3s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[0-9a-fA-F]{64}$"))]
+    pub amd64: Option<String>,
+    /// Of the file `k3s-arm64`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[0-9a-fA-F]{64}$"))]
+    pub arm64: Option<String>,
+}
+
+/// A file on the machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.content) != has(self.contentFrom)", "message": "give a file either content or contentFrom",
+}]))]
+#[serde(rename_all = "camelCase")]
+pub struct ProfileFile {
+    /// An absolute path. Missing folders are made.
+    #[schemars(length(max = 1024), regex(pattern = "^(/[^/]+)+$"))]
+    pub path: String,
+    /// Its text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
+    /// The key of a Secret that holds its bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content_from: Option<SecretKey>,
+    /// Octal permissions in quotes, such as "0755". By default 0644, or 0600 for a Secret's bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^0?[0-7]{3}$"))]
+    pub mode: Option<String>,
+}
+
+/// A Secret that the group system:bootstrappers:muster:<pool> may get.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    /// The Secret's namespace.
+    #[schemars(regex(pattern = "^[a-z0-9][-a-z0-9]*$"))]
+    pub namespace: String,
+    /// The Secret's name.
+    #[schemars(regex(pattern = "^[a-z0-9][-a-z0-9.]*$"))]
+    pub name: String,
+}
+
+/// One key of a Secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    #[serde(flatten)]
+    pub secret: SecretName,
+    /// The key in the Secret's data.
+    pub key: String,
+}
+
+/// Where images come from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Registries {
+    /// By registry host, or "*" for all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mirrors: BTreeMap<String, RegistryMirror>,
+    /// By the host of a registry or an endpoint.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub configs: BTreeMap<String, RegistryConfig>,
+}
+
+/// Other places to pull a registry's images from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RegistryMirror {
+    /// URLs, tried in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub endpoint: Vec<String>,
+    /// Regular expressions for image names, and what replaces them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rewrite: BTreeMap<String, String>,
+}
+
+/// How to talk to one registry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RegistryConfig {
+    /// A Secret with the keys username and password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth_from: Option<SecretName>,
+    /// Certificates, under the names that k3s has for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<RegistryTls>,
+}
+
+/// Paths on the machine, which the profile's files can provide.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RegistryTls {
+    /// The CA that signed the registry's certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<String>,
+    /// A client certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cert_file: Option<String>,
+    /// That certificate's key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_file: Option<String>,
+    /// Accept any certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub insecure_skip_verify: Option<bool>,
 }

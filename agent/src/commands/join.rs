@@ -1,0 +1,183 @@
+//! `muster-agent join`: saves the ticket, starts the service, and shows how it fares.
+
+use std::{
+    io::{IsTerminal, Read},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_shared::{
+    resources::{Stage, Taint},
+    ticket::Ticket,
+    values::Period,
+};
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, sleep};
+
+use super::{leave, say};
+use crate::{
+    agent::{Agent, TICKET},
+    cluster::Cluster,
+    host::{Host, systemd},
+    joining::fitness,
+    journal::{self, Journal, Phase},
+    k3s::uninstall,
+    report::{self, Report},
+    settings::{self, Settings},
+};
+
+const UNIT: &str = include_str!("../../../packaging/systemd/muster-agent.service");
+const PACKAGED: &str = "/usr/bin/muster-agent";
+const UNPACKAGED: &str = "/usr/local/bin/muster-agent";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The k3s server, as https://HOST:6443
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+    /// The name of the Machine and the Node [default: that of a running k3s, else the host name]
+    #[arg(long)]
+    name: Option<String>,
+    /// The pool of a reusable ticket
+    #[arg(long)]
+    pool: Option<String>,
+    /// The Node's providerID, such as hrobot://321 [default: from the firmware or cloud-init]
+    #[arg(long, value_name = "ID")]
+    provider_id: Option<String>,
+    /// A label of this machine's own; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// A taint of this machine's own; may be repeated
+    #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
+    taints: Vec<Taint>,
+    /// Where k3s is downloaded from, if the profile names no mirror
+    #[arg(long, env = "MUSTER_K3S_MIRROR", hide_env_values = true, value_name = "URL")]
+    mirror: Option<String>,
+    /// Keep a default route through this address, for a machine with no public IPv4
+    #[arg(long, value_name = "IP")]
+    gateway: Option<Ipv4Addr>,
+    /// DNS to keep with that route; may be repeated [default on Hetzner Cloud: Hetzner's]
+    #[arg(long = "nameserver", value_name = "IP")]
+    nameservers: Vec<IpAddr>,
+    /// A k3s server on the network that carries pods' traffic. One of them must answer
+    #[arg(long = "peer", value_name = "IP:PORT")]
+    peers: Vec<SocketAddr>,
+    /// Return at once, and leave the join to the service
+    #[arg(long)]
+    no_wait: bool,
+    /// How long to wait for the Node to be Ready
+    #[arg(long, default_value = "10m")]
+    timeout: Period,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as key=value")
+}
+
+pub async fn run(host: Host, args: Args) -> Result<()> {
+    let given = Settings {
+        server: args.server,
+        name: args.name,
+        pool: args.pool,
+        provider_id: args.provider_id,
+        labels: args.labels.into_iter().collect(),
+        taints: args.taints,
+        mirror: args.mirror.filter(|mirror| !mirror.is_empty()),
+        gateway: args.gateway,
+        nameservers: args.nameservers,
+        peers: args.peers,
+    };
+    let settings = given.clone().over(Settings::read(&host, settings::OWN)?);
+    settings.check()?;
+    let ticket = read_ticket()?;
+    if fitness::is_clone(&host)? {
+        shed_identity(&host).await?;
+    }
+    let agent = Agent::new(host, settings)?;
+    fitness::check(&agent, &ticket).await?;
+    // With a gateway the server may be out of reach until the service has set the route.
+    if !args.no_wait && agent.settings.gateway.is_none() {
+        Cluster::with_ticket(&agent, &ticket).await?;
+    }
+    let is_first = !agent.host.has(TICKET)?;
+    install(&agent.host, &given, &ticket).await?;
+    if args.no_wait { Ok(()) } else { follow(&agent, args.timeout, is_first).await }
+}
+
+fn read_ticket() -> Result<Ticket> {
+    let input = std::io::stdin();
+    ensure!(!input.is_terminal(), "the ticket is read from standard input: echo K10… | muster-agent join …");
+    let mut bytes = Vec::new();
+    input.take(4096).read_to_end(&mut bytes).context("reading the ticket from standard input")?;
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').parse()?)
+}
+
+async fn shed_identity(host: &Host) -> Result<()> {
+    say("This disk is a snapshot of another server. Forgetting that server's identity.");
+    systemd::stop(host, systemd::AGENT).await?;
+    uninstall::stop(host).await?;
+    uninstall::forget_identity(host)?;
+    Journal::update(host, |journal| *journal = Journal { placed: journal.placed.clone(), ..Journal::default() })
+}
+
+async fn install(host: &Host, given: &Settings, ticket: &Ticket) -> Result<()> {
+    // The service writes the same files.
+    systemd::stop(host, systemd::AGENT).await?;
+    let binary = if host.has(PACKAGED)? { PACKAGED } else { UNPACKAGED };
+    if !host.has(binary)? {
+        let own = std::env::current_exe().and_then(std::fs::read).context("reading the agent's own binary")?;
+        journal::place(host, binary, &own, 0o755)?;
+    }
+    if !systemd::is_installed(host, systemd::AGENT) {
+        let unit = UNIT.replace(PACKAGED, binary);
+        journal::place(host, &systemd::unit_path(systemd::AGENT), unit.as_bytes(), 0o644)?;
+    }
+    host.write(settings::JOINED, format!("{:#}\n", serde_json::to_value(given)?).as_bytes(), 0o600)?;
+    host.remove(report::FILE)?;
+    Journal::update(host, |journal| (journal.phase, journal.started_with) = (Phase::Joining, None))?;
+    host.write(TICKET, ticket.text().expose_secret().as_bytes(), 0o600)?;
+    systemd::launch(host, "restart", systemd::AGENT).await
+}
+
+async fn follow(agent: &Agent, patience: Period, is_first: bool) -> Result<()> {
+    let (host, name, began) = (&agent.host, &agent.name, Instant::now());
+    say(format_args!("Joining {} as {name}", agent.server));
+    let mut shown = (None, None);
+    loop {
+        let Report { status, refused } = Report::load(host)?;
+        if let Some(stage) = status.stage.filter(|_| status.stage != shown.0) {
+            say(format_args!("{:>4}s  {stage:?}", began.elapsed().as_secs()));
+        }
+        match (status.stage, &status.error) {
+            (_, Some(error)) if refused => {
+                if is_first {
+                    leave::abandon_join(host).await?;
+                }
+                bail!("{error}");
+            }
+            (Some(Stage::Ready), Some(error)) => bail!("Node {name} is Ready, but {error}"),
+            (Some(Stage::Ready), None) => {
+                say(format_args!("Node {name} is Ready, as {}.", status.provider_id.unwrap_or_default()));
+                return Ok(());
+            }
+            (Some(Stage::Draining | Stage::Drained), _) => {
+                bail!("Machine {name} is being removed: see `kubectl describe machine {name}`")
+            }
+            (_, Some(error)) if status.error != shown.1 => say(format_args!("       {error}")),
+            _ => {}
+        }
+        if began.elapsed() >= patience.0 {
+            let reason = status.error.unwrap_or_else(|| match status.stage {
+                None => "the service has not started; see `journalctl -u muster-agent`".into(),
+                Some(Stage::Registered) => format!("the kubelet is not ready; see `kubectl describe node {name}`"),
+                Some(stage) => format!("it is still at {stage:?}"),
+            });
+            bail!(
+                "Node {name} is not Ready after {patience}: {reason}\nThe agent keeps trying. `muster-agent status` shows how far it is; `muster-agent leave` gives up."
+            );
+        }
+        shown = (status.stage, status.error);
+        sleep(Duration::from_millis(100)).await;
+    }
+}

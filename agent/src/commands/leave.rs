@@ -1,0 +1,140 @@
+//! `muster-agent leave`. If it is cut short, running it again finishes the job.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use futures::TryStreamExt;
+use muster_shared::{
+    drain::CordonCause,
+    resources::{Machine, Stage},
+    values::Period,
+};
+
+use super::{drain, say};
+use crate::{
+    agent::{Agent, TICKET},
+    cluster::{self, Cluster},
+    draining,
+    host::{Host, logind, removal, systemd},
+    journal::{self, Journal, Origin, Phase},
+    k3s::{self, Credentials, uninstall},
+    report::{Reporter, describe},
+    settings,
+};
+
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave even if the cluster cannot be reached or pods remain, which are then stopped
+    #[arg(long)]
+    force: bool,
+    /// How long to wait for pods to leave
+    #[arg(long, default_value = "10m")]
+    timeout: Period,
+}
+
+pub async fn run(host: Host, args: Args) -> Result<()> {
+    let journal = Journal::load(&host)?;
+    if journal.phase != Phase::Left {
+        let agent = Agent::load(host.clone())?;
+        let name = &agent.name;
+        ensure!(
+            !journal.bought,
+            "Muster bought this server, and it would go on being billed: `kubectl delete machine {name}` drains and returns it"
+        );
+        if journal.phase == Phase::Joining && journal.registration.is_none() {
+            abandon_join(&host).await?;
+            say("The join is called off.");
+            return Ok(());
+        }
+        depart(&agent, &args).await?;
+        Journal::update(&host, |journal| journal.phase = Phase::Left)?;
+    }
+    let storage = uninstall::storage(&host)?;
+    remove_installation(&host).await?;
+    if journal.k3s == Some(Origin::Adopted) {
+        say("k3s was here before the agent, so it is stopped and disabled but still installed.");
+    }
+    if host.has(&storage)? {
+        say(format_args!("Local-path volumes are still in {storage}."));
+    }
+    say("This machine has left. k3s's firewall rules last until the next reboot.");
+    Ok(())
+}
+
+async fn depart(agent: &Agent, args: &Args) -> Result<()> {
+    let (host, name) = (&agent.host, &agent.name);
+    if let Err(error) = drain_node(agent, args).await {
+        ensure!(args.force, "{}\nNothing was removed. With --force this machine leaves anyway.", describe(&error));
+        say(format_args!("Leaving without a drain: {}", describe(&error)));
+    }
+    systemd::retire(host, systemd::AGENT).await?;
+    // Before the Node is deleted, or k3s could register it again.
+    say("Stopping k3s");
+    uninstall::stop(host).await?;
+    if let Err(error) = sign_off(agent).await {
+        say(format_args!("{}\nFinish with `kubectl delete machine {name}`.", describe(&error)));
+    }
+    Ok(())
+}
+
+async fn drain_node(agent: &Agent, args: &Args) -> Result<()> {
+    let Some((cluster, node)) = cluster::own_node(agent).await? else { return Ok(()) };
+    say(format_args!("Draining Node {}", agent.name));
+    let was_cordoned = node.spec.and_then(|spec| spec.unschedulable) == Some(true);
+    let drained = drain::evict_all(&cluster, &agent.name, args.timeout).await;
+    if drained.is_err() && !args.force && !was_cordoned {
+        draining::uncordon(&cluster.client, &agent.name, CordonCause::Manual).await?;
+    }
+    drained
+}
+
+/// A node may not delete itself, so it tells the scaler, which does.
+async fn sign_off(agent: &Agent) -> Result<()> {
+    let cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?)?;
+    let mut changes = pin!(cluster.follow::<Machine>(&agent.name));
+    let removal = async {
+        if changes.try_next().await?.flatten().is_none() {
+            return Ok(());
+        }
+        let mut reporter = Reporter::new(agent);
+        reporter.attach(Some(&cluster));
+        reporter.enter(Stage::Left);
+        reporter.publish().await?;
+        say("Waiting for the scaler to remove the Node and the Machine");
+        while changes.try_next().await?.flatten().is_some() {}
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(REMOVAL_TIMEOUT, removal).await.context("the scaler has not removed the Machine")?
+}
+
+/// Undoes a join that came to no Node. A k3s that the agent did not start is left running.
+pub async fn abandon_join(host: &Host) -> Result<()> {
+    systemd::retire(host, systemd::AGENT).await?;
+    if Journal::load(host)?.registration.is_some() {
+        uninstall::stop(host).await?;
+    }
+    Journal::update(host, |journal| journal.phase = Phase::Left)?;
+    remove_installation(host).await
+}
+
+async fn remove_installation(host: &Host) -> Result<()> {
+    let journal = Journal::load(host)?;
+    if journal.k3s == Some(Origin::Installed) && journal.registration.is_some() {
+        for mount in uninstall::remove_state(host).await? {
+            say(format_args!("Kept {}, which is a mount point.", mount.display()));
+        }
+    }
+    journal::take_back(host)?;
+    host.remove(TICKET)?;
+    host.remove(settings::JOINED)?;
+    removal::remove_tree(host, journal::FOLDER, &[])?;
+    let drop_ins = format!("{}/config.yaml.d", k3s::CONFIG_FOLDER);
+    for folder in [&drop_ins, k3s::CONFIG_FOLDER, "/etc/rancher/node", "/etc/rancher", "/etc/muster"] {
+        // Fails, as it should, on a folder that holds somebody else's files.
+        let _ = std::fs::remove_dir(host.path(folder));
+    }
+    systemd::systemctl(host, &["daemon-reload"]).await?;
+    logind::reload(host).await
+}

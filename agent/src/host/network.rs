@@ -1,0 +1,87 @@
+//! The machine's interfaces and addresses.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::Host;
+
+/// One address of one interface.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub interface: String,
+    pub ip: IpAddr,
+    pub prefix: u8,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    #[serde(default)]
+    ifname: String,
+    #[serde(default)]
+    addr_info: Vec<LinkAddress>,
+}
+
+#[derive(Deserialize)]
+struct LinkAddress {
+    local: Option<IpAddr>,
+    prefixlen: Option<u8>,
+}
+
+/// Every address but those of loopback.
+pub async fn addresses(host: &Host) -> Result<Vec<Address>> {
+    parse(&host.run("ip", &["-json", "address"]).await?)
+}
+
+fn parse(json: &str) -> Result<Vec<Address>> {
+    let links: Vec<Link> = serde_json::from_str(json).context("reading the output of `ip -json address`")?;
+    let of_link = |Link { ifname, addr_info }| {
+        addr_info.into_iter().filter_map(move |address: LinkAddress| {
+            Some(Address { interface: ifname.clone(), ip: address.local?, prefix: address.prefixlen? })
+        })
+    };
+    Ok(links.into_iter().filter(|link| link.ifname != "lo").flat_map(of_link).collect())
+}
+
+/// The address that packets to `peer` leave from. Connecting a UDP socket sends nothing.
+pub fn source_towards(peer: SocketAddr) -> Option<IpAddr> {
+    let socket = UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect(peer).ok()?;
+    Some(socket.local_addr().ok()?.ip())
+}
+
+/// Not routed on the internet: RFC 1918, or the range of carrier NAT and Tailscale.
+pub fn is_private(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V4(ip) if ip.is_private() || overlap((ip, 32), (Ipv4Addr::new(100, 64, 0, 0), 10)))
+}
+
+pub fn is_public_v4(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V4(v4) if !(is_private(ip) || v4.is_loopback() || v4.is_link_local()))
+}
+
+/// Whether two ranges, each an address and a prefix length, share an address.
+pub fn overlap(one: (Ipv4Addr, u8), other: (Ipv4Addr, u8)) -> bool {
+    (one.0.to_bits() ^ other.0.to_bits()).leading_zeros() >= u32::from(one.1.min(other.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_and_links_without_an_address_are_left_out() {
+        let json = r#"[{"ifname": "lo", "addr_info": [{"local": "10.1.0.1", "prefixlen": 32}]}, {"ifname": "eth1"}, {},
+            {"ifname": "ens10", "mtu": 1400, "addr_info": [{}, {"local": "10.1.0.1", "prefixlen": 32}]}]"#;
+        let expected = Address { interface: "ens10".into(), ip: [10, 1, 0, 1].into(), prefix: 32 };
+        assert_eq!(parse(json).unwrap(), [expected]);
+    }
+
+    #[test]
+    fn ranges_overlap_when_one_holds_the_other() {
+        let pods = (Ipv4Addr::new(10, 42, 0, 0), 16);
+        assert!(overlap(pods, (Ipv4Addr::new(10, 42, 7, 9), 24)) && overlap(pods, (Ipv4Addr::new(10, 0, 0, 2), 8)));
+        assert!(!overlap(pods, (Ipv4Addr::new(10, 43, 0, 1), 32)));
+        assert!(is_private([100, 100, 1, 1].into()) && is_public_v4([100, 128, 0, 1].into()));
+    }
+}

@@ -1,0 +1,62 @@
+//! The stages from a Machine to a running k3s.
+
+use anyhow::{Context, Result};
+use muster_shared::{
+    resources::{MachineSpec, Stage},
+    sha256_hex,
+    ticket::Ticket,
+};
+
+use super::{commands, enrolment, network, profile, startup};
+use crate::{
+    agent::Agent,
+    cluster::Cluster,
+    journal::Journal,
+    k3s::{Registration, download::Release},
+    report::Reporter,
+};
+
+/// Returns a connection as the node.
+pub async fn install(agent: &Agent, ticket: &Ticket, cluster: &Cluster, report: &mut Reporter<'_>) -> Result<Cluster> {
+    let host = &agent.host;
+    let spec = enrolment::complete_spec(agent, cluster).await?;
+    let profile = profile::fetch(cluster, &spec.node.profile).await?;
+    let provider_id = enrolment::provider_id(agent, &spec)?;
+    report.status().provider_id = Some(provider_id.clone());
+
+    let mut private = None;
+    if let Some(address) = spec.private_network.as_ref().and_then(|network| network.address.as_deref()) {
+        report.reach(Stage::WaitingForNetwork).await?;
+        private = Some(network::wait_for(host, address).await?);
+    }
+
+    report.reach(Stage::Downloading).await?;
+    let version = cluster_version(cluster, &spec).await?;
+    let release = Release::choose(&profile, &version, agent.settings.mirror.as_deref(), std::env::consts::ARCH)?;
+    release.install(host, &cluster.authorities).await?;
+    report.status().k3s_version = Some(release.version.clone());
+
+    report.reach(Stage::Configuring).await?;
+    profile::apply(host, cluster, &profile).await?;
+    commands::run(agent, "beforeJoin", &profile.before_join).await?;
+    // Only now, since the profile's commands may have brought up a VPN.
+    let choice = network::choose(agent, cluster, &profile, private).await?;
+    let registration = Registration::new(&spec, provider_id, choice.network, choice.is_overlay);
+    Journal::update(host, |journal| {
+        journal.registration = Some(registration.clone());
+        journal.after_join.clone_from(&profile.after_join);
+    })?;
+    let drop_in = registration.write(agent, &spec)?;
+
+    report.reach(Stage::Starting).await?;
+    let inputs = serde_json::to_vec(&(&drop_in, &profile, &release.version, ticket.id()))?;
+    startup::start(host, &sha256_hex(&inputs)).await?;
+    startup::await_node(agent, ticket, cluster).await
+}
+
+async fn cluster_version(cluster: &Cluster, spec: &MachineSpec) -> Result<String> {
+    match &spec.cluster_version {
+        Some(version) => Ok(version.clone()),
+        None => Ok(cluster.client.apiserver_version().await.context("asking for the cluster's version")?.git_version),
+    }
+}

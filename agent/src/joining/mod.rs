@@ -1,0 +1,55 @@
+//! From a ticket to a registered Node. An attempt starts from the top each time, and skips what is done.
+
+mod adoption;
+pub mod commands;
+mod enrolment;
+pub mod fitness;
+mod installation;
+mod network;
+mod profile;
+mod startup;
+
+use anyhow::Result;
+use muster_shared::resources::Stage;
+use secrecy::ExposeSecret;
+
+use crate::{
+    agent::{Agent, TICKET},
+    cluster::{self, Cluster},
+    identity,
+    journal::{Journal, Origin, Phase},
+    k3s::Credentials,
+    report::Reporter,
+};
+
+pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
+    let (host, ticket) = (&agent.host, agent.ticket()?);
+    fitness::check(agent, &ticket).await?;
+    let origin = if Credentials::find(host)?.is_some() { Origin::Adopted } else { Origin::Installed };
+
+    // The ticket is deleted as soon as the Node exists, so the node's own identity is tried first.
+    let registered = cluster::own_node(agent).await?;
+    let cluster = match &registered {
+        Some((cluster, _)) => cluster.clone(),
+        None => Cluster::with_ticket(agent, &ticket).await?,
+    };
+    let machine = enrolment::machine(agent, &ticket, &cluster, registered.is_some()).await?;
+    Journal::update(host, |journal| {
+        journal.k3s.get_or_insert(origin);
+        journal.bought = machine.spec.server.is_some();
+        journal.hetzner_id = identity::hetzner_id(host);
+    })?;
+    reporter.attach(Some(&cluster));
+    reporter.saw(machine.status.as_ref());
+    reporter.reach(Stage::Connected).await?;
+
+    let cluster = match registered {
+        Some((cluster, node)) => adoption::adopt(agent, &cluster, &node).await.map(|()| cluster)?,
+        None => installation::install(agent, &ticket, &cluster, reporter).await?,
+    };
+    reporter.attach(Some(&cluster));
+    reporter.reach(Stage::Registered).await?;
+    // A reusable ticket would stay a join credential on this disk, and let k3s bring back a Node that was deleted.
+    host.write(TICKET, ticket.spent().text().expose_secret().as_bytes(), 0o600)?;
+    Journal::update(host, |journal| journal.phase = Phase::Joined)
+}

@@ -1,0 +1,174 @@
+//! Which interface k3s runs on, and whether the cluster can be reached from it.
+//!
+//! A node that fails these checks would turn Ready, and its pods would reach nothing.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::select_ok;
+use muster_shared::resources::NodeProfileSpec;
+use tokio::{
+    net::TcpStream,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    agent::{Agent, Refusal},
+    cluster::Cluster,
+    host::{
+        Host,
+        network::{self, Address, is_private, is_public_v4},
+    },
+    k3s::{
+        self, Config, Network,
+        supervisor::{self, PodNetwork},
+    },
+};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
+const VPN_KEYS: [&str; 2] = ["vpn-auth", "vpn-auth-file"];
+const ADDRESS_KEYS: [&str; 2] = ["node-ip", "flannel-iface"];
+
+pub struct Choice {
+    pub network: Option<Network>,
+    /// The profile or the machine's own configuration chose the address.
+    pub is_overlay: bool,
+}
+
+/// The interface is known by its address alone: names and MTUs differ between server types.
+pub async fn wait_for(host: &Host, address: &str) -> Result<Address> {
+    let ip: IpAddr = address.parse().with_context(|| format!("the Machine's private address {address:?}"))?;
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = network::addresses(host).await?.into_iter().find(|address| address.ip == ip) {
+            return Ok(found);
+        }
+        ensure!(Instant::now() < deadline, "no interface has the private address {ip} yet; k3s starts once one does");
+        sleep(Duration::from_millis(500)).await;
+    }
+}
+
+pub async fn choose(
+    agent: &Agent,
+    cluster: &Cluster,
+    profile: &NodeProfileSpec,
+    private: Option<Address>,
+) -> Result<Choice> {
+    let config = k3s::other_config(&agent.host)?;
+    let sets = |config: &Config, keys: [&str; 2]| keys.iter().any(|key| config.contains_key(*key));
+    if sets(&config, VPN_KEYS) {
+        // k3s brings that network up itself, so there is nothing to check yet.
+        return Ok(Choice { network: None, is_overlay: true });
+    }
+    let addresses = network::addresses(&agent.host).await?;
+    let pods = supervisor::pod_network(cluster).await?;
+    let peer = reach_servers(agent, cluster).await?;
+    check_pod_range(&pods, &addresses)?;
+    // An image's configuration cannot know a bought server's address, so there only the profile overrules it.
+    if sets(if private.is_some() { &profile.k3s_config } else { &config }, ADDRESS_KEYS) {
+        return Ok(Choice { network: None, is_overlay: true });
+    }
+    let source = peer.and_then(network::source_towards);
+    let has_external = config.contains_key("node-external-ip");
+    if let Some((source, peer)) = source.zip(peer).filter(|_| private.is_none() && !has_external) {
+        check_return_path(&pods, source, peer.ip())?;
+    }
+    // Left to itself k3s takes the interface of the default route, which is not the one that the servers are on.
+    let shared = addresses.iter().find(|address| Some(address.ip) == source && is_private(address.ip));
+    let external_address = addresses.iter().map(|address| address.ip).find(|ip| !has_external && is_public_v4(*ip));
+    let network = match (private, shared) {
+        (Some(Address { interface, ip, .. }), _) => Some(Network { interface, address: Some(ip), external_address }),
+        (None, Some(shared)) => {
+            Some(Network { interface: shared.interface.clone(), address: None, external_address: None })
+        }
+        (None, None) => None,
+    };
+    Ok(Choice { network, is_overlay: false })
+}
+
+/// Returns a server's address on the network that carries pods' traffic, as far as that is known.
+async fn reach_servers(agent: &Agent, cluster: &Cluster) -> Result<Option<SocketAddr>> {
+    let advertised = supervisor::advertised_addresses(cluster).await?;
+    let tunnel = any_of(&advertised).await.map_err(|cause| {
+        Refusal(format!(
+            "the servers advertise {}, which this machine cannot reach ({cause}): connect it to that network, or set advertise-address on the servers",
+            advertised.join(", ")
+        ))
+    })?;
+    let peers: Vec<_> = agent.settings.peers.iter().map(SocketAddr::to_string).collect();
+    let peer = any_of(&peers).await.map_err(|cause| {
+        Refusal(format!(
+            "the pod network runs between addresses such as {}, which this machine cannot reach ({cause}): connect it to that network, or run the cluster over WireGuard or Tailscale",
+            peers.join(", ")
+        ))
+    })?;
+    Ok(peer.or(tunnel))
+}
+
+/// One is enough, since a server may be down for an upgrade.
+async fn any_of(addresses: &[String]) -> std::io::Result<Option<SocketAddr>> {
+    if addresses.is_empty() {
+        return Ok(None);
+    }
+    let attempts = select_ok(addresses.iter().map(|address| Box::pin(TcpStream::connect(address))));
+    let (stream, _) = timeout(PROBE_TIMEOUT, attempts).await??;
+    stream.peer_addr().map(Some)
+}
+
+fn check_pod_range(pods: &PodNetwork, addresses: &[Address]) -> Result<()> {
+    let Some(range) = pods.range() else { return Ok(()) };
+    let is_of_pods = |name: &str| ["cni", "flannel", "cilium", "vxlan", "tunl"].iter().any(|own| name.starts_with(own));
+    for Address { interface, ip, prefix } in addresses.iter().filter(|address| !is_of_pods(&address.interface)) {
+        // A wider local network is fine: the routes to pods are more specific.
+        if matches!(ip, IpAddr::V4(ip) if network::overlap((*ip, 32), range)) {
+            bail!(Refusal(format!(
+                "{interface} has {ip}/{prefix}, inside the cluster's pod range {}/{}: move that network to another range",
+                range.0, range.1
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn check_return_path(pods: &PodNetwork, source: IpAddr, peer: IpAddr) -> Result<()> {
+    if matches!(pods.backend.as_str(), "vxlan" | "host-gw") && is_private(source) && is_public_v4(peer) {
+        bail!(Refusal(format!(
+            "this machine is behind NAT at {source}, where the cluster's {} pod network cannot reach it: run the cluster over WireGuard or Tailscale, or set node-external-ip in /etc/rancher/k3s/config.yaml",
+            pods.backend
+        )));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pods(backend: &str) -> PodNetwork {
+        let range = json!({"IP": "10.42.0.0", "Mask": "//8AAA=="});
+        serde_json::from_value(json!({"FlannelBackend": backend, "ClusterIPRange": range})).unwrap()
+    }
+
+    #[test]
+    fn vxlan_cannot_reach_a_machine_behind_nat() {
+        let (home, public) = ([192, 168, 1, 5].into(), [203, 0, 113, 1].into());
+        assert!(check_return_path(&pods("vxlan"), home, public).unwrap_err().to_string().contains("WireGuard"));
+        assert!(check_return_path(&pods("wireguard-native"), home, public).is_ok());
+        assert!(check_return_path(&pods("vxlan"), home, [10, 0, 0, 2].into()).is_ok());
+        assert!(check_return_path(&pods("vxlan"), [198, 51, 100, 7].into(), public).is_ok());
+    }
+
+    #[test]
+    fn a_local_network_inside_the_pod_range_is_refused() {
+        let on = |interface: &str, ip: [u8; 4]| [Address { interface: interface.into(), ip: ip.into(), prefix: 24 }];
+        assert!(check_pod_range(&pods("vxlan"), &on("eth0", [10, 42, 0, 9])).is_err());
+        assert!(check_pod_range(&pods("vxlan"), &on("cni0", [10, 42, 0, 1])).is_ok());
+        assert!(check_pod_range(&pods("vxlan"), &on("eth0", [10, 41, 0, 9])).is_ok());
+    }
+}

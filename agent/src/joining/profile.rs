@@ -1,0 +1,126 @@
+//! The NodeProfile's files, registries and extra k3s configuration.
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+use muster_shared::resources::{DEFAULT_PROFILE, NodeProfile, NodeProfileSpec, ProfileFile, Registries, SecretName};
+use serde_json::json;
+
+use crate::{
+    agent::Refusal,
+    cluster::Cluster,
+    host::Host,
+    journal,
+    k3s::{self, Config},
+};
+
+pub async fn fetch(cluster: &Cluster, name: &str) -> Result<NodeProfileSpec> {
+    let found = cluster.api::<NodeProfile>().get_opt(name).await;
+    let spec = match found.with_context(|| format!("reading NodeProfile {name}"))? {
+        Some(profile) => profile.spec,
+        None if name == DEFAULT_PROFILE => NodeProfileSpec::default(),
+        None => bail!(Refusal(format!("there is no NodeProfile {name}: create it, or change the pool's node.profile"))),
+    };
+    check(&spec).map_err(|error| Refusal(format!("NodeProfile {name}: {error}")))?;
+    Ok(spec)
+}
+
+fn check(profile: &NodeProfileSpec) -> Result<()> {
+    for key in profile.k3s_config.keys() {
+        let remedy = match key.trim_end_matches('+') {
+            "server" | "token" | "token-file" | "node-name" | "with-node-id" => "the agent sets it",
+            "node-label" | "node-taint" => "put it under node in the NodePool, where the scaler can plan with it",
+            "vpn-auth" => "it holds a secret, so use vpn-auth-file and a file with contentFrom",
+            "private-registry" if profile.registries.is_some() => "registries sets it",
+            _ => continue,
+        };
+        bail!("remove {key} from k3sConfig: {remedy}");
+    }
+    for ProfileFile { path, .. } in &profile.files {
+        let is_plain =
+            path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|p| !["", ".", ".."].contains(&p)));
+        ensure!(is_plain, "write the path {path:?} in full, without . or ..");
+    }
+    Ok(())
+}
+
+pub async fn apply(host: &Host, cluster: &Cluster, profile: &NodeProfileSpec) -> Result<()> {
+    for file in &profile.files {
+        write_file(host, cluster, file).await?;
+    }
+    let mut config = profile.k3s_config.clone();
+    if let Some(registries) = &profile.registries {
+        let text = k3s::to_yaml(&registries_config(cluster, registries).await?);
+        journal::place(host, k3s::REGISTRIES, text.as_bytes(), 0o600)?;
+        config.insert("private-registry".into(), k3s::REGISTRIES.into());
+    }
+    if config.is_empty() {
+        return host.remove(k3s::PROFILE_DROP_IN);
+    }
+    journal::place(host, k3s::PROFILE_DROP_IN, k3s::to_yaml(&config).as_bytes(), 0o644).map(drop)
+}
+
+async fn write_file(host: &Host, cluster: &Cluster, file: &ProfileFile) -> Result<()> {
+    let path = &file.path;
+    let (bytes, default_mode) = match &file.content_from {
+        Some(source) => (secret_value(cluster, &source.secret, &source.key).await?, 0o600),
+        None => (file.content.clone().unwrap_or_default().into_bytes(), 0o644),
+    };
+    let mode = file.mode.as_deref().map_or(Ok(default_mode), |mode| u32::from_str_radix(mode, 8));
+    let mode = mode.with_context(|| format!("the mode of {path} is not octal"))?;
+    let is_theirs = path.starts_with(&format!("{}/", k3s::CONFIG_FOLDER)) && !journal::is_placed(host, path)?;
+    if is_theirs && host.read(path)?.is_some_and(|present| present != bytes) {
+        bail!(Refusal(format!(
+            "the profile would replace this machine's own {path}: remove that file, or use the profile's k3sConfig or registries"
+        )));
+    }
+    journal::place(host, path, &bytes, mode).map(drop)
+}
+
+async fn registries_config(cluster: &Cluster, registries: &Registries) -> Result<Config> {
+    let mut configs = serde_json::Map::new();
+    for (registry, config) in &registries.configs {
+        let mut entry = serde_json::Map::new();
+        entry.extend(config.tls.as_ref().map(|tls| ("tls".into(), json!(tls))));
+        if let Some(secret) = &config.auth_from {
+            let text = async |key| {
+                // A Secret made from a file usually ends in a newline that is no part of the password.
+                anyhow::Ok(
+                    String::from_utf8_lossy(&secret_value(cluster, secret, key).await?)
+                        .trim_end_matches(['\r', '\n'])
+                        .to_owned(),
+                )
+            };
+            entry.insert(
+                "auth".into(),
+                json!({"username": text("username").await?, "password": text("password").await?}),
+            );
+        }
+        configs.insert(registry.clone(), entry.into());
+    }
+    Ok(Config::from([("mirrors".into(), json!(registries.mirrors)), ("configs".into(), configs.into())]))
+}
+
+async fn secret_value(cluster: &Cluster, SecretName { namespace, name }: &SecretName, key: &str) -> Result<Vec<u8>> {
+    let secret = Api::<Secret>::namespaced(cluster.client.clone(), namespace).get(name).await.with_context(|| {
+        format!("reading Secret {namespace}/{name}, which the group system:bootstrappers:muster:<pool> must be allowed to get")
+    })?;
+    let value = secret.data.unwrap_or_default().remove(key);
+    Ok(value.with_context(|| format!("Secret {namespace}/{name} has no key {key}"))?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_cannot_take_over_the_nodes_identity_or_leave_the_root() {
+        let check = |spec| check(&serde_json::from_value(spec).unwrap()).map_err(|error| error.to_string());
+        assert!(check(json!({"k3sConfig": {"kubelet-arg+": ["max-pods=50"], "flannel-iface": "wg0"}})).is_ok());
+        assert!(check(json!({"k3sConfig": {"node-label+": ["a=b"]}})).unwrap_err().contains("NodePool"));
+        assert!(check(json!({"k3sConfig": {"vpn-auth": "joinKey=x"}})).unwrap_err().contains("vpn-auth-file"));
+        for path in ["/etc/../../x", "etc/x", "/etc/"] {
+            assert!(check(json!({"files": [{"path": path, "content": ""}]})).unwrap_err().contains("in full"));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+#!/bin/sh
+# The user data of every server. scaler/src/user_data.rs fills in the @fields@ and drops comments and indentation.
+set -eu
+ticket=@ticket@
+url=@url@
+amd64=@amd64@
+arm64=@arm64@
+arch=@arch@
+gateway=@gateway@
+seconds=@seconds@
+set -- @arguments@
+
+root=${MUSTER_ROOT:-}
+end=$(($(date +%s) + seconds))
+retry() {
+  until "$@"; do
+    [ "$(date +%s)" -lt "$end" ] || { echo "muster: gave up on: $*" >&2; exit 1; }
+    sleep 2
+  done
+}
+
+# A private network's DHCP gives neither a default route nor DNS. The agent keeps both from here on.
+if [ -n "$gateway" ]; then
+  retry ip route replace default via "$gateway"
+  if [ -d "$root/run/systemd/resolve" ]; then
+    mkdir -p "$root/etc/systemd/resolved.conf.d"
+    printf '[Resolve]\nDNS=185.12.64.1 185.12.64.2\n' >"$root/etc/systemd/resolved.conf.d/muster.conf"
+    systemctl restart systemd-resolved
+  else
+    printf '\nnameserver 185.12.64.1\nnameserver 185.12.64.2\n' >>"$root/etc/resolv.conf"
+  fi
+fi
+
+download() {
+  case ${arch:-$(uname -m)} in
+    arm64 | aarch64) arch=arm64 sum=$arm64 ;;
+    *) arch=amd64 sum=$amd64 ;;
+  esac
+  curl -fgsSL --connect-timeout 10 -y 30 -o "$agent.part" --url "$url/muster-agent-linux-$arch" &&
+    echo "$sum  $agent.part" | sha256sum -c --quiet &&
+    chmod 755 "$agent.part" && mv "$agent.part" "$agent"
+}
+
+agent=$root/usr/bin/muster-agent
+[ -x "$agent" ] || agent=$root/usr/local/bin/muster-agent
+if [ ! -x "$agent" ]; then
+  [ -n "$url" ] || { echo "muster: this image has no muster-agent, and no agent URL was given" >&2; exit 1; }
+  mkdir -p "${agent%/*}"
+  retry download
+fi
+
+# echo is built in, so the ticket is on no command line.
+join() { echo "$ticket" | "$agent" join --no-wait "$@"; }
+retry join "$@"

@@ -1,1 +1,64 @@
-fn main() {}
+//! `muster-lab`. Under the name of a system command, it is the stand-in for that command.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use muster_lab::host::commands::{self, STAND_INS};
+use muster_lab::{CloudController, Lab};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// A real Kubernetes control plane with Muster on it, and stand-ins for Hetzner and k3s.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Runs a lab until Ctrl-C, and prints the environment with which kubectl and muster reach it.
+    Up {
+        /// The cloud controller that the lab plays.
+        #[arg(long, value_enum, default_value_t)]
+        cloud_controller: CloudController,
+        /// Leaves it to you to start `muster run`.
+        #[arg(long)]
+        no_scaler: bool,
+    },
+    /// The stand-in for k3s, which lab machines start.
+    #[command(hide = true)]
+    K3s { release: String, arguments: Vec<String> },
+}
+
+fn main() -> Result<ExitCode> {
+    let mut words: Vec<String> = std::env::args().collect();
+    if let Some(name) = STAND_INS.iter().find(|name| words[0].rsplit('/').next() == Some(name)) {
+        words[0] = (*name).to_owned();
+        let output = commands::call(&words)?;
+        print!("{}", output.stdout);
+        eprint!("{}", output.stderr);
+        return Ok(ExitCode::from(output.code as u8));
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(Command::parse()))
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let work = async {
+        match command {
+            Command::Up { cloud_controller, no_scaler } => up(cloud_controller, no_scaler).await,
+            Command::K3s { release, arguments } => muster_lab::k3s::main(&release, &arguments).await,
+        }
+    };
+    // A signal drops the work, and with it the lab and all its processes.
+    tokio::select! {
+        done = work => done.map(|()| ExitCode::SUCCESS),
+        _ = interrupt.recv() => Ok(ExitCode::from(130)),
+        _ = terminate.recv() => Ok(ExitCode::from(143)),
+    }
+}
+
+async fn up(cloud_controller: CloudController, no_scaler: bool) -> Result<()> {
+    let options = Lab::options().cloud_controller(cloud_controller);
+    let lab = if no_scaler { options.without_scaler() } else { options }.try_start().await?;
+    print!("{}", lab.exports());
+    eprintln!("\nThe lab is up. Paste the lines above into another shell. Ctrl-C ends it.");
+    eprintln!("Logs are in {}.", lab.folder().display());
+    std::future::pending().await
+}

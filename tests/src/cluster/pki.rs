@@ -1,0 +1,86 @@
+//! Certificate authorities.
+
+use anyhow::Result;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+
+use crate::api::Identity;
+
+pub struct Authority {
+    /// Its certificate, in PEM.
+    pub certificate: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Result<Self> {
+        let mut params = subject(name, None);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+    }
+
+    /// A certificate for a server with these names or addresses.
+    pub fn server(&self, names: &[String]) -> Result<Identity> {
+        let mut params = subject("k3s", None);
+        params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        self.issue(&params)
+    }
+
+    pub fn client(&self, user: &str, group: Option<&str>) -> Result<Identity> {
+        self.issue(&client(user, group))
+    }
+
+    /// Signs the key in a DER request. As in k3s, the subject that it asks for is ignored.
+    pub fn sign(&self, request: &[u8], user: &str, group: Option<&str>) -> Result<String> {
+        let request = CertificateSigningRequestParams::from_der(&request.into())?;
+        Ok(client(user, group).signed_by(&request.public_key, &self.issuer)?.pem())
+    }
+
+    fn issue(&self, params: &CertificateParams) -> Result<Identity> {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        Ok(Identity { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn client(user: &str, group: Option<&str>) -> CertificateParams {
+    let mut params = subject(user, group);
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    // k3s issues for 365 days. Dates, not instants, so the start is rounded down.
+    let today = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date();
+    let [start, end] = [today, today + jiff::Span::new().days(365)]
+        .map(|date| rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8));
+    (params.not_before, params.not_after) = (start, end);
+    params
+}
+
+fn subject(name: &str, organization: Option<&str>) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    if let Some(organization) = organization {
+        params.distinguished_name.push(DnType::OrganizationName, organization);
+    }
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+/// The three authorities of a k3s cluster.
+pub struct Pki {
+    pub server: Authority,
+    pub client: Authority,
+    pub request_header: Authority,
+}
+
+impl Pki {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            server: Authority::new("k3s-server-ca")?,
+            client: Authority::new("k3s-client-ca")?,
+            request_header: Authority::new("k3s-request-header-ca")?,
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Private networks.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+
+use super::wire::Reply;
+use super::{Location, Project};
+use crate::json::Json;
+
+const ATTACHMENT_LIMIT: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub network: u64,
+    pub ip: Ipv4Addr,
+}
+
+impl Attachment {
+    pub fn mac_address(&self) -> String {
+        let [_, a, b, c] = self.ip.octets();
+        format!("86:00:00:{a:02x}:{b:02x}:{c:02x}")
+    }
+}
+
+/// The usable addresses of a range such as `10.0.1.0/24`.
+fn hosts(range: &str) -> impl Iterator<Item = Ipv4Addr> + use<> {
+    let parsed = range
+        .split_once('/')
+        .and_then(|(base, bits)| Some((base.parse::<Ipv4Addr>().ok()?, bits.parse::<u32>().ok()?)));
+    let (base, bits) = parsed.unwrap_or_else(|| panic!("{range} is not an IPv4 range"));
+    (1..(1 << (32 - bits)) - 1).map(move |offset| Ipv4Addr::from(u32::from(base) + offset))
+}
+
+impl Project {
+    /// Adds a network whose subnets are all in `eu-central`, and returns its id.
+    pub fn add_network(&mut self, name: &str, range: &str, subnets: &[&str]) -> u64 {
+        let gateway = hosts(range).next();
+        let subnet = |range| json!({"type": "cloud", "ip_range": range, "network_zone": "eu-central", "gateway": gateway, "vswitch_id": null});
+        let network = json!({
+            "name": name, "ip_range": range, "subnets": subnets.iter().map(subnet).collect::<Value>(), "routes": [],
+            "load_balancers": [], "protection": {"delete": false}, "expose_routes_to_vswitch": false,
+        });
+        self.add("networks", network)
+    }
+
+    pub(super) fn attached(&self, network: u64) -> impl Iterator<Item = (u64, Ipv4Addr)> {
+        self.servers.values().flat_map(move |server| {
+            server.networks.iter().filter(move |it| it.network == network).map(|it| (server.id, it.ip))
+        })
+    }
+
+    /// Picks an address. `wish` may hold the `ip` or `ip_range` of an `attach_to_network`.
+    pub(super) fn allocate(&self, network: &Value, location: Location, wish: &Value) -> Result<Attachment, Reply> {
+        let id = network.as_u64().ok_or_else(|| Reply::invalid("networks", "must be an integer"))?;
+        let network = self.find("networks", network).ok_or_else(|| Reply::not_found("network"))?;
+        let taken: Vec<_> = self.attached(id).map(|(_, ip)| ip).collect();
+        if taken.len() >= ATTACHMENT_LIMIT {
+            return Err(Reply::over_quota("network_attached_resources_limit", "network attachment limit reached"));
+        }
+        let gateway = hosts(network["ip_range"].text()).next();
+        let subnets = network["subnets"].items().iter().filter(|subnet| {
+            subnet["network_zone"] == location.network_zone
+                && wish["ip_range"].as_str().is_none_or(|range| subnet["ip_range"] == range)
+        });
+        let mut free = subnets
+            .flat_map(|it| hosts(it["ip_range"].text()))
+            .filter(|ip| Some(*ip) != gateway && !taken.contains(ip));
+        let ip = match wish["ip"].as_str() {
+            Some(wanted) => free.find(|ip| ip.to_string() == wanted).ok_or(("ip_not_available", "IP not available")),
+            None => free.next().ok_or(("no_subnet_available", "no subnet or IP available for the server")),
+        };
+        ip.map(|ip| Attachment { network: id, ip }).map_err(|(code, message)| Reply::error(422, code, message))
+    }
+}

@@ -1,0 +1,150 @@
+//! From k3s's settings to the Node that its kubelet registers.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::config::{Config, drop_ins};
+use crate::host::{Hardware, under};
+use crate::json::Json;
+use crate::kubelet::NodeSpec;
+
+const OWN_LABELS: &str = "kubernetes.io/hostname kubernetes.io/os kubernetes.io/arch topology.kubernetes.io/region
+    topology.kubernetes.io/zone beta.kubernetes.io/os beta.kubernetes.io/arch beta.kubernetes.io/instance-type
+    failure-domain.beta.kubernetes.io/region failure-domain.beta.kubernetes.io/zone";
+
+fn kubelet_may_set(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let within = |parent: &str| domain == parent || domain.ends_with(&format!(".{parent}"));
+    let reserved = within("kubernetes.io") || within("k8s.io");
+    !reserved
+        || within("node.kubernetes.io")
+        || within("kubelet.kubernetes.io")
+        || OWN_LABELS.split_whitespace().any(|own| own == key)
+}
+
+/// The kubelet's flags, over what its drop-in files say.
+fn kubelet_flags(root: &Path, config: &Config) -> Result<BTreeMap<String, String>> {
+    let mut flags = BTreeMap::new();
+    for file in drop_ins(&under(root, "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d"), &["conf"]) {
+        let file: Value = serde_saphyr::from_str(&std::fs::read_to_string(file)?)?;
+        let fields = [
+            ("providerID", "provider-id"),
+            ("maxPods", "max-pods"),
+            ("kubeReserved", "kube-reserved"),
+            ("systemReserved", "system-reserved"),
+        ];
+        for (field, flag) in fields {
+            let value = match &file[field] {
+                Value::Null => continue,
+                Value::Object(map) => {
+                    map.iter().map(|(key, it)| format!("{key}={}", it.text())).collect::<Vec<_>>().join(",")
+                }
+                other => other.to_string().replace('"', ""),
+            };
+            flags.insert(flag.to_owned(), value);
+        }
+    }
+    for argument in config.list("kubelet-arg") {
+        let (flag, value) = argument.trim_start_matches("--").split_once('=').unwrap_or((argument, "true"));
+        flags.insert(flag.to_owned(), value.to_owned());
+    }
+    Ok(flags)
+}
+
+/// A quantity in thousandths.
+fn millis(quantity: &str) -> Result<u64> {
+    let (number, suffix) = quantity.split_at(quantity.find(char::is_alphabetic).unwrap_or(quantity.len()));
+    let factor = match suffix {
+        "m" => 1e-3,
+        "" => 1.0,
+        "k" => 1e3,
+        "M" => 1e6,
+        "G" => 1e9,
+        "Ki" => 1024.0,
+        "Mi" => 1024.0 * 1024.0,
+        "Gi" => 1024.0 * 1024.0 * 1024.0,
+        _ => bail!("{quantity} is not a quantity"),
+    };
+    Ok((number.parse::<f64>().with_context(|| format!("{quantity} is not a quantity"))? * factor * 1e3).round() as u64)
+}
+
+fn reserve(spec: &mut NodeSpec, reservations: &str) -> Result<()> {
+    for reservation in reservations.split(',').filter(|it| !it.is_empty()) {
+        let (resource, amount) =
+            reservation.split_once('=').with_context(|| format!("malformed pair {reservation}"))?;
+        if resource == "pid" {
+            continue;
+        }
+        let held = spec.allocatable[resource].as_str().with_context(|| format!("cannot reserve {resource}"))?;
+        let left = millis(held)?.checked_sub(millis(amount)?);
+        let left =
+            left.with_context(|| format!("invalid Node Allocatable configuration: {reservation} exceeds {held}"))?;
+        spec.allocatable[resource] =
+            json!(if resource == "cpu" { format!("{left}m") } else { (left / 1000).to_string() });
+    }
+    Ok(())
+}
+
+/// `interfaces` is the output of `ip -json address`.
+fn node_ip(config: &Config, interfaces: &Value) -> Result<String> {
+    let ipv4 = |interface: &Value| {
+        let mut addresses = interface["addr_info"].items().iter();
+        addresses.find(|it| it["family"] == "inet" && it["scope"] == "global").map(|it| it["local"].text().to_owned())
+    };
+    let of_flannel = config.get("flannel-iface").map(|name| {
+        let interface = interfaces.items().iter().find(|interface| interface["ifname"] == name);
+        interface.and_then(ipv4).with_context(|| format!("unable to find interface {name}: no such network interface"))
+    });
+    let of_flannel = of_flannel.transpose()?;
+    for ip in config.split("node-ip") {
+        let parsed: IpAddr = ip.parse().with_context(|| format!("invalid node-ip: {ip}"))?;
+        ensure!(parsed.is_ipv4(), "cluster-cidr: [10.42.0.0/16] and node-ip: [{ip}], must share the same IP version");
+    }
+    let chosen = config.split("node-ip").next().map(str::to_owned).or(of_flannel);
+    chosen.or_else(|| interfaces.items().iter().find_map(ipv4)).context("no default routes found")
+}
+
+/// Fails on everything that makes k3s or its kubelet exit.
+pub fn describe(root: &Path, config: &Config, name: &str, interfaces: &Value, embedded_ccm: bool) -> Result<NodeSpec> {
+    let hardware: Hardware = serde_json::from_slice(&std::fs::read(root.join(Hardware::FILE))?)?;
+    let (mut spec, flags) = (NodeSpec::new(name, &hardware), kubelet_flags(root, config)?);
+    let flag = |name: &str| flags.get(name).map(String::as_str);
+    for label in config.split("node-label") {
+        let (key, value) =
+            label.split_once('=').with_context(|| format!("malformed pair {label}, expect string=string"))?;
+        ensure!(
+            kubelet_may_set(key),
+            "unknown 'kubernetes.io' or 'k8s.io' labels specified with --node-labels: [{key}]"
+        );
+        spec = spec.label(key, value);
+    }
+    for taint in config.split("node-taint") {
+        let (pair, effect) = taint.rsplit_once(':').unwrap_or_default();
+        ensure!(["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect), "invalid taint spec: {taint}");
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        spec = spec.taint(key, value, effect);
+    }
+    let ip = node_ip(config, interfaces)?;
+    if flag("cloud-provider").map_or(embedded_ccm, |provider| provider == "external") {
+        spec = spec.taint("node.cloudprovider.kubernetes.io/uninitialized", "true", "NoSchedule");
+        spec.annotations["alpha.kubernetes.io/provided-node-ip"] = json!(ip);
+    }
+    spec.addresses.insert(0, json!({"type": "InternalIP", "address": ip}));
+    spec.annotations["k3s.io/node-args"] = json!(json!(config.arguments()).to_string());
+    spec.provider_id = flag("provider-id").map(str::to_owned);
+    if let Some(pods) = flag("max-pods") {
+        let pods = json!(pods.parse::<u32>().context("invalid argument for --max-pods")?.to_string());
+        (spec.capacity["pods"], spec.allocatable["pods"]) = (pods.clone(), pods);
+    }
+    let threshold =
+        flag("eviction-hard").unwrap_or_default().split(',').find_map(|it| it.strip_prefix("memory.available<"));
+    let threshold = threshold.map(|amount| format!("memory={amount}"));
+    for reservations in [flag("kube-reserved"), flag("system-reserved"), threshold.as_deref()].into_iter().flatten() {
+        reserve(&mut spec, reservations)?;
+    }
+    Ok(spec)
+}

@@ -1,0 +1,90 @@
+//! A kubelet without containers: it registers, keeps its Lease, and reports on its pods.
+
+mod pods;
+mod spec;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::api::{Api, Refusal};
+pub use pods::STOP_SECONDS;
+pub use spec::NodeSpec;
+
+const HEARTBEAT: Duration = Duration::from_secs(8);
+
+pub struct Kubelet {
+    api: Api,
+    spec: NodeSpec,
+    uid: Value,
+}
+
+impl Kubelet {
+    /// Registers, which happens once in a kubelet's life, and turns Ready.
+    pub async fn register(api: Api, spec: NodeSpec) -> Result<Self> {
+        let mut node = api.create(&spec.node(false)).await;
+        if Refusal::code_of(&node) == Some(409) {
+            // Taints and providerID apply only at creation. k3s rewrites the labels at every start.
+            let metadata = json!({"labels": spec.labels, "annotations": spec.annotations});
+            node = api.patch("nodes", &spec.name, &json!({"metadata": metadata})).await;
+        }
+        let kubelet = Self { uid: node?["metadata"]["uid"].take(), api, spec };
+        kubelet.renew_lease().await?;
+        kubelet.report_ready().await?;
+        kubelet.register_csi_driver().await?;
+        Ok(kubelet)
+    }
+
+    pub async fn run(self) {
+        tokio::join!(self.beat(), pods::run(&self.api, &self.spec.name));
+    }
+
+    async fn beat(&self) {
+        let mut confirmed = Instant::now();
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            // After a gap, the node controller may have marked the Node as unknown.
+            if self.renew_lease().await.is_ok()
+                && (confirmed.elapsed() < HEARTBEAT * 3 || self.report_ready().await.is_ok())
+            {
+                confirmed = Instant::now();
+            }
+        }
+    }
+
+    async fn report_ready(&self) -> Result<()> {
+        self.api.merge_status("nodes", &self.spec.name, self.spec.status(true)).await.map(drop)
+    }
+
+    fn owned_metadata(&self) -> Value {
+        let name = &self.spec.name;
+        json!({"name": name, "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": self.uid}]})
+    }
+
+    async fn renew_lease(&self) -> Result<()> {
+        let now = format!("{:.6}", jiff::Timestamp::now());
+        let mut lease = json!({
+            "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": self.owned_metadata(),
+            "spec": {"holderIdentity": self.spec.name, "leaseDurationSeconds": 40, "renewTime": now},
+        });
+        lease["metadata"]["namespace"] = json!("kube-node-lease");
+        self.api.apply(&lease).await.map(drop)
+    }
+
+    /// The driver is a pod, so its label comes only after the node is Ready.
+    async fn register_csi_driver(&self) -> Result<()> {
+        let Some(location) = &self.spec.csi_location else { return Ok(()) };
+        let driver = json!({
+            "name": "csi.hetzner.cloud", "nodeID": self.spec.name,
+            "topologyKeys": ["csi.hetzner.cloud/location"], "allocatable": {"count": 16},
+        });
+        let csi_node = json!({
+            "apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": self.owned_metadata(),
+            "spec": {"drivers": [driver]},
+        });
+        self.api.apply(&csi_node).await?;
+        let label = json!({"metadata": {"labels": {"csi.hetzner.cloud/location": location}}});
+        self.api.patch("nodes", &self.spec.name, &label).await.map(drop)
+    }
+}

@@ -1,0 +1,215 @@
+//! A whole lab, and what scenarios do with it. Its methods panic, since that is how a test fails.
+
+mod options;
+mod report;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::api::documents;
+use crate::cluster::Cluster;
+use crate::fleet::Fleet;
+use crate::hetzner::{Hetzner, Server};
+use crate::host::Host;
+use crate::host::commands::Output;
+use crate::json::Json;
+use crate::kubelet::{Kubelet, NodeSpec};
+use crate::mirror::Mirror;
+use crate::net::Port;
+use crate::process::{Scratch, Task, lock};
+use crate::scaler::Scaler;
+pub use options::Options;
+
+/// The name of the control plane's Node and server.
+pub const CONTROL_PLANE: &str = "control-plane";
+
+/// The name of the project's private network: 10.0.0.0/16, with the one subnet 10.0.1.0/24.
+pub const NETWORK: &str = "lab";
+
+// Fields are dropped in this order, so the folder goes after all that writes to it.
+pub struct Lab {
+    pub scaler: Scaler,
+    pub fleet: Arc<Fleet>,
+    pub hetzner: Hetzner,
+    pub mirror: Mirror,
+    pub cluster: Cluster,
+    kubelets: Mutex<BTreeMap<String, Task>>,
+    _tasks: Vec<Task>,
+    _closed_port: Port,
+    scratch: Scratch,
+    _seat: tokio::sync::SemaphorePermit<'static>,
+}
+
+/// What a condition returns: `true` or `Some` once it holds.
+pub trait Outcome {
+    type Value;
+    fn reached(self) -> Option<Self::Value>;
+}
+
+impl Outcome for bool {
+    type Value = ();
+    fn reached(self) -> Option<()> {
+        self.then_some(())
+    }
+}
+
+impl<T> Outcome for Option<T> {
+    type Value = T;
+    fn reached(self) -> Self {
+        self
+    }
+}
+
+fn must<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+impl Lab {
+    /// A lab with Hetzner's cloud controller and a scaler that is ready.
+    pub async fn start() -> Self {
+        Self::options().start().await
+    }
+
+    pub fn options() -> Options {
+        Options::default()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// Waits until `condition` holds. Gives up after [`crate::patience`], or if the scaler dies.
+    pub async fn eventually<O: Outcome>(&self, what: &str, mut condition: impl AsyncFnMut() -> O) -> O::Value {
+        let start = Instant::now();
+        loop {
+            let asked = Instant::now();
+            if let Some(value) = condition().await.reached() {
+                return value;
+            }
+            let cost = asked.elapsed();
+            must(self.scaler.check_alive());
+            if start.elapsed() > crate::patience() {
+                panic!("gave up waiting until {what}\n{}", self.overview().await);
+            }
+            // An expensive condition is asked less often, so that it does not starve what it waits for.
+            tokio::time::sleep((cost * 4).clamp(Duration::from_millis(100), Duration::from_secs(2))).await;
+        }
+    }
+
+    /// Applies every document in `yaml` as admin.
+    pub async fn apply(&self, yaml: &str) {
+        must(self.try_apply(yaml).await);
+    }
+
+    pub async fn try_apply(&self, yaml: &str) -> Result<()> {
+        for object in documents(yaml)? {
+            self.cluster.admin.apply(&object).await?;
+            if object["kind"] == "Namespace" {
+                let account = format!("{}/default", object.name());
+                self.eventually("the namespace takes pods", async || self.get("serviceaccounts", &account).await).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// `key` is `namespace/name` or a bare name.
+    pub async fn get(&self, plural: &str, key: &str) -> Option<Value> {
+        must(self.cluster.admin.get(plural, key).await)
+    }
+
+    /// `plural` may end in a query, such as `pods?labelSelector=app=web`.
+    pub async fn list(&self, plural: &str) -> Vec<Value> {
+        must(self.cluster.admin.list(plural).await)
+    }
+
+    /// Sends a JSON merge patch.
+    pub async fn patch(&self, plural: &str, key: &str, patch: Value) -> Value {
+        must(self.cluster.admin.patch(plural, key, &patch).await)
+    }
+
+    pub async fn delete(&self, plural: &str, key: &str) {
+        assert!(must(self.cluster.admin.delete(plural, key).await), "there is no {key} in {plural} to delete");
+    }
+
+    pub async fn scale(&self, deployment: &str, replicas: usize) {
+        self.patch("deployments", deployment, json!({"spec": {"replicas": replicas}})).await;
+    }
+
+    /// Every Node but the control plane's.
+    pub async fn workers(&self) -> Vec<Value> {
+        self.list(&format!("nodes?fieldSelector=metadata.name!={CONTROL_PLANE}")).await
+    }
+
+    /// Every server but the control plane's.
+    pub fn servers(&self) -> Vec<Server> {
+        self.hetzner.servers().into_iter().filter(|server| server.name != CONTROL_PLANE).collect()
+    }
+
+    /// The bootstrap tokens that exist.
+    pub async fn tickets(&self) -> Vec<Value> {
+        self.list("secrets?fieldSelector=type=bootstrap.kubernetes.io/token").await
+    }
+
+    /// The machine of this name, once there is one.
+    pub async fn host(&self, name: &str) -> Arc<Host> {
+        self.eventually(&format!("{name} is powered on"), async || self.fleet.host(name)).await
+    }
+
+    /// Adds a Ready node that runs inside the lab, with no machine and no agent.
+    pub async fn add_node(&self, node: NodeSpec) {
+        must(self.try_add_node(node).await);
+    }
+
+    async fn try_add_node(&self, node: NodeSpec) -> Result<()> {
+        let name = node.name.clone();
+        let kubelet = Kubelet::register(self.cluster.admin.clone(), node).await?;
+        lock(&self.kubelets).insert(name, Task::spawn(kubelet.run()));
+        Ok(())
+    }
+
+    /// Silences a node that [`Self::add_node`] added. Its Node stays.
+    pub fn stop_node(&self, name: &str) {
+        lock(&self.kubelets).remove(name);
+    }
+
+    /// Runs kubectl as admin.
+    pub async fn kubectl(&self, arguments: &[&str]) -> Output {
+        let mut command = Command::new(self.cluster.kubectl());
+        command.env_clear().env("HOME", self.folder()).env("KUBECONFIG", self.cluster.admin_kubeconfig());
+        must(output(command, arguments).await)
+    }
+
+    /// Runs `muster` as an operator would: with the scaler's settings, but as admin.
+    pub async fn muster(&self, arguments: &[&str]) -> Output {
+        let mut command = self.scaler.command();
+        command.env("KUBECONFIG", self.cluster.admin_kubeconfig());
+        must(output(command, arguments).await)
+    }
+}
+
+async fn output(command: Command, arguments: &[&str]) -> Result<Output> {
+    let mut command = tokio::process::Command::from(command);
+    let done = tokio::time::timeout(
+        crate::patience(),
+        command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output(),
+    )
+    .await??;
+    let [stdout, stderr] = [&done.stdout, &done.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    Ok(Output { code: done.status.code().unwrap_or(-1), stdout, stderr })
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.logs());
+        }
+        self.scaler.kill();
+        self.fleet.hosts().iter().for_each(|host| host.power_off());
+    }
+}

@@ -1,0 +1,211 @@
+//! How a lab is put together.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use super::{CONTROL_PLANE, Lab, NETWORK};
+use crate::api::{Api, Refusal, documents};
+use crate::binaries::built;
+use crate::cluster::{CloudController, Cluster};
+use crate::fleet::{BAKED, Fleet};
+use crate::hetzner::Hetzner;
+use crate::host::Hardware;
+use crate::kubelet::NodeSpec;
+use crate::mirror::Mirror;
+use crate::net::{Port, offline_guard};
+use crate::process::{Scratch, Task, write};
+use crate::scaler::Scaler;
+
+const MANIFESTS: [&str; 3] = [
+    include_str!("../../../packaging/manifests/crds.yaml"),
+    include_str!("../../../packaging/manifests/rbac.yaml"),
+    include_str!("../../../packaging/manifests/policies.yaml"),
+];
+
+/// How many labs one process runs at once. More would starve each other's heartbeats.
+static SEATS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(6)));
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    cloud_controller: CloudController,
+    without_scaler: bool,
+    baked_image: bool,
+    addresses: Vec<String>,
+    environment: Vec<(String, String)>,
+}
+
+impl Options {
+    pub fn cloud_controller(self, cloud_controller: CloudController) -> Self {
+        Self { cloud_controller, ..self }
+    }
+
+    /// Leaves it to the test to start the scaler.
+    pub fn without_scaler(self) -> Self {
+        Self { without_scaler: true, ..self }
+    }
+
+    /// Makes the default image an x86 snapshot that has the agent, which saves a download a server.
+    pub fn baked_image(self) -> Self {
+        Self { baked_image: true, ..self }
+    }
+
+    /// Adds a name or address to the certificate of the k3s server address.
+    pub fn reachable_as(mut self, address: &str) -> Self {
+        self.addresses.push(address.to_owned());
+        self
+    }
+
+    /// Sets one of the scaler's variables, such as `MUSTER_SSH_KEYS`. An empty value removes it.
+    pub fn scaler_env(mut self, name: &str, value: &str) -> Self {
+        self.environment.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub async fn start(self) -> Lab {
+        self.try_start().await.unwrap_or_else(|error| panic!("the lab did not start: {error:#}"))
+    }
+
+    pub async fn try_start(self) -> Result<Lab> {
+        let seat = SEATS.acquire().await?;
+        let (scratch, closed_port) = (Scratch::new()?, Port::reserve()?);
+        let folder = scratch.path();
+        let [muster, agent, lab] = ["muster", "muster-agent", "muster-lab"].map(|name| pin(name, folder));
+        let (muster, agent, lab) = (muster?, agent?, lab?);
+
+        let mirror = Mirror::start(&agent, &lab).await?;
+        let (hetzner, signals) = Hetzner::start().await?;
+        let cluster = Cluster::start(&folder.join("cluster"), self.cloud_controller, &self.addresses).await?;
+        install_manifests(&cluster.admin).await?;
+
+        let guard = offline_guard(&closed_port);
+        let on_machines = [guard.clone(), vec![("MUSTER_K3S_MIRROR".to_owned(), mirror.k3s_url())]].concat();
+        let fleet = Arc::new(Fleet::new(&folder.join("machines"), &lab, &agent, on_machines)?);
+        let tasks = vec![
+            Task::spawn(Arc::clone(&fleet).follow(hetzner.clone(), signals)),
+            self.cloud_controller.run(&cluster.admin, &hetzner),
+        ];
+        let scaler = Scaler::new(muster, folder.join("scaler.log"), guard.into_iter().collect());
+        let lab = Lab {
+            scaler,
+            fleet,
+            hetzner,
+            mirror,
+            cluster,
+            kubelets: Default::default(),
+            _tasks: tasks,
+            _closed_port: closed_port,
+            scratch,
+            _seat: seat,
+        };
+        lab.try_add_node(self.control_plane(&lab.hetzner)).await?;
+        self.configure_scaler(&lab).await?;
+        if !self.without_scaler {
+            lab.scaler.start().await?;
+        }
+        Ok(lab)
+    }
+
+    /// Makes the project's network and the server that k3s would run on, and describes its Node.
+    fn control_plane(&self, hetzner: &Hetzner) -> NodeSpec {
+        let (id, hardware) = hetzner.with(|project| {
+            let network = project.add_network(NETWORK, "10.0.0.0/16", &["10.0.1.0/24"]);
+            let server = project.add_server(json!({"name": CONTROL_PLANE, "networks": [network]}));
+            (server.id, Hardware::of(&server, project.catalog.server_type(&server.server_type)))
+        });
+        let role = "node-role.kubernetes.io/control-plane";
+        let mut node = NodeSpec::new(CONTROL_PLANE, &hardware).label(role, "true").taint(role, "true", "NoSchedule");
+        node.addresses.insert(0, json!({"type": "InternalIP", "address": "10.0.1.1"}));
+        match self.cloud_controller {
+            CloudController::Hetzner | CloudController::HetznerKeepingNodes => node
+                .provider_id(&format!("hcloud://{id}"))
+                .label("instance.hetzner.cloud/provided-by", "cloud")
+                .label("node.kubernetes.io/instance-type", "cx23")
+                .label("topology.kubernetes.io/region", "fsn1")
+                .label("topology.kubernetes.io/zone", "fsn1-dc14"),
+            CloudController::Embedded => {
+                node.provider_id(&format!("k3s://{CONTROL_PLANE}")).label("node.kubernetes.io/instance-type", "k3s")
+            }
+            CloudController::None => node,
+        }
+    }
+
+    async fn configure_scaler(&self, lab: &Lab) -> Result<()> {
+        let kubeconfig = lab.folder().join("scaler.kubeconfig");
+        write(&kubeconfig, lab.cluster.kubeconfig(&lab.cluster.service_account("muster-system", "muster").await?))?;
+        let snapshot =
+            self.baked_image.then(|| lab.hetzner.with(|project| project.add_snapshot("x86", json!({BAKED: ""}))));
+        for (name, value) in [
+            ("KUBECONFIG", kubeconfig.display().to_string().as_str()),
+            ("HCLOUD_TOKEN", &lab.hetzner.token()),
+            ("HCLOUD_ENDPOINT", lab.hetzner.endpoint()),
+            ("MUSTER_CLUSTER_NAME", "lab"),
+            ("MUSTER_SERVER_URL", lab.cluster.front.url()),
+            ("MUSTER_AGENT_URL", &lab.mirror.agent_url()),
+            ("MUSTER_AGENT_SHA256", lab.mirror.agent_checksums()),
+            ("MUSTER_NETWORK", NETWORK),
+            ("MUSTER_IMAGE", &snapshot.map(|id| id.to_string()).unwrap_or_default()),
+            ("NO_COLOR", "1"),
+        ] {
+            lab.scaler.set_env(name, value);
+        }
+        self.environment.iter().for_each(|(name, value)| lab.scaler.set_env(name, value));
+        Ok(())
+    }
+}
+
+/// Gives the lab its own copy of a binary, so that a build does not change it under a test.
+fn pin(name: &str, folder: &Path) -> Result<PathBuf> {
+    let (source, pinned) = (built(name)?, folder.join(name));
+    std::fs::hard_link(&source, &pinned)
+        .or_else(|_| std::fs::copy(&source, &pinned).map(drop))
+        .with_context(|| format!("cannot copy {}", source.display()))?;
+    Ok(pinned)
+}
+
+/// Policies load in order and with a delay, so the shipped ones hold once this later one does.
+const CANARY: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: lab-canary}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps], resourceNames: [lab-canary]}
+  validations: [{expression: 'false'}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: lab-canary}
+spec: {policyName: lab-canary, validationActions: [Deny]}
+";
+
+async fn install_manifests(admin: &Api) -> Result<()> {
+    for manifest in MANIFESTS.into_iter().chain([CANARY]) {
+        for object in documents(manifest)? {
+            admin.apply(&object).await.context("cannot apply packaging/manifests")?;
+        }
+    }
+    let (deadline, probe) = (Instant::now() + crate::patience(), json!({"metadata": {"name": "lab-canary"}}));
+    loop {
+        let attempt = admin.call(Method::POST, "/api/v1/namespaces/default/configmaps?dryRun=All", Some(&probe)).await;
+        let in_force = Refusal::code_of(&attempt) == Some(422);
+        if in_force
+            && futures::future::try_join_all(["nodepools", "nodeprofiles", "machines"].map(|it| admin.list(it)))
+                .await
+                .is_ok()
+        {
+            break;
+        }
+        ensure!(Instant::now() < deadline, "the admission policies and resources never came into force");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    admin.delete("validatingadmissionpolicybindings", "lab-canary").await?;
+    admin.delete("validatingadmissionpolicies", "lab-canary").await.map(drop)
+}

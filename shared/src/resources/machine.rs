@@ -42,7 +42,7 @@ pub struct MachineSpec {
     /// Active, or Draining on its way out.
     #[serde(default)]
     pub state: MachineState,
-    /// Why and since when it is draining.
+    /// Why and since when it is on its way out. Its Node is tainted first, and drained once that has taken hold.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removal: Option<Removal>,
     /// What the Node registers with, and later what has been applied to it.
@@ -70,6 +70,15 @@ pub struct MachineSpec {
     /// When the scaler first saw its Node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joined_at: Option<Time>,
+    /// When its Node was first Ready and free of startup taints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_at: Option<Time>,
+    /// Since when its pods have fitted elsewhere, or on a cheaper server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unneeded_since: Option<Time>,
+    /// The last removal that was called off. No other is tried for a while.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abandoned: Option<Setback>,
 }
 
 /// A server that Muster ordered.
@@ -106,8 +115,20 @@ pub enum MachineState {
 pub struct Removal {
     /// Why it goes.
     pub reason: RemovalReason,
-    /// When the drain was asked for.
+    /// When that was decided.
     pub since: Time,
+    /// When the last pod had left. From then on the removal is not undone.
+    #[serde(default, rename = "drainedAt", skip_serializing_if = "Option::is_none")]
+    pub drained_at: Option<Time>,
+}
+
+/// Something that did not work out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Setback {
+    /// When it happened.
+    pub at: Time,
+    /// What happened.
+    pub detail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

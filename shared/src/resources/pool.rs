@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -175,7 +175,42 @@ pub struct NodePoolStatus {
     /// Capacity that real nodes have reported, by server type. It replaces the planner's estimate.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub measured: BTreeMap<String, Capacity>,
+    /// Workloads for which a server was bought in vain. Editing the pool forgets them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    /// Servers in a row that missed their join deadline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_failures: Option<JoinFailures>,
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     /// `Ready` says whether the pool can buy servers, and if not, why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+}
+
+/// A server that did not take the pod it was bought for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    /// The pod's controller, or the pod itself, as namespace/Kind/name.
+    pub workload: String,
+    /// The type that was too small. If absent, no type of this pool is bought for the workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_type: Option<String>,
+    /// When it happened.
+    pub at: Time,
+    /// What happened.
+    pub detail: String,
+}
+
+/// Servers in a row that never joined.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JoinFailures {
+    /// How many.
+    pub count: u32,
+    /// When the last was given up.
+    pub at: Time,
+    /// The last one's name, and what its agent had reported.
+    pub detail: String,
 }

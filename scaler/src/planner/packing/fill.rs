@@ -1,0 +1,169 @@
+//! Fills one bin with as much value as a short search finds.
+
+use super::{Counts, DIMENSIONS, Item, Size, Token};
+
+/// The greedy part decides the mix. The last few items decide how tight the fit is, so they are searched.
+const SEARCHED_ITEMS: u32 = 3;
+const SEARCH_STEPS: u32 = 120;
+
+/// An item that may go in.
+#[derive(Clone, Copy)]
+pub struct Candidate {
+    pub item: usize,
+    pub value: f64,
+    pub left: u32,
+}
+
+/// A bin while it is being filled. Additions are undone in reverse order.
+pub struct Load<'p> {
+    items: &'p [Item],
+    free: Size,
+    /// Index of the candidate, and how many.
+    added: Vec<(usize, u32)>,
+    totals: Vec<(Token, u32)>,
+    caps: Vec<(Token, u32)>,
+    pub candidates: Vec<Candidate>,
+    pub value: f64,
+    pub steps: u64,
+}
+
+impl<'p> Load<'p> {
+    pub fn new(items: &'p [Item], room: Size, candidates: Vec<Candidate>) -> Self {
+        Self { items, free: room, added: Vec::new(), totals: Vec::new(), caps: Vec::new(), candidates, value: 0.0, steps: 0 }
+    }
+
+    /// How many more of this candidate fit.
+    fn room_for(&mut self, candidate: usize) -> u32 {
+        self.steps += 1;
+        let Candidate { item, left, .. } = self.candidates[candidate];
+        let item = &self.items[item];
+        let mut most = i64::from(left);
+        let mut dimension = 0;
+        while dimension < DIMENSIONS && most > 0 {
+            let (size, free) = (item.size[dimension], self.free[dimension]);
+            if size > 0 && size * most > free {
+                most = if size > free { 0 } else { free / size };
+            }
+            dimension += 1;
+        }
+        if most > 0 && !(item.caps.is_empty() && self.caps.is_empty()) {
+            let sum = |counts: &[(Token, u32)], token| counts.iter().filter(|(t, _)| *t == token).map(|(_, n)| i64::from(*n)).sum::<i64>();
+            for &(token, cap) in item.caps.iter().chain(&self.caps) {
+                let (slack, each) = (i64::from(cap) - sum(&self.totals, token), sum(&item.adds, token));
+                most = if slack < 0 { 0 } else { most.min(slack.checked_div(each).unwrap_or(most)) };
+            }
+        }
+        most.try_into().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, candidate: usize, count: u32) {
+        let item = self.shift(candidate, i64::from(count));
+        self.totals.extend(item.adds.iter().map(|&(token, each)| (token, each * count)));
+        self.caps.extend(&item.caps);
+        self.added.push((candidate, count));
+    }
+
+    fn undo(&mut self) -> Option<(usize, u32)> {
+        let (candidate, count) = self.added.pop()?;
+        let item = self.shift(candidate, -i64::from(count));
+        self.totals.truncate(self.totals.len() - item.adds.len());
+        self.caps.truncate(self.caps.len() - item.caps.len());
+        Some((candidate, count))
+    }
+
+    fn shift(&mut self, candidate: usize, count: i64) -> &'p Item {
+        let candidate = &mut self.candidates[candidate];
+        let item = &self.items[candidate.item];
+        candidate.left = (i64::from(candidate.left) - count).try_into().unwrap_or(0);
+        self.value += candidate.value * count as f64;
+        for dimension in 0..DIMENSIONS {
+            self.free[dimension] -= item.size[dimension] * count;
+        }
+        item
+    }
+
+    /// Fills the bin, and keeps what is in it already.
+    pub fn fill(&mut self) {
+        let fixed = self.added.len();
+        self.fill_greedily();
+        let (mut best_value, mut best_tail, mut freed) = (self.value, Vec::new(), 0);
+        while freed < SEARCHED_ITEMS && self.added.len() > fixed {
+            let Some(last) = self.undo() else { break };
+            freed += last.1;
+            best_tail.insert(0, last);
+        }
+        let (depth, deadline) = (self.added.len(), self.steps + u64::from(SEARCH_STEPS));
+        self.search(0, deadline, &mut |load| {
+            if load.value > best_value * (1.0 + 1e-9) {
+                (best_value, best_tail) = (load.value, load.added[depth..].to_vec());
+            }
+        });
+        best_tail.into_iter().for_each(|(candidate, count)| self.add(candidate, count));
+        self.top_up();
+    }
+
+    /// Weighing each size against what is still free steers the mix towards the dimension with room to spare.
+    fn fill_greedily(&mut self) {
+        let mut open: Vec<usize> = (0..self.candidates.len()).collect();
+        loop {
+            let scarcity = self.free.map(|free| 1.0 / free.max(1) as f64);
+            let mut best = None;
+            open.retain(|&candidate| {
+                let fits = self.room_for(candidate);
+                if fits > 0 {
+                    let Candidate { item, value, .. } = self.candidates[candidate];
+                    let mut weight = 1e-12;
+                    for (size, scarcity) in self.items[item].size.iter().zip(scarcity) {
+                        let share = *size as f64 * scarcity;
+                        weight += share * share;
+                    }
+                    let score = value / weight.sqrt();
+                    if best.is_none_or(|(_, _, best_score)| score > best_score) {
+                        best = Some((candidate, fits, score));
+                    }
+                }
+                fits > 0
+            });
+            let Some((candidate, fits, _)) = best else { return };
+            self.add(candidate, (fits / 3).max(1));
+        }
+    }
+
+    fn search(&mut self, from: usize, deadline: u64, found: &mut impl FnMut(&Self)) {
+        found(self);
+        for candidate in from..self.candidates.len() {
+            let fits = if self.steps < deadline { self.room_for(candidate) } else { return };
+            for count in (fits.saturating_sub(2).max(1)..=fits).rev() {
+                self.add(candidate, count);
+                self.search(candidate + 1, deadline, found);
+                self.undo();
+            }
+        }
+    }
+
+    /// Adds whatever still fits, in the candidates' order.
+    pub fn top_up(&mut self) {
+        for candidate in 0..self.candidates.len() {
+            let fits = self.room_for(candidate);
+            if fits > 0 {
+                self.add(candidate, fits);
+            }
+        }
+    }
+
+    pub fn contents(&self) -> Counts {
+        merged(self.added.iter().map(|&(candidate, count)| (self.candidates[candidate].item, count)))
+    }
+}
+
+/// Each item once, in order.
+pub fn merged(counts: impl Iterator<Item = (usize, u32)>) -> Counts {
+    let mut counts: Counts = counts.collect();
+    counts.sort_unstable();
+    counts.dedup_by(|next, kept| {
+        let same = next.0 == kept.0;
+        kept.1 += if same { next.1 } else { 0 };
+        same
+    });
+    counts
+}

@@ -1,0 +1,168 @@
+//! What the planner decided, so complete that the executor has nothing left to choose.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use jiff::Timestamp;
+use muster_shared::{
+    resources::{Labels, MachineSpec, NodePoolStatus, RemovalReason, Taint},
+    values::Money,
+};
+use serde::Serialize;
+
+use super::reasons::{KeepReason, WaitReason, Why};
+use crate::snapshot::Arch;
+
+/// Serialises as `muster plan -o json` prints it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub create: Vec<Create>,
+    pub remove: Vec<Remove>,
+    pub keep: Vec<Keep>,
+    pub unplaceable: Vec<Unplaceable>,
+    pub warnings: Vec<String>,
+    pub monthly_cost: CostChange,
+    /// Where each waiting pod is expected to go, in an order in which the scheduler accepts them.
+    #[serde(skip)]
+    pub placements: Vec<Placement>,
+    /// Pods, and the machines on their way for them.
+    #[serde(skip)]
+    pub awaited: Vec<(String, String)>,
+    /// By machine. Each list is carried out in order, and stops at the first failure.
+    #[serde(skip)]
+    pub steps: BTreeMap<String, Vec<Step>>,
+    /// By pool.
+    #[serde(skip)]
+    pub pool_steps: BTreeMap<String, PoolStep>,
+    /// When the plan could next change through time alone.
+    #[serde(skip)]
+    pub next_look: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Create {
+    pub pool: String,
+    pub server_type: String,
+    pub location: String,
+    pub monthly_cost: Money,
+    pub pods: Vec<String>,
+    pub reason: CreateReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub spec: MachineSpec,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum CreateReason {
+    Pods,
+    Member,
+    Min,
+    Spare,
+    Replacement,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Remove {
+    pub machine: String,
+    #[serde(flatten)]
+    pub why: Why<RemovalReason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Keep {
+    pub machine: String,
+    #[serde(flatten)]
+    pub why: Why<KeepReason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Unplaceable {
+    pub pod: String,
+    #[serde(flatten)]
+    pub why: Why<WaitReason>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct CostChange {
+    pub before: Money,
+    pub after: Money,
+    pub currency: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Placement {
+    pub pod: String,
+    #[serde(flatten)]
+    pub on: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Node(String),
+    /// An index into [`Plan::create`].
+    Create(usize),
+}
+
+/// One thing to do about one machine.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Fails if the Machine has changed since the snapshot.
+    Save(Box<MachineSpec>),
+    /// Mints a ticket and orders the server.
+    Order(Box<Order>),
+    RevokeTickets,
+    EditNode(NodeEdit),
+    /// One round of draining, for a node whose agent does not do it.
+    Evict,
+    Uncordon,
+    /// Asks the API server afresh, and fails if a pod has still to leave.
+    ConfirmEmpty,
+    PowerOff(i64),
+    /// Reads the server afresh, and deletes it only if it is still this Machine's and, unless
+    /// `even_if_off`, still running.
+    DeleteServer { id: i64, even_if_off: bool },
+    DeleteNode,
+    DeleteMachine,
+}
+
+/// A create request, but for the ticket.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub name: String,
+    pub server_type: String,
+    pub location: String,
+    pub arch: Arch,
+    pub image: i64,
+    pub ssh_keys: Vec<i64>,
+    pub firewalls: Vec<i64>,
+    pub network: Option<i64>,
+    /// Set for a server that reaches the internet through its private network.
+    pub gateway: Option<Ipv4Addr>,
+    pub public_ipv4: bool,
+    pub public_ipv6: bool,
+    pub labels: Labels,
+}
+
+/// Changes that leave everybody else's labels and taints alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeEdit {
+    /// `None` removes the label.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub add_taints: Vec<Taint>,
+    pub remove_taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PoolStep {
+    /// Adds the finalizer that keeps a deleted pool until its servers are gone.
+    Hold,
+    Release,
+    Report(Box<NodePoolStatus>),
+}

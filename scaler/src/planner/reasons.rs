@@ -1,0 +1,122 @@
+//! Why things are as they are. Tables, JSON, events and status all print these names.
+//! `docs/decisions.md` explains each, and a test holds it to that.
+
+use serde::Serialize;
+
+/// A reason, and a sentence with the particulars.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Why<R> {
+    pub reason: R,
+    pub detail: String,
+}
+
+macro_rules! reasons {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        pub enum $name { $($variant),* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($variant)),* }
+            }
+
+            pub fn because(self, detail: impl Into<String>) -> Why<Self> {
+                Why { reason: self, detail: detail.into() }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// Why no server is bought for a waiting pod.
+    WaitReason {
+        Gated,
+        Expendable,
+        NotModelled,
+        VolumeNotReady,
+        NoMatchingPool,
+        UntoleratedTaint,
+        VolumeLocation,
+        TooLarge,
+        ResourceNotOffered,
+        VolumeLimit,
+        HostPort,
+        PodAffinity,
+        PodAntiAffinity,
+        TopologySpread,
+        RefusedBefore,
+        PoolAtMax,
+        OverBudget,
+        SoldOut,
+        PoolUnusable,
+        AwaitingServers,
+        Batching,
+    }
+}
+
+reasons! {
+    /// Why a machine stays.
+    KeepReason {
+        ViewIncomplete,
+        Joined,
+        Member,
+        PoolMissing,
+        NotOurs,
+        ServerNotVisible,
+        Starting,
+        Rebooting,
+        NotReady,
+        PoweredOff,
+        Protected,
+        LocalVolumes,
+        PoolAtMin,
+        Spare,
+        WaitingPods,
+        DoNotDisrupt,
+        NoController,
+        RunningJob,
+        DisruptionBudget,
+        PodsDoNotFit,
+        RecentlyBlocked,
+        NotIdleLongEnough,
+        PaidHour,
+        MaxAtOnce,
+        Replacement,
+        AwaitingReplacement,
+        NoRoomForReplacement,
+    }
+}
+
+reasons! {
+    /// Why a pool cannot buy, or cannot buy one type in one location.
+    Obstacle {
+        Unreadable,
+        Deleting,
+        NothingOnOffer,
+        NotInProject,
+        BadNameTemplate,
+        NoAddress,
+        NoRouteToK3s,
+        ProfileMissing,
+        CloudViewStale,
+        SoldOut,
+        QuotaReached,
+        TokenRefused,
+        RateLimited,
+        OrderRejected,
+        JoinsFailing,
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The time of day, for sentences about the next hours.
+pub(super) fn clock(time: jiff::Timestamp) -> String {
+    time.strftime("%H:%M:%S UTC").to_string()
+}

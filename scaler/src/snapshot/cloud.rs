@@ -1,0 +1,168 @@
+//! What is known of the Hetzner project.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::Ipv4Addr,
+};
+
+use jiff::Timestamp;
+use muster_shared::{
+    keys,
+    resources::{Labels, Machine},
+    values::NameOrId,
+};
+
+use super::{Arch, Catalog};
+
+#[derive(Clone, Debug, Default)]
+pub struct Cloud {
+    pub catalog: Catalog,
+    /// Absent when planning from files, where Machines are taken at their word.
+    pub project: Option<Project>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Project {
+    pub owner: Owner,
+    /// Why the last reading failed. Nothing is bought or deleted meanwhile.
+    pub stale: Option<String>,
+    /// This cluster's servers, and any other that a Machine names.
+    pub servers: BTreeMap<i64, Server>,
+    /// Servers that are known not to exist. One that is neither here nor in `servers` is simply unknown.
+    pub absent: BTreeMap<i64, Absence>,
+    pub lookups: BTreeMap<Lookup, Answer>,
+    /// By Machine name: how the last request about its server stands.
+    pub calls: BTreeMap<String, Call>,
+    /// Names that turned out to belong to somebody else's server.
+    pub taken_names: BTreeSet<String>,
+    /// By type and location: until when to leave it alone.
+    pub sold_out: BTreeMap<(String, String), Timestamp>,
+    /// By pool name.
+    pub holds: BTreeMap<String, Hold>,
+}
+
+/// The labels by which a cluster knows its servers.
+#[derive(Clone, Debug, Default)]
+pub struct Owner {
+    pub cluster_name: String,
+    pub cluster_uid: String,
+}
+
+impl Owner {
+    pub fn labels(&self) -> Labels {
+        [(keys::CLUSTER, &self.cluster_name), (keys::CLUSTER_UID, &self.cluster_uid)]
+            .map(|(key, value)| (key.to_owned(), value.clone()))
+            .into()
+    }
+
+    pub fn has(&self, server: &Server) -> bool {
+        server.labels.get(keys::CLUSTER) == Some(&self.cluster_name)
+            && server.labels.get(keys::CLUSTER_UID) == Some(&self.cluster_uid)
+    }
+
+    /// The one test that stands before every deletion.
+    pub fn bought(&self, server: &Server, machine: &Machine) -> bool {
+        let uid = machine.metadata.uid.as_ref();
+        self.has(server) && uid.is_some() && server.labels.get(keys::MACHINE_UID) == uid
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub id: i64,
+    pub name: String,
+    pub power: Power,
+    pub created: Timestamp,
+    pub labels: Labels,
+    pub server_type: String,
+    pub location: String,
+    pub public_ipv4: bool,
+    pub private_address: Option<String>,
+    pub delete_protected: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    On,
+    /// A new server passes through this too.
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// Hetzner answered 404, as it also does to a token for another project.
+    NotFound,
+    DeletedByUs,
+}
+
+/// How the last request about a Machine's server stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    InFlight,
+    /// Hetzner refused the order, so this attempt made no server.
+    Refused,
+    /// The order's outcome is unknown. `missing_at` is when a search for the name last found nothing.
+    Unknown { since: Timestamp, missing_at: Option<Timestamp> },
+    /// A deletion or power-off is not to be sent again before this time.
+    Resting { until: Timestamp },
+}
+
+/// A pause in a pool's purchases after Hetzner refused one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hold {
+    pub cause: HoldCause,
+    pub detail: String,
+    pub until: Timestamp,
+    /// Editing the pool lifts the hold.
+    pub generation: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HoldCause {
+    Quota,
+    Token,
+    RateLimit,
+    Rejected,
+}
+
+/// Something that a pool names in the project.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lookup {
+    Image(NameOrId, Arch),
+    SshKey(NameOrId),
+    Network(NameOrId),
+    Firewall(NameOrId),
+}
+
+impl fmt::Display for Lookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Image(name, arch) => write!(f, "image {name} for {}", arch.hetzner_name()),
+            Self::SshKey(name) => write!(f, "SSH key {name}"),
+            Self::Network(name) => write!(f, "network {name}"),
+            Self::Firewall(name) => write!(f, "firewall {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Answer {
+    pub found: Option<Found>,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Found {
+    pub id: i64,
+    /// Of a network.
+    pub gateway: Option<Ipv4Addr>,
+    /// Whether a network routes traffic for the internet to a NAT server.
+    pub routes_out: bool,
+}
+
+impl Project {
+    pub fn found(&self, lookup: &Lookup) -> Option<&Found> {
+        self.lookups.get(lookup)?.found.as_ref()
+    }
+}

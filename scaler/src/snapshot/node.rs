@@ -1,0 +1,68 @@
+use jiff::Timestamp;
+use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
+use kube::ResourceExt;
+use muster_shared::{
+    keys,
+    resources::{Labels, Taint},
+    values::Period,
+};
+
+use super::{DO_NOT_DISRUPT, Resources};
+
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
+/// A Node, cut down to what the planner reads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub uid: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    pub ready: bool,
+    pub cordoned: bool,
+    /// Why Muster cordoned it, if it did.
+    pub cordon_cause: Option<String>,
+    /// The annotation that forbids removing it.
+    pub protected_by: Option<&'static str>,
+    pub provider_id: String,
+    pub kubelet_version: String,
+}
+
+impl Node {
+    pub fn new(node: &core::Node) -> Self {
+        let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
+        let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
+        let protects = |key: &&str| node.annotations().get(*key).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+        Self {
+            uid: node.uid().unwrap_or_default(),
+            labels: node.labels().clone(),
+            taints: spec.and_then(|spec| spec.taints.as_ref()).into_iter().flatten().filter_map(Taint::from_core).collect(),
+            allocatable: Resources::from_list(status.and_then(|s| s.allocatable.as_ref().or(s.capacity.as_ref()))),
+            // A new Node without conditions carries the not-ready taint; one written by hand needs neither.
+            ready: conditions.find(|condition| condition.type_ == "Ready").is_none_or(|ready| ready.status == "True"),
+            cordoned: spec.and_then(|spec| spec.unschedulable) == Some(true),
+            cordon_cause: node.annotations().get(keys::CORDON).cloned(),
+            protected_by: [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT].into_iter().find(protects),
+            provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
+            kubelet_version: status.and_then(|s| s.node_info.as_ref()).map(|i| i.kubelet_version.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+}
+
+/// A node's sign of life.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lease {
+    pub fresh_until: Timestamp,
+}
+
+impl Lease {
+    /// Counts from when the renewal was seen, since the node's clock may be wrong.
+    pub fn new(lease: &coordination::Lease, now: Timestamp) -> Self {
+        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(40);
+        Self { fresh_until: Period::seconds(seconds.clamp(1, 300).unsigned_abs().into()).after(now) }
+    }
+}

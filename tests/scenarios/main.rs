@@ -1,3 +1,13 @@
 //! Scenarios that run Muster's real binaries on the lab, one module a subject.
 
+mod differential;
+mod explaining;
+mod joining;
+mod life_cycle;
+mod never_deleted;
+mod ordering;
+mod pools;
+mod resources;
+mod scale_down;
 mod stand_ins;
+mod trust;

@@ -18,6 +18,8 @@ pub trait Json {
     /// Whether a Node or Pod has the condition `Ready`.
     fn is_ready(&self) -> bool;
     fn is_deleting(&self) -> bool;
+    /// The node that a Pod is bound to.
+    fn node(&self) -> &str;
 }
 
 impl Json for Value {
@@ -54,6 +56,10 @@ impl Json for Value {
 
     fn is_deleting(&self) -> bool {
         self["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    fn node(&self) -> &str {
+        self["spec"]["nodeName"].text()
     }
 }
 

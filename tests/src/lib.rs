@@ -4,6 +4,7 @@
 pub mod api;
 pub mod binaries;
 pub mod cluster;
+pub mod csi;
 pub mod fleet;
 pub mod hetzner;
 pub mod host;
@@ -20,7 +21,7 @@ pub mod scaler;
 pub use cluster::CloudController;
 pub use json::Json;
 pub use kubelet::NodeSpec;
-pub use lab::{CONTROL_PLANE, Lab, NETWORK, Options, Outcome};
+pub use lab::{CONTROL_PLANE, Lab, NETWORK, Options, Outcome, SCALER};
 
 /// The version that the control plane's Node reports and the mirror offers.
 pub const K3S_VERSION: &str = "v1.34.3+k3s1";

@@ -1,5 +1,7 @@
 //! `muster-lab`. Under the name of a system command, it is the stand-in for that command.
 
+mod demo;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -21,6 +23,8 @@ enum Command {
         #[arg(long)]
         no_scaler: bool,
     },
+    /// Shows a Deployment growing and shrinking, with the servers bought and returned for it.
+    Demo,
     /// The stand-in for k3s, which lab machines start.
     #[command(hide = true)]
     K3s { release: String, arguments: Vec<String> },
@@ -43,6 +47,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     let work = async {
         match command {
             Command::Up { cloud_controller, no_scaler } => up(cloud_controller, no_scaler).await,
+            Command::Demo => demo::run().await,
             Command::K3s { release, arguments } => muster_lab::k3s::main(&release, &arguments).await,
         }
     };

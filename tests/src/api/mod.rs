@@ -6,6 +6,7 @@
 mod discovery;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -147,6 +148,19 @@ impl Api {
     /// Deletes an object, and tells whether there was one.
     pub async fn delete(&self, plural: &str, key: &str) -> Result<bool> {
         self.delete_with(plural, key, &json!({"propagationPolicy": "Background"})).await
+    }
+
+    /// Deletes, with no grace period, all that [`Self::list`] would return.
+    pub async fn delete_all(&self, plural: &str) -> Result<()> {
+        let (name, query) = plural.split_once('?').unwrap_or((plural, ""));
+        let objects = self.list(plural).await?;
+        let namespaces: BTreeSet<_> = objects.iter().map(|object| object["metadata"]["namespace"].text()).collect();
+        for namespace in namespaces {
+            let collection = self.object_path(name, &format!("{namespace}/")).await?;
+            let path = format!("{}?{query}", collection.trim_end_matches('/'));
+            self.call(Method::DELETE, &path, Some(&json!({"gracePeriodSeconds": 0}))).await?;
+        }
+        Ok(())
     }
 
     pub async fn delete_with(&self, plural: &str, key: &str, options: &Value) -> Result<bool> {

@@ -37,6 +37,11 @@ impl Watch {
         self.objects.borrow().values().cloned().collect()
     }
 
+    /// `key` is as [`Json::key`] gives it.
+    pub fn get(&self, key: &str) -> Option<Value> {
+        self.objects.borrow().get(key).cloned()
+    }
+
     /// Waits for a change, but at most `patience`, then returns the objects that `wanted` selects.
     pub async fn next(&mut self, patience: Duration, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
         let _ = tokio::time::timeout(patience, self.objects.changed()).await;

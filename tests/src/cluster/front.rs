@@ -30,6 +30,7 @@ pub struct Passing<'a> {
     pub query: &'a str,
     /// The user named by its client certificate, if it has one.
     pub user: Option<&'a str>,
+    pub body: &'a [u8],
 }
 
 type Filter = Box<dyn FnMut(&Passing) -> bool + Send>;
@@ -131,7 +132,13 @@ impl Proxy {
         let (request, body) = request.into_parts();
         let body = axum::body::to_bytes(Body::new(body), 16 << 20).await?;
         let (path, query) = (request.uri.path(), request.uri.query().unwrap_or_default());
-        let passing = Passing { method: request.method.as_str(), path, query, user: user.map(|it| it.name.as_str()) };
+        let passing = Passing {
+            method: request.method.as_str(),
+            path,
+            query,
+            user: user.map(|it| it.name.as_str()),
+            body: &body,
+        };
         if lock(&self.outage).as_mut().is_some_and(|filter| filter(&passing)) {
             return Ok(failure(StatusCode::INTERNAL_SERVER_ERROR, "etcdserver: request timed out"));
         }

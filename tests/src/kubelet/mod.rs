@@ -40,7 +40,8 @@ impl Kubelet {
         tokio::join!(self.beat(), pods::run(&self.api, &self.spec.name));
     }
 
-    async fn beat(&self) {
+    /// Keeps the Node Ready, and leaves its pods alone.
+    pub async fn beat(&self) {
         let mut confirmed = Instant::now();
         loop {
             tokio::time::sleep(HEARTBEAT).await;

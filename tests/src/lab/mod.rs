@@ -2,6 +2,7 @@
 
 mod options;
 mod report;
+mod waiting;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -25,6 +26,7 @@ use crate::net::Port;
 use crate::process::{Scratch, Task, lock};
 use crate::scaler::Scaler;
 pub use options::Options;
+pub use waiting::SCALER;
 
 /// The name of the control plane's Node and server.
 pub const CONTROL_PLANE: &str = "control-plane";

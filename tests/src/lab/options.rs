@@ -56,6 +56,11 @@ impl Options {
         Self { baked_image: true, ..self }
     }
 
+    /// Has the scaler list its servers every second, for scenarios that change them behind its back.
+    pub fn listing_often(self) -> Self {
+        self.scaler_env("MUSTER_LIST_INTERVAL", "1s")
+    }
+
     /// Adds a name or address to the certificate of the k3s server address.
     pub fn reachable_as(mut self, address: &str) -> Self {
         self.addresses.push(address.to_owned());

@@ -1,0 +1,73 @@
+//! The planner against the real scheduler, on seeded random workloads.
+//!
+//! `MUSTER_LAB_SEEDS=17..18` runs other seeds, or one that failed.
+
+mod case;
+mod trial;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use case::Case;
+use muster_lab::{Json, Lab, csi};
+use trial::Trial;
+use workload::Feature;
+
+const SEEDS: Range<u64> = 0..200;
+
+fn chosen_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("MUSTER_LAB_SEEDS").ok()?;
+    let (first, end) = text.split_once("..").expect("MUSTER_LAB_SEEDS is FIRST..END");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}
+
+#[tokio::test]
+async fn the_scheduler_accepts_every_planned_placement_and_finds_none_that_the_plan_missed() {
+    let lab = trial::empty_lab().await;
+    let mut placed = BTreeMap::<Feature, usize>::new();
+    for seed in chosen_seeds().unwrap_or(SEEDS) {
+        let case = Case::random(seed, &Feature::ALL);
+        for feature in Trial::run(&lab, &case).await {
+            *placed.entry(feature).or_default() += 1;
+        }
+    }
+    // A planner that placed nothing would agree with the scheduler too easily.
+    if chosen_seeds().is_none() {
+        assert!(Feature::ALL.iter().all(|feature| placed.get(feature) >= Some(&3)), "{placed:?}");
+    }
+}
+
+#[tokio::test]
+async fn left_to_place_pods_freely_the_loop_settles_with_none_waiting() {
+    let lab = Lab::options().baked_image().start().await;
+    let _csi = csi::start(&lab.cluster.admin).await.unwrap();
+    trial::prepare(&lab).await;
+    let features: Vec<_> = Feature::ALL.into_iter().filter(|feature| feature.fits_in_any_order()).collect();
+    for seed in chosen_seeds().unwrap_or(0..6) {
+        let case = Case::roomy(seed, &features);
+        let admin = &lab.cluster.admin;
+        for object in case.daemon_sets.iter().chain(&case.storage) {
+            admin.create(object).await.unwrap();
+        }
+        // Pods for which no pool will ever do are left out.
+        let plan =
+            lab.plan_for(&trial::as_text(&[trial::dump(&lab).await, case.pools.clone(), case.pods()].concat())).await;
+        let mut pods = case.pods();
+        pods.retain(|pod| plan["unplaceable"].items().iter().all(|it| it["pod"] != pod.key()));
+        assert!(!pods.is_empty(), "seed {seed} has nothing to place: {plan}");
+        for object in case.pools.iter().chain(&pods) {
+            admin.create(object).await.unwrap();
+        }
+
+        lab.eventually(&format!("seed {seed} has settled"), async || {
+            lab.list("pods").await.iter().all(Json::is_ready) && lab.plan(&[]).await["create"].items().is_empty()
+        })
+        .await;
+        let (bought, planned) = (lab.servers().len(), plan["create"].items().len());
+        assert!(bought <= 2 * planned + 1, "seed {seed} bought {bought} servers, where {planned} would do");
+
+        trial::remove(&lab, &["daemonsets", "pods", "persistentvolumeclaims", "persistentvolumes", "nodepools"]).await;
+        lab.nothing_left().await;
+    }
+}

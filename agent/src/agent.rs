@@ -1,13 +1,9 @@
 //! What every part of the agent works from.
 
 use anyhow::{Context, Result, ensure};
-use muster_shared::ticket::Ticket;
+use muster_shared::{keys, ticket::Ticket};
 
-use crate::{
-    host::Host,
-    k3s,
-    settings::{self, Settings},
-};
+use crate::{host::Host, k3s, settings::Settings};
 
 /// While it is absent the agent is dormant. k3s reads it too.
 pub const TICKET: &str = "/etc/muster/ticket";
@@ -60,9 +56,6 @@ fn own_name(host: &Host) -> Result<String> {
         None => host.read_text("/etc/hostname")?.unwrap_or_default(),
     };
     let name = hostname.trim().to_lowercase();
-    ensure!(
-        settings::is_node_name(&name) && name != "localhost",
-        "the host name {name:?} cannot name a node: pass --name"
-    );
+    ensure!(keys::is_node_name(&name) && name != "localhost", "the host name {name:?} cannot name a node: pass --name");
     Ok(name)
 }

@@ -84,14 +84,13 @@ impl Settings {
             ensure!(is_web, "the mirror is not an http:// or https:// URL");
         }
         for name in self.name.iter().chain(&self.pool) {
-            ensure!(is_node_name(name), "{name:?} is no valid name: use up to 63 lower-case letters, digits and '-'");
+            ensure!(
+                keys::is_node_name(name),
+                "{name:?} is no valid name: use up to 63 lower-case letters, digits and '-'"
+            );
         }
         if let Some(id) = &self.provider_id {
-            let has_parts = id.split_once("://").is_some_and(|(scheme, rest)| !scheme.is_empty() && !rest.is_empty());
-            ensure!(
-                has_parts && id.len() <= 512 && id.chars().all(|c| c.is_ascii_graphic()),
-                "the providerID {id:?} is not of the form hrobot://321"
-            );
+            ensure!(keys::is_provider_id(id), "the providerID {id:?} is not of the form hrobot://321");
         }
         for (key, value) in &self.labels {
             ensure!(
@@ -110,11 +109,6 @@ impl Settings {
         }
         Ok(())
     }
-}
-
-/// A Node's name is also the value of its hostname label, which limits the length.
-pub fn is_node_name(name: &str) -> bool {
-    name.len() <= 63 && name.split('.').all(keys::is_host_label)
 }
 
 /// An empty file means the defaults. Errors quote nothing from the file, which may hold a token.

@@ -52,6 +52,17 @@ pub fn is_host_label(text: &str) -> bool {
     is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }
 
+/// A Node's name is also the value of its hostname label, which limits the length.
+pub fn is_node_name(text: &str) -> bool {
+    text.len() <= 63 && text.split('.').all(is_host_label)
+}
+
+/// Of the form `scheme://id`.
+pub fn is_provider_id(text: &str) -> bool {
+    let has_parts = text.split_once("://").is_some_and(|(scheme, id)| !scheme.is_empty() && !id.is_empty());
+    has_parts && text.len() <= 512 && text.chars().all(|c| c.is_ascii_graphic())
+}
+
 /// A valid label or taint value, in Kubernetes and at Hetzner alike.
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || is_word(text, |c| c.is_ascii_alphanumeric() || "-_.".contains(c))

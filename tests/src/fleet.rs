@@ -47,6 +47,8 @@ impl Fleet {
         let tools = folder.join("bin");
         std::fs::create_dir_all(&tools)?;
         STAND_INS.iter().try_for_each(|name| symlink(lab, tools.join(name)))?;
+        // A pasted line calls it, and the real one would drop MUSTER_ROOT and so reach the real system.
+        symlink("/usr/bin/env", tools.join("sudo"))?;
         environment.push(("PATH".to_owned(), format!("{}:{}", tools.display(), std::env::var("PATH")?)));
         Ok(Self { folder: folder.to_owned(), agent: agent.to_owned(), environment, state: Mutex::default() })
     }

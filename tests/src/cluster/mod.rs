@@ -17,7 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use serde_json::json;
 
-use crate::api::{Api, Credential};
+use crate::api::{Api, Credential, Identity};
 use crate::binaries::Binaries;
 use crate::json::{Json, random_hex, sha256};
 use crate::process::{Process, lock, read_log, tail, write};
@@ -50,8 +50,13 @@ impl Cluster {
         write(&folder.join("admin.kubeconfig"), kubeconfig(&url, &pki.server.certificate, &credential))?;
 
         let admin = Api::new(&url, &pki.server.certificate, credential)?;
-        let supervisor =
-            Arc::new(Supervisor { pki, admin: admin.clone(), cloud_controller, agent_password: random_hex(32) });
+        let supervisor = Arc::new(Supervisor {
+            pki,
+            admin: admin.clone(),
+            cloud_controller,
+            agent_password: random_hex(32),
+            advertised: Mutex::default(),
+        });
         let front = Front::start(&url, Arc::clone(&supervisor), addresses).await?;
         let cluster = Self { admin, front, supervisor, daemons: Mutex::default(), layout };
         for daemon in [Daemon::Etcd, Daemon::ApiServer, Daemon::ControllerManager, Daemon::Scheduler] {
@@ -128,8 +133,17 @@ impl Cluster {
 
     /// The certificate that the kubelet of this name would hold.
     pub fn node_credential(&self, name: &str) -> Result<Credential> {
-        let identity = self.supervisor.pki.client.client(&format!("system:node:{name}"), Some("system:nodes"))?;
-        Ok(Credential::Certificate(identity))
+        self.node_identity(name, 0).map(Credential::Certificate)
+    }
+
+    /// Such a certificate with its key, issued so many days ago.
+    pub fn node_identity(&self, name: &str, age: i32) -> Result<Identity> {
+        self.supervisor.pki.client.aged_client(&format!("system:node:{name}"), Some("system:nodes"), age)
+    }
+
+    /// Makes the k3s server advertise another `host:port` than the one it is reached at.
+    pub fn advertise(&self, address: Option<&str>) {
+        *lock(&self.supervisor.advertised) = address.map(str::to_owned);
     }
 
     /// A client that goes through the k3s server address.

@@ -32,13 +32,18 @@ impl Authority {
     }
 
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Identity> {
-        self.issue(&client(user, group))
+        self.aged_client(user, group, 0)
+    }
+
+    /// `age` is in days.
+    pub fn aged_client(&self, user: &str, group: Option<&str>, age: i32) -> Result<Identity> {
+        self.issue(&client(user, group, age))
     }
 
     /// Signs the key in a DER request. As in k3s, the subject that it asks for is ignored.
     pub fn sign(&self, request: &[u8], user: &str, group: Option<&str>) -> Result<String> {
         let request = CertificateSigningRequestParams::from_der(&request.into())?;
-        Ok(client(user, group).signed_by(&request.public_key, &self.issuer)?.pem())
+        Ok(client(user, group, 0).signed_by(&request.public_key, &self.issuer)?.pem())
     }
 
     fn issue(&self, params: &CertificateParams) -> Result<Identity> {
@@ -47,12 +52,12 @@ impl Authority {
     }
 }
 
-fn client(user: &str, group: Option<&str>) -> CertificateParams {
+fn client(user: &str, group: Option<&str>, age: i32) -> CertificateParams {
     let mut params = subject(user, group);
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     // k3s issues for 365 days. Dates, not instants, so the start is rounded down.
-    let today = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date();
-    let [start, end] = [today, today + jiff::Span::new().days(365)]
+    let issued = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date() - jiff::Span::new().days(age);
+    let [start, end] = [issued, issued + jiff::Span::new().days(365)]
         .map(|date| rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8));
     (params.not_before, params.not_after) = (start, end);
     params

@@ -1,5 +1,7 @@
 //! The `/v1-k3s` endpoints through which a k3s agent joins.
 
+use std::sync::Mutex;
+
 use anyhow::Result;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -12,6 +14,7 @@ use super::front::failure;
 use super::pki::Pki;
 use crate::api::Api;
 use crate::json::{Json, sha256};
+use crate::process::lock;
 
 #[derive(Clone)]
 pub struct User {
@@ -24,6 +27,8 @@ pub struct Supervisor {
     pub admin: Api,
     pub cloud_controller: CloudController,
     pub agent_password: String,
+    /// The server's `advertise-address` and port, if that is not the address it was asked at.
+    pub advertised: Mutex<Option<String>>,
 }
 
 fn header<'a>(request: &'a Parts, name: &str) -> &'a str {
@@ -54,7 +59,9 @@ impl Supervisor {
             "client-kubelet.crt" => self.certify_kubelet(request, body, &user).await?,
             "client-k3s-controller.crt" => self.pki.client.sign(body, "system:k3s-controller", None)?.into_response(),
             "client-kube-proxy.crt" => self.pki.client.sign(body, "system:kube-proxy", None)?.into_response(),
-            "apiservers" => axum::Json([header(request, "host")]).into_response(),
+            "apiservers" => {
+                axum::Json([lock(&self.advertised).as_deref().unwrap_or(header(request, "host"))]).into_response()
+            }
             "readyz" => "ok".into_response(),
             _ => failure(StatusCode::NOT_FOUND, "not found"),
         })

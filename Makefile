@@ -1,4 +1,4 @@
-.PHONY: dist build test demo lint crds
+.PHONY: dist vm-test build test demo lint crds
 
 # The lab looks for muster and muster-agent beside its own binary.
 build:
@@ -21,3 +21,6 @@ crds:
 
 dist:
 	packaging/dist.sh
+
+vm-test: build
+	tests/vm/run.sh

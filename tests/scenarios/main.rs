@@ -1,5 +1,6 @@
 //! Scenarios that run Muster's real binaries on the lab, one module a subject.
 
+mod agent;
 mod differential;
 mod explaining;
 mod joining;

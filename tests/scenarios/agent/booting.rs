@@ -1,0 +1,174 @@
+//! Servers that Muster buys, from the posted user data to a Node.
+
+use std::os::unix::fs::PermissionsExt;
+
+use muster_lab::fleet::Boot;
+use muster_lab::host::{CONSOLE, Interface};
+use muster_lab::json::sha256;
+use muster_lab::{CONTROL_PLANE, NodeSpec};
+
+use super::*;
+
+const AGENT: &str = "/agent/muster-agent-linux-amd64";
+
+#[tokio::test]
+async fn a_server_says_where_it_is_stuck_and_joins_unaided_once_downloads_work() {
+    let lab = Lab::start().await;
+    let k3s = format!("/k3s/{K3S_VERSION}/k3s");
+    let (agent, release) = (lab.mirror.take(AGENT).unwrap(), lab.mirror.take(&k3s).unwrap());
+    lab.apply(&manifest::pool("web", "{min: 1}")).await;
+    let name = machine_of(&lab, "web").await;
+    let host = lab.host(&name).await;
+
+    lab.eventually("the download is tried again", async || host.log(CONSOLE).matches("404").count() > 1).await;
+    assert!(lab.get("machines", &name).await.unwrap()["status"]["stage"].is_null());
+    lab.mirror.put(AGENT, "#!/bin/sh\ntouch \"$MUSTER_ROOT/forged\"\n");
+    lab.eventually("a wrong agent is turned down", async || host.log(CONSOLE).contains("did NOT match")).await;
+    lab.mirror.put(AGENT, agent);
+
+    assert_eq!(complaint(&lab, &name, "404").await["stage"], "Downloading");
+    lab.mirror.put(&k3s, "half a download");
+    complaint(&lab, &name, "has the checksum").await;
+    let table = lab.kubectl(&["get", "machines"]).await.stdout;
+    assert!(table.contains("Downloading") && table.contains("repair the mirror"), "{table}");
+    assert!(!host.path("/usr/local/bin/k3s").exists() && !host.path("/forged").exists());
+
+    lab.mirror.put(&k3s, release);
+    ready(&lab, &name).await;
+    assert_eq!((lab.servers().len(), lab.hetzner.deleted().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn k3s_waits_for_a_late_private_interface_and_follows_its_rename() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.fleet.before_boot(|_, host| host.unplug("enp7s0").map_or(Boot::Held, |_| Boot::Now));
+    lab.apply(&manifest::pool("web", "{min: 1}")).await;
+    let name = machine_of(&lab, "web").await;
+    let waits = async || lab.get("machines", &name).await.unwrap()["status"]["stage"] == "WaitingForNetwork";
+    lab.eventually("the agent waits for its interface", waits).await;
+    let (host, address) = (lab.host(&name).await, lab.servers()[0].private_ip().unwrap());
+    let looks = async || host.commands().iter().filter(|command| *command == "ip -json address").count() > 3;
+    lab.eventually("it has looked several times", looks).await;
+    assert!(host.unit("k3s-agent").process.is_none() && lab.workers().await.is_empty());
+
+    let private = |name| Interface { mtu: 1400, ..Interface::ethernet(name, vec![(address.into(), 32)]) };
+    let runs_on = async |interface: &str| {
+        let node = lab.get("nodes", &name).await?;
+        let is_there = node["metadata"]["annotations"]["k3s.io/node-args"].text().contains(interface);
+        is_there.then(|| node["status"]["addresses"][0].clone())
+    };
+    let internal = json!({"type": "InternalIP", "address": address});
+    host.plug(private("ens10"));
+    ready(&lab, &name).await;
+    assert_eq!(runs_on("ens10").await, Some(internal.clone()));
+
+    host.shut_down().await;
+    host.unplug("ens10");
+    host.plug(private("enp9s0"));
+    host.power_on().await.unwrap();
+    assert_eq!(lab.eventually("k3s runs on the renamed interface", async || runs_on("enp9s0").await).await, internal);
+    ready(&lab, &name).await;
+}
+
+#[tokio::test]
+async fn a_private_only_server_has_route_and_dns_before_its_first_download_and_after_a_reboot() {
+    let lab = Lab::start().await;
+    let agent = lab.mirror.take(AGENT).unwrap();
+    lab.fleet.before_boot(|_, host| host.write("/etc/resolv.conf", "# from DHCP").map_or(Boot::Held, |()| Boot::Now));
+    add_profile(&lab, "default", json!({"mirror": lab.mirror.k3s_url()})).await;
+    lab.apply(&manifest::pool("inner", "{min: 1, hetzner: {publicIPv4: false, publicIPv6: false}}")).await;
+    let name = machine_of(&lab, "inner").await;
+    let host = lab.host(&name).await;
+    let is_online = async || {
+        let has_dns = host.read("/etc/resolv.conf").unwrap().lines().any(|line| line.starts_with("nameserver "));
+        has_dns && shell(&lab, &host, "ip -json route show default").await.stdout.contains("\"10.0.0.1\"")
+    };
+
+    lab.eventually("the agent is asked for", async || !lab.mirror.requests().is_empty()).await;
+    assert!(is_online().await);
+    lab.mirror.put(AGENT, agent);
+    ready(&lab, &name).await;
+
+    host.shut_down().await;
+    host.write("/etc/resolv.conf", "# from DHCP").unwrap();
+    host.power_on().await.unwrap();
+    lab.eventually("route and DNS are back", is_online).await;
+}
+
+#[tokio::test]
+async fn a_pool_without_ipv4_is_flagged_until_it_has_a_mirror_and_then_needs_nothing_else() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.fleet.before_boot(|_, host| {
+        host.set_env("MUSTER_K3S_MIRROR", "");
+        Boot::Now
+    });
+    lab.apply(&manifest::pool("six", "{min: 1, hetzner: {publicIPv4: false}}")).await;
+    let is_flagged = async || lab.get("nodepools", "six").await.unwrap()["status"].to_string().contains("mirror");
+    lab.eventually("the pool says that it needs a mirror", is_flagged).await;
+    assert!(lab.servers().is_empty());
+
+    let version = "v1.33.4+k3s1";
+    lab.mirror.publish_k3s(version);
+    let path = format!("/k3s/{version}/k3s");
+    let release = lab.mirror.take(&path).unwrap();
+    let pinned =
+        json!({"mirror": lab.mirror.k3s_url(), "k3sVersion": version, "k3sChecksums": {"amd64": sha256(&release)}});
+    lab.mirror.put(&path, release);
+    add_profile(&lab, "default", pinned).await;
+    let node = ready(&lab, &machine_of(&lab, "six").await).await;
+    assert_eq!(node["status"]["nodeInfo"]["kubeletVersion"], version);
+    assert_eq!(lab.mirror.requests(), [path]);
+}
+
+#[tokio::test]
+async fn new_nodes_run_the_oldest_servers_version() {
+    let lab = Lab::options().baked_image().start().await;
+    let (old, new) = ("v1.33.4+k3s1", "v1.34.1+k3s1");
+    let upgrade = async |server, version| {
+        lab.mirror.publish_k3s(version);
+        lab.stop_node(server);
+        let node = NodeSpec { version: version.to_owned(), ..NodeSpec::foreign(server) };
+        let role = "node-role.kubernetes.io/control-plane";
+        lab.add_node(node.label(role, "true").taint(role, "true", "NoSchedule")).await;
+    };
+    let version_of_a_new_node = async |pool| {
+        // A scaler that has just started has seen every Node as it is now.
+        lab.scaler.start().await.unwrap();
+        lab.apply(&manifest::pool(pool, "{min: 1}")).await;
+        ready(&lab, &machine_of(&lab, pool).await).await["status"]["nodeInfo"]["kubeletVersion"].take()
+    };
+    upgrade(CONTROL_PLANE, new).await;
+    upgrade("second-server", old).await;
+    assert_eq!(version_of_a_new_node("during").await, old);
+    upgrade("second-server", new).await;
+    assert_eq!(version_of_a_new_node("after").await, new);
+}
+
+#[tokio::test]
+async fn a_baked_image_downloads_only_what_it_lacks_and_a_snapshot_sheds_its_identity() {
+    let lab = Lab::options().baked_image().start().await;
+    let release = lab.mirror.take(&format!("/k3s/{K3S_VERSION}/k3s")).unwrap();
+    lab.fleet.before_boot(move |_, host| {
+        let k3s = host.path("/usr/local/bin/k3s");
+        std::fs::write(&k3s, &release).unwrap();
+        std::fs::set_permissions(k3s, PermissionsExt::from_mode(0o755)).unwrap();
+        Boot::Now
+    });
+    lab.apply(&manifest::pool("first", "{min: 1}")).await;
+    let first = ready(&lab, &machine_of(&lab, "first").await).await;
+
+    let original = lab.host(first.name()).await;
+    let password = original.read("/etc/rancher/node/password");
+    lab.fleet.before_boot(move |_, host| {
+        let mut copy = std::process::Command::new("cp");
+        let disk = "--archive --parents etc/muster etc/rancher etc/systemd etc/machine-id var/lib/muster var/lib/rancher usr/local";
+        assert!(copy.current_dir(original.root()).args(disk.split(' ')).arg(host.root()).status().unwrap().success());
+        Boot::Now
+    });
+    lab.apply(&manifest::pool("second", "{min: 1}")).await;
+    let second = ready(&lab, &machine_of(&lab, "second").await).await;
+    assert_eq!(second["spec"]["providerID"], format!("hcloud://{}", lab.hetzner.server(second.name()).unwrap().id));
+    assert_ne!(lab.host(second.name()).await.read("/etc/rancher/node/password"), password);
+    assert_eq!(ready(&lab, first.name()).await["spec"], first["spec"]);
+    assert_eq!(lab.mirror.requests(), [""; 0]);
+}

@@ -1,0 +1,63 @@
+//! `muster-agent status`, `drain` and `leave`, and what becomes of a name afterwards.
+
+use super::*;
+
+#[tokio::test]
+async fn a_person_drains_and_leaves_and_a_fresh_machine_takes_the_name() {
+    let lab = Lab::start().await;
+    add_edge_pool(&lab, "").await;
+    let host = lab.fleet.add_machine("shed", Hardware::default()).await.unwrap();
+    succeeded(shell(&lab, &host, &invite(&lab, "--pool edge --name w1").await).await);
+    let agent = async |arguments: &str| shell(&lab, &host, &format!("muster-agent {arguments}")).await;
+    let status = succeeded(agent("status").await);
+    assert!(status.contains("Ready") && status.contains(K3S_VERSION), "{status}");
+
+    run_pod(&lab, "first", "w1").await;
+    succeeded(agent("drain").await);
+    assert!(is_cordoned(&lab, "w1").await && lab.get("pods", "first").await.is_none());
+    succeeded(agent("drain --undo").await);
+    assert!(!is_cordoned(&lab, "w1").await);
+
+    run_pod(&lab, "guarded", "w1").await;
+    lab.apply(&manifest::budget("guarded", 1)).await;
+    let is_counted =
+        async || lab.get("poddisruptionbudgets", "guarded").await.unwrap()["status"]["currentHealthy"] == 1;
+    lab.eventually("the budget is in force", is_counted).await;
+    assert_refused(agent("leave --timeout 1s").await, "disruption budget");
+    assert!(!is_cordoned(&lab, "w1").await && host.unit("k3s-agent").process.is_some());
+
+    lab.delete("poddisruptionbudgets", "guarded").await;
+    let kept = ["/var/lib/rancher/k3s/storage/volume/data", "/var/lib/kubelet/pods/1/mount/data"];
+    kept.iter().for_each(|path| host.write(path, "kept").unwrap());
+    host.write("/proc/self/mounts", "/dev/sdb /var/lib/kubelet/pods/1/mount ext4 rw 0 0\n").unwrap();
+    succeeded(agent("leave").await);
+    assert!(
+        lab.workers().await.is_empty() && lab.list("machines").await.is_empty() && lab.list("pods").await.is_empty()
+    );
+    let files = succeeded(shell(&lab, &host, "find etc usr var/lib -type f ! -path 'var/lib/cloud/*' | sort").await);
+    assert_eq!(files, format!("etc/hostname\netc/machine-id\n{}\n{}\n", &kept[1][1..], &kept[0][1..]));
+
+    joined_machine(&lab, "w1").await;
+}
+
+#[tokio::test]
+async fn a_live_node_is_never_displaced_and_a_stale_password_is_named() {
+    let lab = Lab::start().await;
+    add_edge_pool(&lab, "").await;
+    let first = joined_machine(&lab, "w1").await;
+    assert_refused(muster(&lab, "invite --pool edge --name w1").await, "is alive");
+
+    let before = ready(&lab, "w1").await;
+    first.power_off();
+    age_silence(&lab, "w1").await;
+    let (rebuilt, line) = (own_machine(&lab, "w1").await, invite(&lab, "--pool edge --name w1").await);
+    assert_refused(shell(&lab, &rebuilt, &line).await, "delete secret w1.node-password.k3s");
+    complaint(&lab, "w1", "w1.node-password.k3s").await;
+    assert_eq!(lab.get("nodes", "w1").await.unwrap()["spec"]["providerID"], before["spec"]["providerID"]);
+
+    lab.delete("nodes", "w1").await;
+    let is_free = async || lab.get("secrets", "kube-system/w1.node-password.k3s").await.is_none();
+    lab.eventually("k3s has dropped the password with the Node", is_free).await;
+    succeeded(shell(&lab, &rebuilt, &line).await);
+    assert_ne!(ready(&lab, "w1").await["spec"]["providerID"], before["spec"]["providerID"]);
+}

@@ -1,0 +1,109 @@
+//! A server that the scaler orders: a stock image, no public address, and nothing but the posted user data.
+
+use muster_lab::fleet::Boot;
+use muster_lab::{Json, manifest};
+
+use crate::guest::{Blueprint, Guest};
+use crate::network::GATEWAY;
+use crate::world::World;
+
+const MOST_RESIDENT_KIB: u64 = 10 * 1024;
+/// Watches bring a bookmark each minute, and the Node's status changes now and then. A timer would bring more.
+const MOST_WAKINGS: u64 = 15;
+
+pub async fn live(world: &World) {
+    let guest = posted_user_data_leads_to_a_running_container_once_dns_works(world).await;
+    route_and_dns_come_back_with_a_new_lease(world, &guest).await;
+    restarting_the_agent_drains_nothing(world, &guest).await;
+    the_idle_agent_is_small_and_still(world, &guest).await;
+    a_reboot_waits_for_slow_pods_and_the_node_returns_uncordoned(world, &guest).await;
+    the_power_button_drains(world, &guest).await;
+}
+
+async fn posted_user_data_leads_to_a_running_container_once_dns_works(world: &World) -> Guest {
+    let lab = &world.lab;
+    lab.fleet.before_boot(|_, _| Boot::Held);
+    world.add_profile("far", &world.internet.mirror).await;
+    let pool = "{min: 1, max: 1, hetzner: {publicIPv4: false, publicIPv6: false}, node: {profile: far}}";
+    lab.apply(&manifest::pool("private", pool)).await;
+    let server = lab.eventually("a server is ordered", async || lab.servers().pop()).await;
+    let guest = world.boot(&Blueprint {
+        name: &server.name,
+        disk: "stock.img",
+        firmware: ("Hetzner", &server.id.to_string()),
+        address: server.private_ip().unwrap(),
+        user_data: &server.user_data,
+    });
+    lab.eventually("several downloads have failed for lack of DNS", async || world.internet.failed_lookups() > 24)
+        .await;
+    world.internet.repair_dns();
+
+    let node = world.in_service(&guest.name).await;
+    assert_eq!(node["spec"]["providerID"], format!("hcloud://{}", server.id));
+    assert!(node["status"]["nodeInfo"]["containerRuntimeVersion"].text().starts_with("containerd://"));
+    world.run_pod("slow", &guest.name, 45, "").await;
+    world.passed("the posted user data sets route and DNS, outlasts a DNS outage, and leads to a running container");
+    guest
+}
+
+async fn assert_reaches_the_mirror(world: &World, guest: &Guest) {
+    let download = format!("curl -fsS -o /dev/null {}/agent/muster-agent-linux-amd64", world.internet.mirror);
+    world.lab.eventually("the mirror answers", async || guest.shell(&download).await.is_ok()).await;
+    assert!(guest.shell("ip route show default").await.unwrap().contains(&format!("via {GATEWAY}")));
+}
+
+async fn route_and_dns_come_back_with_a_new_lease(world: &World, guest: &Guest) {
+    guest.shell("ifdown --all --exclude=lo; : >/etc/resolv.conf; ifup --all").await.unwrap();
+    assert_reaches_the_mirror(world, guest).await;
+    world.passed("route and DNS come back with a new DHCP lease");
+}
+
+async fn restarting_the_agent_drains_nothing(world: &World, guest: &Guest) {
+    guest.shell("systemctl restart muster-agent").await.unwrap();
+    let holds_lock = async || guest.shell("systemd-inhibit --list | grep 'muster-agent.*delay'").await.is_ok();
+    world.lab.eventually("the new agent holds its lock", holds_lock).await;
+    assert!(!world.lab.get("pods", "slow").await.unwrap().is_deleting());
+    assert!(world.lab.get("nodes", &guest.name).await.unwrap()["spec"]["unschedulable"].is_null());
+    world.passed("restarting the agent drains nothing");
+}
+
+async fn the_idle_agent_is_small_and_still(world: &World, guest: &Guest) {
+    let script = r#"
+        cd "/proc/$(systemctl show --value --property=MainPID muster-agent)"
+        wakings() { awk '/^voluntary_ctxt/ {sum += $2} END {print sum}' task/*/status; }
+        sleep 15; before=$(wakings); sleep 30
+        echo "$(awk '/^VmRSS/ {print $2}' status) $(($(wakings) - before))""#;
+    let measured = guest.shell(script).await.unwrap();
+    let [resident, wakings]: [u64; 2] =
+        measured.split(' ').map(|it| it.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap();
+    assert!(resident < MOST_RESIDENT_KIB && wakings <= MOST_WAKINGS, "{resident} KiB, {wakings} wakings");
+    world.passed(&format!("the idle agent has {resident} KiB resident, and woke {wakings} times in 30 s"));
+}
+
+async fn a_reboot_waits_for_slow_pods_and_the_node_returns_uncordoned(world: &World, guest: &Guest) {
+    let (lab, name) = (&world.lab, &guest.name);
+    guest.shell("grep -r InhibitDelayMaxSec=30 /usr/lib/systemd/logind.conf.d").await.unwrap();
+    world.run_pod("slower", name, 60, "").await;
+    world.run_pod("critical", name, 1, "system-cluster-critical").await;
+    let is_ours = |ticket: &serde_json::Value| ticket.label("muster.k3s/pool") == Some("private");
+    lab.eventually("its ticket is gone", async || !lab.tickets().await.iter().any(is_ours)).await;
+
+    world.reboot(guest).await;
+    for pod in ["slow", "slower", "critical"] {
+        world.assert_evicted_and_given_its_time(pod, name);
+    }
+    assert!(world.heard("stopped", "slower") < world.heard("stopping", "critical"));
+    world.in_service(name).await;
+    assert_reaches_the_mirror(world, guest).await;
+    assert_eq!((lab.servers().len(), lab.hetzner.deleted().len()), (1, 0));
+    world.passed("a reboot gives pods their 45 and 60 s despite a 30 s cap, and the node returns uncordoned");
+}
+
+async fn the_power_button_drains(world: &World, guest: &Guest) {
+    world.run_pod("last", &guest.name, 10, "").await;
+    guest.press_power_button().await.unwrap();
+    world.lab.eventually("the machine is off", async || guest.is_off()).await;
+    world.assert_evicted_and_given_its_time("last", &guest.name);
+    assert_eq!(world.lab.get("nodes", &guest.name).await.unwrap()["spec"]["unschedulable"], true);
+    world.passed("an ACPI poweroff drains");
+}

@@ -1,0 +1,94 @@
+//! A machine that somebody owns, made from an image with the .deb and k3s in it.
+
+use muster_lab::{Json, manifest};
+
+use crate::guest::{Blueprint, Guest};
+use crate::world::World;
+
+const NAME: &str = "shed";
+const VOLUME: &str = "/var/lib/rancher/k3s/storage/volume";
+const MOUNT: &str = "/var/lib/rancher/k3s/agent/somebodys";
+
+pub async fn live(world: &World) {
+    let guest = world.boot(&Blueprint {
+        name: NAME,
+        disk: "baked.img",
+        firmware: ("LENOVO", "PF1ABCDE"),
+        address: [10, 0, 2, 15].into(),
+        user_data: "#cloud-config\n{}\n",
+    });
+    the_baked_agent_is_dormant_until_the_line_is_pasted(world, &guest).await;
+    upgrading_the_package_drains_nothing(world, &guest).await;
+    an_unreachable_cluster_hardly_delays_a_reboot(world, &guest).await;
+    leaving_removes_everything_but_peoples_data(world, &guest).await;
+}
+
+async fn the_baked_agent_is_dormant_until_the_line_is_pasted(world: &World, guest: &Guest) {
+    let lab = &world.lab;
+    let status = guest.shell("cloud-init status --wait >/dev/null; muster-agent status; ! pidof muster-agent").await;
+    assert!(status.unwrap().starts_with("Dormant"));
+
+    // It offers nothing, so the baked k3s has to do.
+    world.add_profile("near", &format!("{}/empty", world.near_mirror)).await;
+    lab.apply(&manifest::pool("edge", "{hetzner: null, node: {profile: near}}")).await;
+    let invitation = lab.muster(&["invite", "--pool=edge", "--name", NAME, "--label=rack=a"]).await;
+    assert_eq!(invitation.code, 0, "{}", invitation.stderr);
+    let shown = guest.shell(&invitation.stdout).await.unwrap();
+    let identity = format!("muster://{}", guest.shell("cat /etc/machine-id").await.unwrap());
+    assert!(shown.ends_with(&format!("Node {NAME} is Ready, as {identity}.")), "{shown}");
+    guest.shell("test ! -e /usr/local/bin/muster-agent").await.unwrap();
+
+    assert_eq!(world.in_service(NAME).await.label("rack"), Some("a"));
+    world.run_pod("tenant", NAME, 5, "").await;
+    world.passed("a baked image is dormant, and joins by the pasted line");
+}
+
+async fn upgrading_the_package_drains_nothing(world: &World, guest: &Guest) {
+    let process = async || guest.shell("systemctl show --value --property=MainPID muster-agent").await.unwrap();
+    let before = process().await;
+    guest.shell("dpkg --install /opt/lab/muster-agent.deb").await.unwrap();
+    assert!(![before.as_str(), "0"].contains(&process().await.as_str()), "the agent was not restarted");
+    assert!(!world.lab.get("pods", "tenant").await.unwrap().is_deleting());
+    assert!(world.lab.get("nodes", NAME).await.unwrap()["spec"]["unschedulable"].is_null());
+    world.passed("upgrading the package drains nothing");
+}
+
+async fn an_unreachable_cluster_hardly_delays_a_reboot(world: &World, guest: &Guest) {
+    world.lab.delete("pods", "tenant").await;
+    world.lab.eventually("the pod is gone", async || world.lab.get("pods", "tenant").await.is_none()).await;
+    // Dropped, not refused, which is the slower way to be unreachable. The rule lasts until the reboot.
+    guest.shell("iptables --append OUTPUT --protocol tcp --jump DROP").await.unwrap();
+    world.reboot(guest).await;
+
+    let console = guest.console();
+    let uptime_at = |text: &str| -> f64 {
+        let line = console.lines().find(|line| line.contains(text)).unwrap_or_else(|| panic!("no `{text}` was logged"));
+        line.split(['[', ']']).find_map(|part| part.trim().parse().ok()).unwrap()
+    };
+    let delay = uptime_at("shutting down without a full drain") - uptime_at("the machine is shutting down");
+    assert!(delay <= 15.0, "the reboot was held for {delay} s");
+    world.in_service(NAME).await;
+    world.passed(&format!("an unreachable cluster holds a reboot for {delay:.0} s"));
+}
+
+async fn leaving_removes_everything_but_peoples_data(world: &World, guest: &Guest) {
+    let lab = &world.lab;
+    world.run_pod("guest", NAME, 5, "").await;
+    let plant = format!(
+        "mkdir -p {VOLUME} {MOUNT} /srv/data; echo kept | tee {VOLUME}/file /srv/data/file; mount --bind /srv/data {MOUNT}"
+    );
+    guest.shell(&plant).await.unwrap();
+
+    let shown = guest.shell("muster-agent leave").await.unwrap();
+    world.assert_evicted_and_given_its_time("guest", NAME);
+    assert!(lab.get("machines", NAME).await.is_none() && lab.get("nodes", NAME).await.is_none(), "{shown}");
+    assert!(shown.contains(&format!("Kept {MOUNT}")), "{shown}");
+    assert_eq!(guest.shell(&format!("cat {VOLUME}/file /srv/data/file")).await.unwrap(), "kept\nkept");
+    let leftovers = "
+        ls -d /etc/muster /etc/rancher /var/lib/muster /var/lib/kubelet /run/k3s /sys/class/net/cni0 \
+            /etc/systemd/system/k3s* /etc/systemd/system/*.wants/*agent.service /etc/systemd/logind.conf.d/* 2>/dev/null
+        pidof muster-agent kubelet containerd containerd-shim-runc-v2";
+    assert_eq!(guest.try_shell(&format!("set +e; {leftovers}")).await.unwrap().stdout, "");
+    assert!(guest.shell("muster-agent status; k3s --version").await.unwrap().starts_with("Dormant"));
+    world.passed("the machine leaves cleanly, and keeps its volumes");
+}

@@ -1,0 +1,38 @@
+#!/bin/sh
+# Installs what the VM test needs on Debian or Ubuntu for amd64, makes its disks, and runs it.
+set -eu
+cd "$(dirname "$0")/../.."
+folder=${XDG_CACHE_HOME:-$HOME/.cache}/muster-lab/vm
+mkdir -p "$folder"
+PATH=$PATH:/usr/sbin
+sudo=
+[ "$(id -u)" = 0 ] || sudo=sudo
+
+missing=
+for package in qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs iproute2; do
+  [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
+    missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+  $sudo apt-get update
+  # shellcheck disable=SC2086 # One word a package.
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $missing
+fi
+
+version=$(sed -n 's/^pub const KUBERNETES_VERSION.*"\(.*\)";$/\1/p' tests/src/binaries/mod.rs)
+kubelet=$folder/node-$version/bin/kubelet
+if [ ! -x "$kubelet" ] && command -v micromamba >/dev/null; then
+  micromamba create -y -q -p "$folder/node-$version" --override-channels -c conda-forge "kubernetes-node=$version"
+elif [ ! -x "$kubelet" ]; then
+  url=https://dl.k8s.io/release/v$version/bin/linux/amd64/kubelet
+  curl -fsSL --create-dirs -o "$kubelet" "$url"
+  echo "$(curl -fsSL "$url.sha256")  $kubelet" | sha256sum --check
+  chmod +x "$kubelet"
+fi
+
+packaging/dist.sh amd64
+deb=dist/muster-agent_$(dist/muster-agent-linux-amd64 --version | cut -d' ' -f2)_amd64.deb
+$sudo env MUSTER_DEBIAN_MIRROR="${MUSTER_DEBIAN_MIRROR:-}" tests/vm/image.sh "$folder" "$kubelet" "$deb"
+# As root, for the network namespace. An emulated machine takes minutes to reboot.
+exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-420}" \
+  MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist/muster-agent-linux-amd64

@@ -10,7 +10,9 @@ pub const CLUSTER_UID: &str = "muster.k3s/cluster-uid";
 pub const MACHINE_UID: &str = "muster.k3s/machine-uid";
 /// On Nodes: why Muster cordoned it. A cordon without this annotation is somebody else's.
 pub const CORDON: &str = "muster.k3s/cordon";
-/// On Machines: holds the object until its server and Node are gone.
+/// On Machines: when `muster invite` last gave it a ticket.
+pub const INVITED_AT: &str = "muster.k3s/invited-at";
+/// On Machines and NodePools: holds the object until its servers and Nodes are gone.
 pub const FINALIZER: &str = "muster.k3s/server";
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";

@@ -19,15 +19,15 @@ pub struct Plan {
     pub create: Vec<Create>,
     pub remove: Vec<Remove>,
     pub keep: Vec<Keep>,
-    pub unplaceable: Vec<Unplaceable>,
+    pub unplaceable: Vec<Waiting>,
     pub warnings: Vec<String>,
     pub monthly_cost: CostChange,
     /// Where each waiting pod is expected to go, in an order in which the scheduler accepts them.
     #[serde(skip)]
     pub placements: Vec<Placement>,
-    /// Pods, and the machines on their way for them.
+    /// Waiting pods for which there is room, or soon will be.
     #[serde(skip)]
-    pub awaited: Vec<(String, String)>,
+    pub provided_for: Vec<Waiting>,
     /// By machine. Each list is carried out in order, and stops at the first failure.
     #[serde(skip)]
     pub steps: BTreeMap<String, Vec<Step>>,
@@ -82,7 +82,7 @@ pub struct Keep {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Unplaceable {
+pub struct Waiting {
     pub pod: String,
     #[serde(flatten)]
     pub why: Why<WaitReason>,
@@ -165,4 +165,26 @@ pub enum PoolStep {
     Hold,
     Release,
     Report(Box<NodePoolStatus>),
+}
+
+impl NodeEdit {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn apply_to(&self, labels: &mut Labels, taints: &mut Vec<Taint>) {
+        for (key, value) in &self.labels {
+            match value {
+                Some(value) => labels.insert(key.clone(), value.clone()),
+                None => labels.remove(key),
+            };
+        }
+        taints.retain(|taint| !self.displaces(taint));
+        taints.extend_from_slice(&self.add_taints);
+    }
+
+    /// Whether a taint that the Node has is removed, or gets a new value.
+    pub fn displaces(&self, taint: &Taint) -> bool {
+        self.remove_taints.iter().chain(&self.add_taints).any(|other| other.same_slot(taint))
+    }
 }

@@ -54,6 +54,8 @@ reasons! {
         PoolUnusable,
         AwaitingServers,
         Batching,
+        ServerComing,
+        FitsNode,
     }
 }
 
@@ -93,7 +95,6 @@ reasons! {
 reasons! {
     /// Why a pool cannot buy, or cannot buy one type in one location.
     Obstacle {
-        Unreadable,
         Deleting,
         NothingOnOffer,
         NotInProject,

@@ -5,6 +5,8 @@ use muster_shared::values::Money;
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::Server;
+
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Catalog {
     pub server_types: Vec<ServerType>,
@@ -131,6 +133,12 @@ impl Catalog {
         let address = self.pricing.primary_ips.iter().find(|address| ipv4 && address.family == "ipv4");
         let address_price = address.and_then(|address| price_in(&address.prices, location)).unwrap_or_default();
         Some(price_in(&server_type.prices, location)? + address_price)
+    }
+
+    /// Zero for a type that is no longer listed.
+    pub fn price_of(&self, server: &Server) -> Money {
+        let server_type = self.server_type(&server.server_type);
+        server_type.and_then(|listed| self.monthly_price(listed, &server.location, server.public_ipv4)).unwrap_or_default()
     }
 }
 

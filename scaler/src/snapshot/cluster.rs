@@ -72,6 +72,12 @@ impl Cluster {
         }
     }
 
+    /// How many pods a ReplicaSet or Job wants, given as `namespace/Kind/name`. Zero for any other workload.
+    pub fn wanted_by(&self, workload: &str) -> usize {
+        let wanted = |kind, table: &Table<usize>| table.get(&workload.split_once(kind).map(|(a, b)| format!("{a}/{b}"))?).copied();
+        wanted("/ReplicaSet/", &self.replica_sets).or_else(|| wanted("/Job/", &self.jobs)).unwrap_or(0)
+    }
+
     pub fn delete<K: Kind>(&mut self, metadata: &ObjectMeta) -> bool {
         K::table(self).remove(&K::key(metadata)).is_some()
     }

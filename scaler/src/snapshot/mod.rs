@@ -3,6 +3,7 @@
 mod catalog;
 mod cloud;
 mod cluster;
+mod control_plane;
 mod needs;
 mod node;
 mod pod;
@@ -15,6 +16,7 @@ mod storage;
 pub use catalog::*;
 pub use cloud::*;
 pub use cluster::*;
+pub use control_plane::*;
 use jiff::Timestamp;
 pub use needs::*;
 pub use node::*;

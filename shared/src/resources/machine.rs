@@ -73,9 +73,12 @@ pub struct MachineSpec {
     /// When its Node was first Ready and free of startup taints.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_at: Option<Time>,
-    /// Since when its pods have fitted elsewhere, or on a cheaper server.
+    /// Since when its pods have fitted elsewhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unneeded_since: Option<Time>,
+    /// Since when its pods have fitted on a cheaper server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaceable_since: Option<Time>,
     /// The last removal that was called off. No other is tried for a while.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Setback>,

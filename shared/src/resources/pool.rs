@@ -195,6 +195,8 @@ pub struct NodePoolStatus {
 pub struct Refusal {
     /// The pod's controller, or the pod itself, as namespace/Kind/name.
     pub workload: String,
+    /// The pod, as namespace/name. If the pool takes it after all, this is forgotten.
+    pub pod: String,
     /// The type that was too small. If absent, no type of this pool is bought for the workload.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_type: Option<String>,

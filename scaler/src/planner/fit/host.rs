@@ -3,7 +3,7 @@ use std::rc::Rc;
 use muster_shared::resources::{Labels, Taint, TaintEffect};
 
 use super::{Misfit, Tenant, TenantId, Tenants, topology::Position};
-use crate::snapshot::{AnyOf, HostPort, NODE_NAME, Needs, Resources, VolumeLimits};
+use crate::snapshot::{AnyOf, HostPort, Keeper, NODE_NAME, Needs, Resources, VolumeLimits};
 
 /// A node, or a server that is to become one.
 #[derive(Clone)]
@@ -69,6 +69,15 @@ impl<'a> Host<'a> {
         site.position = tenants.topology.locate(&site);
         let free = site.allocatable.clone();
         Self { site: Rc::new(site), access, free, tenants: Vec::new(), ports: Vec::new(), attachments: Vec::new() }
+    }
+
+    /// This host with nothing on it but what belongs to every node.
+    pub fn emptied(&self, tenants: &Tenants<'a>) -> Self {
+        let mut host = self.clone();
+        for &tenant in self.tenants.iter().filter(|&&tenant| tenants[tenant].pod.keeper != Keeper::Node) {
+            host.release(tenant, tenants);
+        }
+        host
     }
 
     /// Sets room aside for each DaemonSet that would run here and has no pod here yet.

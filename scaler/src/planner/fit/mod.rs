@@ -9,9 +9,10 @@ use std::{collections::BTreeMap, rc::Rc};
 pub use host::{Access, Host, Site};
 pub use tenant::{Tenant, TenantId, Tenants};
 use topology::Census;
-pub use topology::{Links, TallyId};
+pub use topology::TallyId;
 
 pub type HostId = usize;
+pub type Class<'a> = (usize, Option<&'a str>);
 
 /// Why a pod cannot go on a host. A later variant means that it got further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +85,12 @@ impl<'a> World<'a> {
     pub fn evict(&mut self, tenant: TenantId, host: HostId) {
         self.hosts[host].release(tenant, self.tenants);
         self.census.count_pod(&self.tenants.topology, &self.tenants[tenant], host, &self.hosts[host].site, -1);
+    }
+
+    /// Equal for pods that any one host treats alike.
+    pub fn class_of(&self, tenant: TenantId) -> Class<'a> {
+        let Tenant { class, pod, .. } = &self.tenants[tenant];
+        (*class, self.barred.contains_key(&*pod.workload).then_some(pod.workload.as_str()))
     }
 
     /// The filters that look at one host alone. The host need not be in this world.

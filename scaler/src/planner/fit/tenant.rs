@@ -21,8 +21,8 @@ pub struct Tenant<'a> {
     pub pod: &'a Pod,
     pub storage: Storage<'a>,
     pub links: Rc<Links>,
-    /// Equal for pods that any one host treats alike.
-    pub class: usize,
+    /// Equal for pods with the same needs, ties and kinds of volume.
+    pub(super) class: usize,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl<'a> Tenants<'a> {
         let all = everyone().zip(links).map(|((name, pod), links)| {
             let storage = Storage::new(name, pod, cluster, &holders);
             let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
-            let key = (Arc::as_ptr(&pod.needs), Arc::as_ptr(&pod.workload), Rc::as_ptr(&links), storage.reach.clone(), drivers);
+            let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), storage.reach.clone(), drivers);
             let next = classes.len();
             Tenant { name, pod, storage, links, class: *classes.entry(key).or_insert(next) }
         });
@@ -85,6 +85,11 @@ impl<'a> Tenants<'a> {
     /// The topology domains by which this pod's rules tell hosts apart, other than by the host itself.
     pub fn zones(&self, tenant: TenantId, site: &super::Site) -> Vec<Option<u64>> {
         self.topology.zones(&self[tenant].links, site)
+    }
+
+    /// Whether any rule, its own or another pod's, cares in which zone or other shared domain it is.
+    pub fn minds_zones(&self, tenant: TenantId) -> bool {
+        self.topology.zone_tallies(&self[tenant].links).next().is_some()
     }
 
     pub fn is_per_host(&self, tally: super::TallyId) -> bool {

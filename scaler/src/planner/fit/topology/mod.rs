@@ -49,7 +49,7 @@ pub struct Links {
     /// Must be zero where it goes.
     pub avoids: Vec<TallyId>,
     /// Must not be zero where it goes.
-    seeks: Vec<TallyId>,
+    pub seeks: Vec<TallyId>,
     spreads: Vec<SpreadLink>,
 }
 
@@ -69,10 +69,6 @@ impl Links {
     /// Another pod's place can open a host to this one.
     pub fn waits_for_others(&self) -> bool {
         !(self.seeks.is_empty() && self.spreads.is_empty())
-    }
-
-    pub fn seeks_others(&self) -> bool {
-        !self.seeks.is_empty()
     }
 }
 
@@ -113,9 +109,13 @@ impl Topology<'_> {
         self.tallies[tally].key == HOSTNAME
     }
 
-    pub fn zones(&self, links: &Links, site: &Site) -> Vec<Option<Domain>> {
+    pub fn zone_tallies(&self, links: &Links) -> impl Iterator<Item = TallyId> {
         let spread = links.spreads.iter().map(|spread| &spread.tally);
         let tallies = links.counted_in.iter().chain(&links.avoids).chain(&links.seeks).chain(spread);
-        tallies.filter(|&&tally| !self.is_per_host(tally)).map(|&tally| site.position.domains[self.tallies[tally].key]).collect()
+        tallies.copied().filter(|&tally| !self.is_per_host(tally))
+    }
+
+    pub fn zones(&self, links: &Links, site: &Site) -> Vec<Option<Domain>> {
+        self.zone_tallies(links).map(|tally| site.position.domains[self.tallies[tally].key]).collect()
     }
 }

@@ -1,0 +1,112 @@
+//! What the plan says about each pool, and about the bill as a whole.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use muster_shared::{
+    keys,
+    resources::{NodePool, NodePoolStatus},
+    values::Money,
+};
+
+use super::{
+    inventory::{Asset, Inventory},
+    lessons::{Lessons, Memory},
+    market::{Market, Stall},
+    plan::{CostChange, Plan, PoolStep},
+    reasons::{Obstacle, Why, counted},
+    scene::Scene,
+};
+
+pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut memory: Memory, plan: &mut Plan) {
+    for (name, pool) in &scene.cluster.pools {
+        let stall = market.stalls.get(name.as_str());
+        let servers = inventory.in_pool(name).filter(|asset| asset.is_bought()).count();
+        let is_deleted = pool.metadata.deletion_timestamp.is_some();
+        let obstacle = if is_deleted {
+            let detail = format!("the pool is being deleted, and waits for {}", counted(servers, "server"));
+            Some(Obstacle::Deleting.because(detail))
+        } else {
+            stall.and_then(Stall::standstill)
+        };
+        match (&obstacle, stall) {
+            (Some(why), _) => plan.warnings.push(format!("pool {name} cannot buy: {}", why.detail)),
+            (None, Some(stall)) => plan.warnings.extend(unused_entries(scene, stall)),
+            (None, None) => {}
+        }
+        let status = status(scene, inventory, pool, memory.0.remove(name.as_str()).unwrap_or_default(), obstacle);
+        let step = match pool.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER) {
+            true if is_deleted && servers == 0 => PoolStep::Release,
+            false if !is_deleted => PoolStep::Hold,
+            _ if pool.status.as_ref() != Some(&status) => PoolStep::Report(Box::new(status)),
+            _ => continue,
+        };
+        plan.pool_steps.insert(name.clone(), step);
+    }
+    for ((kind, name), cause) in &scene.cluster.unreadable {
+        plan.warnings.push(format!("{kind} {name} cannot be read, and is left alone until it is corrected: {cause}"));
+    }
+    for server in &inventory.strays {
+        plan.warnings.push(format!(
+            "server {} has this cluster's label but no Machine, and costs {} a month; Muster leaves it alone. \
+             To delete it: hcloud server delete {}",
+            server.name,
+            scene.catalog.price_of(server),
+            server.id
+        ));
+    }
+    plan.monthly_cost = cost_change(scene, inventory, plan);
+}
+
+/// Types and locations that select nothing are most likely misspelt.
+fn unused_entries(scene: &Scene, stall: &Stall) -> Vec<String> {
+    let hetzner = stall.recipe.hetzner;
+    let types = hetzner.server_types.iter().filter(|entry| scene.catalog.matching(std::slice::from_ref(entry)).next().is_none());
+    let has_offer = |entry: &str| stall.offers.iter().any(|offer| offer.location.eq_ignore_ascii_case(entry.trim()));
+    let locations = hetzner.locations.iter().filter(|entry| !has_offer(entry));
+    let types = types.map(|entry| format!("pool {}: Hetzner has no server type {entry}", stall.name));
+    types.chain(locations.map(|entry| format!("pool {}: none of its server types is offered in {entry}", stall.name))).collect()
+}
+
+fn status(scene: &Scene, inventory: &Inventory, pool: &NodePool, lessons: Lessons, obstacle: Option<Why<Obstacle>>) -> NodePoolStatus {
+    let name = pool.name_any();
+    let (machines, monthly_cost) = inventory.usage(scene, &name);
+    let (status, reason, message) = match obstacle {
+        Some(why) => ("False", why.reason.as_str(), why.detail),
+        None if pool.spec.hetzner.is_some() => ("True", "Ready", "the pool can buy servers".into()),
+        None => ("True", "Ready", "the pool holds joined machines only".into()),
+    };
+    let mut conditions = pool.status.iter().flat_map(|status| &status.conditions);
+    let unchanged = conditions.find(|condition| condition.type_ == "Ready" && condition.status == status);
+    let ready = Condition {
+        type_: "Ready".into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: pool.metadata.generation,
+        last_transition_time: unchanged.map_or_else(|| scene.stamp(), |condition| condition.last_transition_time.clone()),
+    };
+    NodePoolStatus {
+        machines: machines as u32,
+        ready: inventory.in_pool(&name).filter(|asset| asset.is_ready()).count() as u32,
+        monthly_cost,
+        measured: lessons.measured,
+        refusals: lessons.refusals,
+        join_failures: lessons.join_failures,
+        observed_generation: pool.metadata.generation,
+        conditions: vec![ready],
+    }
+}
+
+/// A machine that is being replaced counts as gone afterwards, though it goes only once its successor is Ready.
+fn cost_change(scene: &Scene, inventory: &Inventory, plan: &Plan) -> CostChange {
+    let strays: Money = inventory.strays.iter().map(|server| scene.catalog.price_of(server)).sum();
+    let ordered = inventory.assets.iter().filter_map(|asset| asset.spec.server.as_ref()).flat_map(|purchase| &purchase.replaces);
+    let replaced: Vec<_> = plan.create.iter().flat_map(|create| &create.replaces).chain(ordered).collect();
+    let stays = |asset: &&Asset| asset.is_staying() && !replaced.iter().any(|name| *name == asset.name);
+    let staying: Money = inventory.assets.iter().filter(stays).map(Asset::monthly_cost).sum();
+    CostChange {
+        before: strays + inventory.assets.iter().filter(|asset| asset.counts()).map(Asset::monthly_cost).sum(),
+        after: strays + staying + plan.create.iter().map(|create| create.monthly_cost).sum(),
+        currency: scene.catalog.pricing.currency.clone(),
+    }
+}

@@ -1,0 +1,102 @@
+//! The snapshot with its indexes and the time: what every stage reads and none changes.
+
+use std::{cell::Cell, collections::HashMap};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_shared::{drain::OVERDUE, values::Period};
+
+use super::fit::{TenantId, Tenants};
+use crate::snapshot::{Catalog, Cluster, ControlPlane, Keeper, Project, Settings, Snapshot};
+
+pub struct Scene<'a> {
+    pub snapshot: &'a Snapshot,
+    pub settings: &'a Settings,
+    pub cluster: &'a Cluster,
+    pub catalog: &'a Catalog,
+    pub project: Option<&'a Project>,
+    pub control_plane: ControlPlane,
+    pub tenants: &'a Tenants<'a>,
+    pub now: Timestamp,
+    residents: HashMap<&'a str, Vec<TenantId>>,
+    local_volumes: HashMap<&'a str, &'a str>,
+    alarm: Cell<Option<Timestamp>>,
+}
+
+impl<'a> Scene<'a> {
+    pub fn new(snapshot: &'a Snapshot, tenants: &'a Tenants<'a>, now: Timestamp) -> Self {
+        let mut residents = HashMap::<_, Vec<_>>::new();
+        for tenant in tenants.pods() {
+            if let Some(node) = tenants[tenant].pod.node() {
+                residents.entry(node).or_default().push(tenant);
+            }
+        }
+        let volumes = snapshot.cluster.volumes.iter();
+        let local = volumes.flat_map(|(name, volume)| volume.local_to.iter().map(move |node| (&**node, &**name)));
+        Self {
+            snapshot,
+            settings: &snapshot.settings,
+            cluster: &snapshot.cluster,
+            catalog: &snapshot.cloud.catalog,
+            project: snapshot.cloud.project.as_ref(),
+            control_plane: ControlPlane::of(&snapshot.cluster, &snapshot.settings),
+            tenants,
+            now,
+            residents,
+            local_volumes: local.collect(),
+            alarm: Cell::new(None),
+        }
+    }
+
+    /// A moment that has yet to come could change the plan, so the scaler is woken for it.
+    pub fn has_passed(&self, moment: Timestamp) -> bool {
+        if moment > self.now {
+            self.alarm.set(Some(self.alarm.get().map_or(moment, |earlier| earlier.min(moment))));
+        }
+        moment <= self.now
+    }
+
+    pub fn has_lasted(&self, period: Period, since: &Time) -> bool {
+        self.has_passed(period.after(since.0))
+    }
+
+    pub fn look_again_in(&self, period: Period) {
+        self.has_passed(period.after(self.now));
+    }
+
+    pub fn alarm(&self) -> Option<Timestamp> {
+        self.alarm.get()
+    }
+
+    /// The time as the API server stores it, in whole seconds.
+    pub fn stamp(&self) -> Time {
+        Time(Timestamp::from_second(self.now.as_second()).unwrap_or(self.now))
+    }
+
+    /// Why the view of Hetzner cannot be relied on.
+    pub fn staleness(&self) -> Option<&'a str> {
+        self.project?.stale.as_deref()
+    }
+
+    pub fn residents(&self, node: &str) -> &[TenantId] {
+        self.residents.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pods that a drain of this node has to wait for.
+    pub fn leavers(&self, node: &str) -> impl Iterator<Item = TenantId> {
+        self.residents(node).iter().copied().filter(|&tenant| {
+            let pod = self.tenants[tenant].pod;
+            pod.keeper != Keeper::Node && !pod.stops_by.is_some_and(|deadline| self.has_passed(OVERDUE.after(deadline)))
+        })
+    }
+
+    /// A volume whose data is on this node's own disk.
+    pub fn local_volume(&self, node: &str) -> Option<&'a str> {
+        self.local_volumes.get(node).copied()
+    }
+
+    /// By its Lease, since other workers may be able to write a Node's status.
+    pub fn is_alive(&self, node: &str) -> bool {
+        self.cluster.leases.get(node).is_some_and(|lease| !self.has_passed(lease.fresh_until))
+    }
+}

@@ -1,0 +1,106 @@
+//! What the planner assumes about a server that does not exist yet.
+
+use muster_shared::{
+    keys,
+    resources::{Capacity, CloudController, Labels, Member, NodePool, NodeSettings},
+    values::Quantity,
+};
+
+use super::{fit::Site, scene::Scene};
+use crate::snapshot::{HETZNER_CSI, Resources, ServerType, clamp, zone_of};
+
+const GIB: f64 = (1u64 << 30) as f64;
+const GB: f64 = 1e9;
+/// Firmware and kernel keep 4.4% to 6.9% of the advertised memory.
+const USABLE_MEMORY: f64 = 0.925;
+const USABLE_DISK: f64 = 0.85;
+/// k3s evicts pods when less than 5% of the disk is free.
+const DISK_BEFORE_EVICTION: f64 = 0.95;
+const PODS: u32 = 110;
+const VOLUMES: usize = 16;
+
+/// A pool's settings, as one of its servers gets them.
+pub fn node_settings(pool: &NodePool, member: Option<&Member>, server_type: &str, location: &str) -> NodeSettings {
+    let own = member.map(|member| pool.spec.node.with(&member.labels, &member.taints));
+    let mut node = own.unwrap_or_else(|| pool.spec.node.clone());
+    let name = pool.metadata.name.clone().unwrap_or_default();
+    let facts = [
+        (keys::POOL, name),
+        (keys::INSTANCE_TYPE, server_type.into()),
+        (keys::REGION, location.into()),
+        (keys::ZONE, zone_of(location)),
+    ];
+    node.labels.extend(facts.map(|(key, value)| (key.to_owned(), value)));
+    node
+}
+
+/// A server before it has a Node.
+pub struct Template<'t> {
+    pub name: &'t str,
+    pub pool: &'t str,
+    pub node: &'t NodeSettings,
+    pub server_type: &'t ServerType,
+    pub location: &'t str,
+    pub measured: Option<Capacity>,
+}
+
+impl Template<'_> {
+    pub fn site(&self, scene: &Scene) -> Site {
+        Site {
+            name: self.name.into(),
+            labels: self.labels(scene),
+            taints: self.node.taints.clone(),
+            allocatable: self.allocatable(),
+            volume_limits: [(HETZNER_CSI.into(), VOLUMES)].into(),
+            bought_as: Some((self.pool.into(), self.server_type.name.clone())),
+            ..Site::default()
+        }
+    }
+
+    fn labels(&self, scene: &Scene) -> Labels {
+        let mut labels = self.node.labels.clone();
+        let from_others = [
+            (keys::HOSTNAME, self.name),
+            (keys::OS, "linux"),
+            (keys::ARCH, self.server_type.architecture.kubernetes_name()),
+            (keys::CSI_LOCATION, self.location),
+        ];
+        labels.extend(from_others.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        let has_hetzner_controller = scene.control_plane.cloud_controller == CloudController::Hetzner;
+        if has_hetzner_controller {
+            labels.insert("instance.hetzner.cloud/provided-by".into(), "cloud".into());
+        }
+        for (stable, beta) in keys::BETA_TWINS {
+            if let Some(value) = labels.get(stable).filter(|_| has_hetzner_controller || [keys::OS, keys::ARCH].contains(&stable)) {
+                labels.insert(beta.into(), value.clone());
+            }
+        }
+        labels
+    }
+
+    fn allocatable(&self) -> Resources {
+        let ServerType { cores, memory, disk, .. } = *self.server_type;
+        let (memory, storage, pods) = match self.measured {
+            Some(real) => {
+                (real.memory.units() as f64, real.ephemeral_storage.units() as f64 * DISK_BEFORE_EVICTION, real.pods)
+            }
+            None => (memory * GIB * USABLE_MEMORY, disk * GB * USABLE_DISK, PODS),
+        };
+        Resources {
+            cpu: i64::from(cores) * 1000 - clamp(self.node.reserved.cpu.millis()),
+            memory: clamp(memory as u64) - clamp(self.node.reserved.memory.units()),
+            storage: clamp(storage as u64),
+            pods: pods.into(),
+            ..Resources::default()
+        }
+    }
+}
+
+/// Whether a server of this type could have reported that. It bounds the harm that a false report can do.
+pub fn is_plausible(capacity: &Capacity, server_type: &ServerType) -> bool {
+    let share = |reported: Quantity, advertised: f64| reported.units() as f64 / advertised;
+    capacity.cpu == Quantity::from_units(server_type.cores.into())
+        && (0.85..=1.0).contains(&share(capacity.memory, server_type.memory * GIB))
+        && (0.5..=1.1).contains(&share(capacity.ephemeral_storage, server_type.disk * GB))
+        && (32..=512).contains(&capacity.pods)
+}

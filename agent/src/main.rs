@@ -26,6 +26,7 @@ mod shutdown;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -42,12 +43,19 @@ fn any_path(text: &str) -> Result<PathBuf, std::convert::Infallible> {
     Ok(text.into())
 }
 
+/// The system's journal adds the time. Libraries are left out: their errors come back to the agent, and kube warns
+/// of the one unverified request, for the CA that the ticket then vouches for.
+fn start_log() {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_target(false);
+    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), tracing::Level::INFO);
+    tracing_subscriber::registry().with(lines.without_time()).with(own).init();
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     muster_shared::install_crypto();
-    // The system's journal adds the time.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).without_time().init();
+    start_log();
     match cli.command.run(host::Host::new(cli.root.unwrap_or_default())).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -30,7 +30,7 @@ mod tests;
 use jiff::Timestamp;
 pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES};
 pub use plan::*;
-pub use reasons::{KeepReason, Obstacle, WaitReason, Why};
+pub use reasons::{KeepReason, WaitReason};
 
 use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene};
 use crate::snapshot::Snapshot;

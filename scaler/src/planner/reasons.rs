@@ -101,6 +101,7 @@ reasons! {
         BadNameTemplate,
         NoAddress,
         NoRouteToK3s,
+        NoAgent,
         ProfileMissing,
         CloudViewStale,
         SoldOut,

@@ -38,6 +38,10 @@ pub struct Project {
     pub taken_names: BTreeSet<String>,
     /// By type and location: until when to leave it alone.
     pub sold_out: BTreeMap<(String, String), Timestamp>,
+    /// By id: new servers that Hetzner could not finish, and why.
+    pub failed: BTreeMap<i64, String>,
+    /// Whether the last answer to an order was that the token may not order.
+    pub token_in_doubt: bool,
     /// By pool name.
     pub holds: BTreeMap<String, Hold>,
 }

@@ -79,12 +79,18 @@ impl Cluster {
     }
 
     pub fn delete<K: Kind>(&mut self, metadata: &ObjectMeta) -> bool {
-        K::table(self).remove(&K::key(metadata)).is_some()
+        let key = (K::kind(&()).into_owned(), K::key(metadata));
+        self.unreadable.remove(&key).is_some() | K::table(self).remove(&key.1).is_some()
+    }
+
+    pub fn clear<K: Kind>(&mut self) -> bool {
+        self.unreadable.retain(|(kind, _), _| *kind != K::kind(&()));
+        !std::mem::take(K::table(self)).is_empty()
     }
 }
 
 macro_rules! kind {
-    ($kind:ty, $table:ident: $row:ty, |$object:ident, $shared:pat, $now:pat| $narrow:expr $(, $more:item)*) => {
+    ($kind:ty, $table:ident: $row:ty, |$object:ident, $shared:pat_param, $now:pat_param| $narrow:expr $(, $more:item)*) => {
         impl Kind for $kind {
             type Row = $row;
 

@@ -46,6 +46,9 @@ pub struct Settings {
     /// How often the cluster's servers are listed at Hetzner
     #[arg(long, env = "MUSTER_LIST_INTERVAL", default_value_t = LIST_INTERVAL)]
     pub list_interval: Period,
+    /// The architectures for which machines can get the agent. `None` leaves that to the image.
+    #[arg(skip)]
+    pub agent_arches: Option<Vec<&'static str>>,
 }
 
 const IMAGE: &str = "ubuntu-24.04";
@@ -73,6 +76,7 @@ impl Default for Settings {
             detach_timeout: DETACH_TIMEOUT,
             placement_patience: PLACEMENT_PATIENCE,
             list_interval: LIST_INTERVAL,
+            agent_arches: None,
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     snapshot::{Binding, HETZNER_CSI, PodTerm, Resources, bytes_text, cores_text},
 };
 
-pub fn write_outcomes(buyer: &Buyer, basket: &Basket, plan: &mut Plan) {
+pub fn write_outcomes<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket<'_, 'a>, plan: &mut Plan) {
     let (scene, demand) = (buyer.scene, &buyer.demand);
     let is_waiting = |pod: &TenantId| scene.tenants[*pod].pod.node().is_none();
     let waiting = |pod: TenantId, why| Waiting { pod: scene.tenants[pod].name.into(), why };

@@ -67,7 +67,8 @@ impl<'s, 'a> Desk<'s, 'a> {
             }
             _ => false,
         };
-        let offer = (is_due && self.in_flight < MOST_IN_FLIGHT).then(|| offer_of(market, asset))??;
+        let most = if scene.project?.token_in_doubt { 1 } else { MOST_IN_FLIGHT };
+        let offer = (is_due && self.in_flight < most).then(|| offer_of(market, asset))??;
         let order = order(scene, market, asset, offer)?;
         self.in_flight += 1;
         Some(order)

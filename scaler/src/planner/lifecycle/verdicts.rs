@@ -75,12 +75,15 @@ fn compelled(scene: &Scene, asset: &Asset) -> Option<(RemovalReason, String)> {
         Holding::Disowned(_) => return None,
         _ => {}
     }
-    let pool = asset.pool;
+    let (pool, id) = (asset.pool, asset.spec.server.as_ref().and_then(|purchase| purchase.id));
+    let failure = id.and_then(|id| scene.project?.failed.get(&id));
     let is_listed = |name: &String| pool.is_none_or(|pool| pool.spec.members.iter().any(|member| member.name == *name));
     if pool.is_some_and(|pool| pool.metadata.deletion_timestamp.is_some()) {
         Some((RemovalReason::PoolDeleted, format!("pool {} is being deleted", asset.spec.pool)))
     } else if let Some(member) = asset.spec.member.as_ref().filter(|name| !is_listed(name)) {
         Some((RemovalReason::MemberRemoved, format!("{member} is no longer a member of pool {}", asset.spec.pool)))
+    } else if let Some(cause) = failure.filter(|_| !asset.has_joined()) {
+        Some((RemovalReason::NeverJoined, format!("Hetzner could not finish its server: {cause}")))
     } else if !asset.has_joined() && scene.has_passed(asset.join_deadline(scene)) {
         let detail = format!("it did not join within {}: {}", scene.settings.join_deadline, last_word(asset.machine));
         Some((RemovalReason::NeverJoined, detail))

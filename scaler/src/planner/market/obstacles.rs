@@ -87,6 +87,10 @@ pub fn of_offer(scene: &Scene, pool: &str, recipe: &Recipe, server_type: &Server
             "the name template gives {example}: it needs {{suffix}}, and must make at most 63 lower-case letters, digits and '-'"
         )));
     }
+    let arch = server_type.architecture.kubernetes_name();
+    if scene.settings.agent_arches.as_ref().is_some_and(|arches| !arches.contains(&arch)) {
+        return Some(Obstacle::NoAgent.because(format!("the agent for {arch} has no checksum: add {arch}=HEX to --agent-sha256")));
+    }
     let project = scene.project?;
     if let Some(missing) = recipe.lookups(server_type.architecture).iter().find(|lookup| project.found(lookup).is_none()) {
         let detail = format!("the Hetzner project has no {missing}: create it, or correct the pool or the scaler's default");

@@ -1,0 +1,62 @@
+//! Reading the cluster.
+
+mod watches;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::{
+    Api, Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+pub use watches::Watches;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Connection {
+    /// The cluster to work on [default: KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Connection {
+    pub async fn client(&self) -> Result<Client> {
+        let mut config = match &self.kubeconfig {
+            Some(path) => {
+                let unusable = || format!("cannot use the kubeconfig {}", path.display());
+                let file = Kubeconfig::read_from(path).with_context(unusable)?;
+                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.with_context(unusable)?
+            }
+            None => Config::infer().await.context("there is no cluster to work on: give --kubeconfig, or set KUBECONFIG")?,
+        };
+        // A refused eviction would be retried for minutes. And a proxy in the environment is meant for Hetzner.
+        (config.default_retry, config.proxy_url) = (false, None);
+        Client::try_from(config).context("cannot set up a connection to the cluster: check the kubeconfig")
+    }
+}
+
+/// Tells this cluster from every other, whatever their names.
+pub async fn uid(client: &Client) -> Result<String> {
+    let namespace = Api::<Namespace>::all(client.clone()).get("kube-system").await;
+    let namespace = namespace.context("cannot read the namespace kube-system: check the API server, and Muster's RBAC")?;
+    namespace.metadata.uid.context("the namespace kube-system has no UID")
+}
+
+/// What k3s serves at `/cacerts`, and so what a ticket pins.
+pub async fn ca_bundle(client: &Client) -> Result<Vec<u8>> {
+    let map = Api::<ConfigMap>::namespaced(client.clone(), "kube-system").get("kube-root-ca.crt").await;
+    let map = map.context("cannot read the ConfigMap kube-system/kube-root-ca.crt: check Muster's RBAC")?;
+    let bundle = map.data.and_then(|mut data| data.remove("ca.crt"));
+    bundle.map(String::into_bytes).context("the ConfigMap kube-system/kube-root-ca.crt has no ca.crt")
+}
+
+/// Reads one of Muster's own objects. A status that cannot be read is dropped: a machine writes its own,
+/// and must not be able to hide its spec by that.
+pub fn parse_own<K: DeserializeOwned>(mut json: Value) -> Result<K, serde_path_to_error::Error<serde_json::Error>> {
+    serde_path_to_error::deserialize(&json).or_else(|_| {
+        json.as_object_mut().map(|fields| fields.remove("status"));
+        serde_path_to_error::deserialize(&json)
+    })
+}

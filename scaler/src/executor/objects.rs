@@ -1,0 +1,102 @@
+//! Writes to Machines, Nodes and NodePools. Each fails if the object is no longer the one that was planned for.
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::{self as core, Node};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use muster_shared::{
+    keys,
+    resources::{Machine, MachineSpec, NodePool, Taint},
+};
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::Overtaken;
+use crate::planner::{Create, NodeEdit, PoolStep};
+
+pub async fn create_machine(client: &Client, create: &Create) -> Result<Machine> {
+    let mut machine = Machine::new(&create.name, create.spec.clone());
+    hold(&mut machine);
+    Ok(Api::all(client.clone()).create(&PostParams::default(), &machine).await?)
+}
+
+fn hold(machine: &mut Machine) {
+    let pool = machine.spec.pool.clone();
+    machine.labels_mut().insert(keys::POOL.into(), pool);
+    if machine.meta().deletion_timestamp.is_none() && !machine.finalizers().iter().any(|own| own == keys::FINALIZER) {
+        machine.finalizers_mut().push(keys::FINALIZER.into());
+    }
+}
+
+pub async fn save(client: &Client, machine: &Machine, spec: &MachineSpec) -> Result<Machine> {
+    let mut machine = Machine { metadata: machine.metadata.clone(), spec: spec.clone(), status: None };
+    hold(&mut machine);
+    replace(client, &machine).await
+}
+
+/// The answer has the agent's status, which need not be readable.
+async fn replace(client: &Client, machine: &Machine) -> Result<Machine> {
+    let url = Machine::url_path(&(), None);
+    let request = kube::core::Request::new(url).replace(machine.name(), &PostParams::default(), serde_json::to_vec(machine)?)?;
+    Ok(crate::cluster::parse_own(client.request(request).await?)?)
+}
+
+pub async fn delete_machine(client: &Client, machine: &Machine) -> Result<()> {
+    let url = Machine::url_path(&(), None);
+    let only_this = Preconditions { uid: machine.uid(), resource_version: machine.resource_version() };
+    let request = kube::core::Request::new(url).delete(machine.name(), &DeleteParams::default().preconditions(only_this))?;
+    let reply: Value = client.request(request).await?;
+    if reply["kind"] == "Machine" {
+        let mut deleting: Machine = crate::cluster::parse_own(reply)?;
+        if deleting.finalizers().iter().any(|own| own == keys::FINALIZER) {
+            deleting.finalizers_mut().retain(|own| own != keys::FINALIZER);
+            replace(client, &deleting).await?;
+            info!(machine = machine.name(), "removed its Machine");
+        }
+    }
+    Ok(())
+}
+
+pub async fn edit_node(client: &Client, name: &str, uid: &str, edit: &NodeEdit) -> Result<()> {
+    let nodes = Api::<Node>::all(client.clone());
+    let node = nodes.get(name).await?;
+    ensure!(node.uid().as_deref() == Some(uid), Overtaken);
+    let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+    taints.retain(|taint| Taint::from_core(taint).is_none_or(|taint| !edit.displaces(&taint)));
+    taints.extend(edit.add_taints.iter().map(|taint| core::Taint {
+        key: taint.key.clone(),
+        value: Some(taint.value.clone()),
+        effect: taint.effect.as_str().into(),
+        time_added: None,
+    }));
+    let patch = json!({"metadata": {"resourceVersion": node.resource_version(), "labels": edit.labels}, "spec": {"taints": taints}});
+    nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(())
+}
+
+pub async fn delete_node(client: &Client, name: &str, uid: &str) -> Result<()> {
+    let only_this = DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
+    match Api::<Node>::all(client.clone()).delete(name, &only_this).await {
+        // Hetzner's cloud controller deletes such Nodes too.
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        other => Ok(other.map(drop)?),
+    }
+}
+
+/// Returns the pool as it now is, unless it is gone.
+pub async fn update_pool(client: &Client, pool: &NodePool, step: &PoolStep) -> Result<Option<NodePool>> {
+    let (pools, name) = (Api::<NodePool>::all(client.clone()), pool.name_any());
+    if let PoolStep::Report(status) = step {
+        let pool = NodePool { status: Some((**status).clone()), ..pool.clone() };
+        return Ok(Some(pools.replace_status(&name, &PostParams::default(), &pool).await?));
+    }
+    let holds = *step == PoolStep::Hold;
+    let others = pool.finalizers().iter().map(String::as_str).filter(|own| *own != keys::FINALIZER);
+    let finalizers: Vec<_> = others.chain(holds.then_some(keys::FINALIZER)).collect();
+    // A patch leaves the spec spelt as its author wrote it.
+    let patch = json!({"metadata": {"resourceVersion": pool.resource_version(), "finalizers": finalizers}});
+    let patched = pools.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(holds.then_some(patched))
+}

@@ -1,0 +1,136 @@
+//! The few fields of Hetzner's replies that Muster reads. Anything else may come and go.
+
+use std::net::Ipv4Addr;
+
+use jiff::Timestamp;
+use muster_shared::resources::Labels;
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::snapshot::{self, Found, Power};
+
+#[derive(Deserialize)]
+pub struct Server {
+    id: i64,
+    name: String,
+    status: String,
+    created: Timestamp,
+    labels: Labels,
+    server_type: Named,
+    location: Named,
+    #[serde(default)]
+    public_net: PublicNet,
+    #[serde(default)]
+    private_net: Vec<PrivateNet>,
+    #[serde(default)]
+    protection: Protection,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+struct PublicNet {
+    ipv4: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct PrivateNet {
+    ip: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Protection {
+    #[serde(default)]
+    delete: bool,
+}
+
+impl From<Server> for snapshot::Server {
+    fn from(server: Server) -> Self {
+        Self {
+            id: server.id,
+            name: server.name,
+            power: if server.status == "off" { Power::Off } else { Power::On },
+            created: server.created,
+            labels: server.labels,
+            server_type: server.server_type.name,
+            location: server.location.name,
+            public_ipv4: server.public_net.ipv4.is_some(),
+            private_address: server.private_net.into_iter().find_map(|net| net.ip),
+            delete_protected: server.protection.delete,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Created {
+    server: Server,
+    action: Option<Action>,
+    next_actions: Option<Vec<Action>>,
+}
+
+impl From<Created> for super::Created {
+    fn from(created: Created) -> Self {
+        let actions = created.action.into_iter().chain(created.next_actions.into_iter().flatten());
+        Self { server: created.server.into(), actions: actions.map(|action| action.id).collect() }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Action {
+    id: i64,
+    command: String,
+    status: String,
+    error: Option<ActionError>,
+}
+
+#[derive(Deserialize)]
+struct ActionError {
+    code: String,
+    message: String,
+}
+
+impl From<Action> for super::Action {
+    fn from(Action { id, command, status, error }: Action) -> Self {
+        let cause = error.map(|error| format!(" with {} ({})", error.code, error.message)).unwrap_or_default();
+        let outcome = match status.as_str() {
+            "success" => Some(Ok(())),
+            "error" => Some(Err(format!("{command} failed{cause}"))),
+            _ => None,
+        };
+        Self { id, outcome }
+    }
+}
+
+/// An image, SSH key, firewall or network.
+#[derive(Deserialize)]
+pub struct Thing {
+    pub id: i64,
+    pub created: Option<Timestamp>,
+    pub architecture: Option<String>,
+    #[serde(default)]
+    subnets: Vec<Subnet>,
+    #[serde(default)]
+    routes: Vec<Route>,
+}
+
+#[derive(Deserialize)]
+struct Subnet {
+    gateway: Option<Ipv4Addr>,
+}
+
+#[derive(Deserialize)]
+struct Route {
+    destination: String,
+}
+
+impl From<Thing> for Found {
+    fn from(thing: Thing) -> Self {
+        Self {
+            id: thing.id,
+            gateway: thing.subnets.iter().find_map(|subnet| subnet.gateway),
+            routes_out: thing.routes.iter().any(|route| route.destination == "0.0.0.0/0"),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! `muster`: the scaler, and the operator's commands. Data flows one way:
+//!
+//! ```text
+//! cluster (watches) ─┐
+//! project (Hetzner) ─┼─▶ snapshot ─▶ planner ─▶ plan ─▶ executor, or table
+//! files ─────────────┘               (pure)
+//! ```
+//!
+//! The command line is the interface. This library exists so that the binary and its benchmarks share code.
+
+mod cluster;
+mod commands;
+mod executor;
+mod files;
+mod hetzner;
+mod planner;
+mod project;
+mod scaler;
+mod snapshot;
+mod table;
+mod user_data;
+
+pub use commands::Cli;

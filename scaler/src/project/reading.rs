@@ -1,0 +1,221 @@
+//! Reads from Hetzner whatever is due.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use muster_shared::{resources::Machine, values::Period};
+
+use super::Tracker;
+use crate::{
+    hetzner::{Cause, Fault, Filter, Hetzner},
+    planner::ORDER_SETTLES,
+    snapshot::{Absence, Answer, Call, Catalog, Cloud, Cluster, HoldCause, Project, Settings, Snapshot},
+};
+
+/// Of the project's 3,600 requests an hour, this many are left to its other tools.
+const RESERVE: u32 = 300;
+const THRIFT: Period = Period::minutes(10);
+/// How many listing intervals each kind of answer is good for.
+const CATALOG_LASTS: u32 = 15;
+const FOUND_LASTS: u32 = 30;
+const MISSING_LASTS: u32 = 2;
+
+/// One round of reading.
+struct Reading<'r, H> {
+    tracker: &'r mut Tracker,
+    hetzner: &'r H,
+    settings: &'r Settings,
+    cluster: &'r Cluster,
+    catalog: &'r mut Catalog,
+    project: &'r mut Project,
+    now: Timestamp,
+}
+
+impl Tracker {
+    /// A failure makes the view stale, until a later round has read everything that is due.
+    pub async fn refresh(&mut self, hetzner: &impl Hetzner, snapshot: &mut Snapshot, now: Timestamp) {
+        let Snapshot { settings, cluster, cloud: Cloud { catalog, project: Some(project) }, .. } = snapshot else { return };
+        forget_the_departed(project, cluster, now);
+        let token_mark = hetzner.standing().token_mark;
+        if std::mem::replace(&mut self.token_mark, token_mark) != self.token_mark {
+            // The new token may even be for another project.
+            project.holds.retain(|_, hold| hold.cause != HoldCause::Token);
+            project.lookups.clear();
+            (self.listed_at, self.retry) = (None, None);
+        }
+        self.next_read = None;
+        if self.retry.is_some_and(|(_, at)| !self.is_due(at, now)) {
+            return;
+        }
+        match (Reading { tracker: self, hetzner, settings, cluster, catalog, project, now }).read().await {
+            Ok(()) => (project.stale, self.retry) = (None, None),
+            Err(fault) => {
+                let failures = self.retry.map_or(0, |(failures, _)| failures);
+                let at = Period::seconds(1 << failures.min(8)).min(settings.list_interval).after(now);
+                (self.retry, self.next_read, self.listed_at) = (Some((failures + 1, at)), Some(at), None);
+                project.stale = Some(format!("the cloud view is stale: {fault}"));
+            }
+        }
+    }
+
+    fn is_due(&mut self, moment: Timestamp, now: Timestamp) -> bool {
+        if moment > now {
+            self.next_read = Some(self.next_read.map_or(moment, |earlier| earlier.min(moment)));
+        }
+        moment <= now
+    }
+}
+
+/// The server that a Machine names, or that a joined one claims to be.
+fn server_of(machine: &Machine) -> Option<i64> {
+    match &machine.spec.server {
+        Some(purchase) => purchase.id,
+        None => machine.status.as_ref()?.hetzner_id.filter(|id| *id > 0 && machine.spec.in_project.is_none()),
+    }
+}
+
+fn forget_the_departed(project: &mut Project, cluster: &Cluster, now: Timestamp) {
+    let named: BTreeSet<_> = cluster.machines.values().filter_map(server_of).collect();
+    project.absent.retain(|id, _| named.contains(id));
+    project.failed.retain(|id, _| project.servers.contains_key(id));
+    project.calls.retain(|name, call| *call == Call::InFlight || cluster.machines.contains_key(name));
+    project.holds.retain(|pool, _| cluster.pools.contains_key(pool));
+    project.sold_out.retain(|_, until| *until > now);
+}
+
+impl<H: Hetzner> Reading<'_, H> {
+    async fn read(mut self) -> Result<(), Fault> {
+        if self.has_expired(self.tracker.catalog_at, self.intervals(CATALOG_LASTS)) {
+            *self.catalog = self.hetzner.catalog().await?;
+            self.tracker.catalog_at = Some(self.now);
+        }
+        if self.has_expired(self.tracker.listed_at, self.listing_interval()) {
+            self.follow_actions().await;
+            self.list().await?;
+        }
+        self.confirm_by_id().await?;
+        self.search_by_name().await?;
+        self.look_up_what_pools_name().await?;
+        self.has_expired(self.tracker.listed_at, self.listing_interval());
+        Ok(())
+    }
+
+    fn intervals(&self, count: u32) -> Period {
+        Period(self.settings.list_interval.max(Period::seconds(1)).0.saturating_mul(count))
+    }
+
+    /// What was never read is due at once. Reading it again is optional, and waits while requests are scarce.
+    fn has_expired(&mut self, read_at: Option<Timestamp>, lasts: Period) -> bool {
+        let Some(read_at) = read_at else { return true };
+        let expires = lasts.after(read_at);
+        self.tracker.is_due(self.tracker.thrifty_until.map_or(expires, |until| until.max(expires)), self.now)
+    }
+
+    /// While a server is changing, the pauses double from a second.
+    fn listing_interval(&self) -> Period {
+        let awaits_address = |machine: &Machine| {
+            let has_none = machine.spec.private_network.as_ref().is_some_and(|network| network.address.is_none());
+            has_none && machine.spec.removal.is_none() && server_of(machine).is_some()
+        };
+        let is_changing = !self.tracker.actions.is_empty() || self.cluster.machines.values().any(awaits_address);
+        let pause = self.tracker.stirred_at.zip(self.tracker.listed_at).map(|(stirred, listed)| Period::between(stirred, listed));
+        let pause = pause.unwrap_or_default().max(Period::seconds(if self.tracker.stirred_at.is_some() { 1 } else { 5 }));
+        if is_changing { pause.min(Period::seconds(20)).min(self.intervals(1)) } else { self.intervals(1) }
+    }
+
+    /// If this fails, the join deadline still catches a server that never starts.
+    async fn follow_actions(&mut self) {
+        self.tracker.actions.retain(|_, server| self.project.servers.contains_key(server));
+        let ids: Vec<_> = self.tracker.actions.keys().copied().collect();
+        let Ok(actions) = self.hetzner.actions(&ids).await else { return };
+        let mut running = std::collections::BTreeMap::new();
+        for action in actions {
+            match (self.tracker.actions.get(&action.id), action.outcome) {
+                (Some(&server), None) => drop(running.insert(action.id, server)),
+                (Some(&server), Some(Err(cause))) => drop(self.project.failed.entry(server).or_insert(cause)),
+                _ => {}
+            }
+        }
+        self.tracker.actions = running;
+    }
+
+    async fn list(&mut self) -> Result<(), Fault> {
+        let mut servers = self.hetzner.servers(Filter::Labelled(self.project.owner.labels())).await?;
+        servers.retain(|server| self.project.absent.get(&server.id) != Some(&Absence::DeletedByUs));
+        self.project.servers = servers.into_iter().map(|server| (server.id, server)).collect();
+        self.project.absent.retain(|id, _| !self.project.servers.contains_key(id));
+        self.tracker.listed_at = Some(self.now);
+        let is_scarce = self.hetzner.standing().requests_left.is_some_and(|left| left <= RESERVE);
+        self.tracker.thrifty_until = is_scarce.then(|| THRIFT.after(self.now));
+        Ok(())
+    }
+
+    /// Pages shift when a server is deleted meanwhile, so a missing row proves nothing.
+    async fn confirm_by_id(&mut self) -> Result<(), Fault> {
+        for id in self.cluster.machines.values().filter_map(server_of) {
+            if !(self.project.servers.contains_key(&id) || self.project.absent.contains_key(&id)) {
+                match self.hetzner.server(id).await? {
+                    Some(server) => drop(self.project.servers.insert(id, server)),
+                    None => drop(self.project.absent.insert(id, Absence::NotFound)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds out what became of orders whose answer was lost, or that an earlier run may have sent.
+    async fn search_by_name(&mut self) -> Result<(), Fault> {
+        for (name, machine) in &self.cluster.machines {
+            let was_ordered = machine.spec.server.as_ref().is_some_and(|purchase| purchase.id.is_none()) && !machine.spec.tickets.is_empty();
+            if !was_ordered || self.project.servers.values().any(|server| server.name == *name && self.project.owner.bought(server, machine)) {
+                continue;
+            }
+            let call = self.project.calls.entry(name.clone()).or_insert(Call::Unknown { since: self.now, missing_at: None });
+            let Call::Unknown { since, missing_at } = *call else { continue };
+            let settles = ORDER_SETTLES.after(since);
+            if missing_at.is_some_and(|at| at >= settles || !self.tracker.is_due(settles, self.now)) {
+                continue;
+            }
+            match self.hetzner.servers(Filter::Named(name.clone())).await?.into_iter().find(|server| server.name == *name) {
+                Some(server) if self.project.owner.bought(&server, machine) => {
+                    self.project.calls.remove(name);
+                    self.project.servers.insert(server.id, server);
+                }
+                Some(_) => {
+                    self.project.calls.insert(name.clone(), Call::Refused);
+                    self.project.taken_names.insert(name.clone());
+                }
+                None => {
+                    self.project.calls.insert(name.clone(), Call::Unknown { since, missing_at: Some(self.now) });
+                    self.tracker.is_due(settles, self.now);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn look_up_what_pools_name(&mut self) -> Result<(), Fault> {
+        let mut wanted = BTreeSet::new();
+        for pool in self.cluster.pools.values() {
+            let Some(hetzner) = &pool.spec.hetzner else { continue };
+            let own_types = pool.spec.members.iter().filter_map(|member| member.server_type.clone());
+            let types: Vec<_> = hetzner.server_types.iter().cloned().chain(own_types).collect();
+            let arches: BTreeSet<_> = self.catalog.matching(&types).map(|server_type| server_type.architecture).collect();
+            wanted.extend(arches.into_iter().flat_map(|arch| self.settings.recipe(hetzner).lookups(arch)));
+        }
+        self.project.lookups.retain(|lookup, _| wanted.contains(lookup));
+        for lookup in wanted {
+            let known = self.project.lookups.get(&lookup);
+            let lasts = self.intervals(if known.is_some_and(|answer| answer.found.is_some()) { FOUND_LASTS } else { MISSING_LASTS });
+            if self.has_expired(known.map(|answer| answer.at), lasts) {
+                let found = match self.hetzner.look_up(&lookup).await {
+                    // A name that Hetzner cannot even parse is one pool's mistake, and must not stop the others.
+                    Err(fault) if fault.cause == Cause::Rejected => None,
+                    other => other?,
+                };
+                self.project.lookups.insert(lookup, Answer { found, at: self.now });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,95 @@
+//! The loop: wait for news, bring the snapshot up to date, plan, act.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kube::Client;
+use muster_shared::values::Period;
+use tracing::{info, warn};
+
+use crate::{
+    cluster::Watches,
+    executor::{Executor, Progress},
+    hetzner::Hetzner,
+    planner,
+    project::Tracker,
+    snapshot::{Snapshot, Source},
+};
+
+const RETRY: Period = Period::seconds(1);
+const SLOW: Period = Period::seconds(1);
+
+pub struct Scaler<H> {
+    watches: Watches,
+    hetzner: H,
+    tracker: Tracker,
+    executor: Executor<H>,
+    snapshot: Snapshot,
+    /// What was last said about the cluster view. `None` is that it is whole.
+    said: Option<String>,
+    was_slow: bool,
+}
+
+impl<H: Hetzner> Scaler<H> {
+    pub fn new(client: &Client, hetzner: H, executor: Executor<H>, snapshot: Snapshot) -> Self {
+        Self { watches: Watches::start(client), hetzner, tracker: Tracker::default(), executor, snapshot, said: Some(String::new()), was_slow: false }
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        loop {
+            self.watches.catch_up(&mut self.snapshot.cluster).await;
+            while let Some((machine, outcome)) = self.executor.finished_call() {
+                self.tracker.note(&mut self.snapshot, &machine, outcome, Timestamp::now());
+            }
+            let alarm = match self.watches.complete_since() {
+                Some(complete_since) => self.pass(complete_since).await,
+                None => {
+                    self.report_incomplete();
+                    None
+                }
+            };
+            let pause = alarm.map_or(Duration::MAX, |at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+            tokio::select! {
+                () = self.watches.news(&mut self.snapshot.cluster) => {}
+                (machine, outcome) = self.executor.next_call() => {
+                    self.tracker.note(&mut self.snapshot, &machine, outcome, Timestamp::now());
+                }
+                () = tokio::time::sleep(pause) => {}
+            }
+        }
+    }
+
+    /// Returns when the next pass is due even without news.
+    async fn pass(&mut self, complete_since: Timestamp) -> Option<Timestamp> {
+        self.snapshot.source = Source::Watches { complete_since };
+        let began = Timestamp::now();
+        self.tracker.refresh(&self.hetzner, &mut self.snapshot, began).await;
+        // After a slow answer from Hetzner, the cluster is no longer what it was.
+        if SLOW.after(began) < Timestamp::now() && !std::mem::replace(&mut self.was_slow, true) {
+            return Some(began);
+        }
+        self.was_slow = false;
+        if self.said.take().is_some() {
+            info!("ready");
+        }
+        let (started, now) = (std::time::Instant::now(), Timestamp::now());
+        let plan = planner::plan(&self.snapshot, now);
+        let rest = started.elapsed();
+        let retry = match self.executor.carry_out(&plan, &mut self.snapshot, now).await {
+            Progress::Wrote => return Some(now),
+            Progress::Failed => Some(RETRY.after(Timestamp::now())),
+            Progress::Idle => None,
+        };
+        // Keeps planning to half of one core, however busy the cluster.
+        tokio::time::sleep(rest).await;
+        [plan.next_look, self.tracker.next_read, retry].into_iter().flatten().min()
+    }
+
+    fn report_incomplete(&mut self) {
+        if let Some(trouble) = self.watches.trouble().filter(|trouble| self.said.as_ref() != Some(trouble)) {
+            warn!("nothing is bought or deleted meanwhile: {trouble}");
+            self.said = Some(trouble);
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What the API server and the kubelet fill in.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::{
+    api::{core::v1 as core, node::v1::RuntimeClass, scheduling::v1::PriorityClass},
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
+use kube::ResourceExt;
+
+use super::objects::Objects;
+use crate::snapshot::Table;
+
+const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
+    [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];
+
+pub fn apply_defaults(objects: &mut Objects) {
+    let Objects { pods, daemon_sets, priority_classes, runtime_classes, limit_ranges, .. } = objects;
+    // A pod with a UID has been admitted, perhaps before these objects existed.
+    let pods =
+        pods.values_mut().filter_map(|pod| Some((&pod.metadata, pod.metadata.uid.is_none(), pod.spec.as_mut()?)));
+    let daemons = daemon_sets
+        .values_mut()
+        .filter_map(|set| Some((&set.metadata, true, set.spec.as_mut()?.template.spec.as_mut()?)));
+    let mut namespaces = BTreeSet::new();
+    for (metadata, is_new, spec) in pods.chain(daemons) {
+        namespaces.extend(metadata.namespace.as_deref());
+        spec.priority = spec.priority.or_else(|| priority(spec, priority_classes));
+        if is_new {
+            spec.runtime_class_name
+                .as_ref()
+                .and_then(|name| runtime_classes.get(name))
+                .into_iter()
+                .for_each(|class| use_runtime(spec, class));
+            limit_ranges
+                .values()
+                .filter(|range| range.metadata.namespace == metadata.namespace)
+                .for_each(|range| fill_requests(spec, range));
+        }
+    }
+    for name in namespaces {
+        let metadata = ObjectMeta { name: Some(name.into()), ..Default::default() };
+        objects.namespaces.entry(name.into()).or_insert(core::Namespace { metadata, ..Default::default() });
+    }
+    for (name, namespace) in &mut objects.namespaces {
+        namespace.labels_mut().insert("kubernetes.io/metadata.name".into(), name.clone());
+    }
+    for status in objects.nodes.values_mut().filter_map(|node| node.status.as_mut()) {
+        if let Some(room) = status.allocatable.as_mut().or(status.capacity.as_mut()) {
+            room.entry("pods".into()).or_insert_with(|| Quantity("110".into()));
+        }
+    }
+}
+
+fn priority(spec: &core::PodSpec, classes: &Table<PriorityClass>) -> Option<i32> {
+    let value = |class: &PriorityClass| Option::<i32>::from(class.value);
+    match spec.priority_class_name.as_deref().filter(|name| !name.is_empty()) {
+        Some(name) => {
+            let built_in = BUILT_IN_PRIORITIES.iter().find(|(known, _)| *known == name).map(|(_, value)| *value);
+            built_in.or_else(|| value(classes.get(name)?))
+        }
+        None => classes.values().filter(|class| class.global_default == Some(true)).filter_map(value).min(),
+    }
+}
+
+fn use_runtime(spec: &mut core::PodSpec, class: &RuntimeClass) {
+    spec.overhead = spec.overhead.take().or_else(|| class.overhead.as_ref()?.pod_fixed.clone());
+    if let Some(scheduling) = class.scheduling.clone() {
+        spec.node_selector.get_or_insert_default().extend(scheduling.node_selector.into_iter().flatten());
+        spec.tolerations.get_or_insert_default().extend(scheduling.tolerations.into_iter().flatten());
+    }
+}
+
+/// A container's own limit comes before any default, and a range's defaults fall back on its bounds.
+fn fill_requests(spec: &mut core::PodSpec, range: &core::LimitRange) {
+    let items = range.spec.iter().flat_map(|spec| &spec.limits).filter(|item| item.type_ == "Container");
+    let defaults =
+        items.flat_map(|item| [&item.default_request, &item.default, &item.max, &item.min]).flatten().flatten();
+    for (name, amount) in defaults {
+        for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
+            let resources = container.resources.get_or_insert_default();
+            if !resources.limits.as_ref().is_some_and(|limits| limits.contains_key(name)) {
+                resources.requests.get_or_insert_default().entry(name.clone()).or_insert_with(|| amount.clone());
+            }
+        }
+    }
+}

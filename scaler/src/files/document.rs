@@ -1,0 +1,189 @@
+//! One Kubernetes object, before and while it gets its type.
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::Resource;
+use muster_shared::values::Quantity;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// Fields that hold a map of quantities.
+const QUANTITY_MAPS: [&str; 11] = [
+    "requests",
+    "limits",
+    "overhead",
+    "podFixed",
+    "capacity",
+    "allocatable",
+    "allocatedResources",
+    "default",
+    "defaultRequest",
+    "min",
+    "max",
+];
+/// Whole numbers that templating often leaves in quotes.
+const COUNTS: [&str; 9] = [
+    "replicas",
+    "parallelism",
+    "completions",
+    "priority",
+    "maxSkew",
+    "minDomains",
+    "weight",
+    "containerPort",
+    "hostPort",
+];
+
+pub struct Document {
+    pub api_version: String,
+    pub kind: String,
+    fields: Map<String, Value>,
+}
+
+/// The objects in these values, with lists taken apart.
+pub fn all_in(values: Vec<Value>) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for (number, value) in (1..).zip(values) {
+        collect(value, ("", ""), &mut documents).with_context(|| format!("document {number}"))?;
+    }
+    Ok(documents)
+}
+
+/// The items of a typed list, such as a PodList, take their API version and kind from it.
+fn collect(value: Value, implied: (&str, &str), documents: &mut Vec<Document>) -> Result<()> {
+    let each = |items: Vec<Value>, implied: (&str, &str), documents: &mut Vec<Document>| {
+        (0..)
+            .zip(items)
+            .try_for_each(|(index, item)| collect(item, implied, documents).with_context(|| format!("items[{index}]")))
+    };
+    let mut fields = match value {
+        Value::Null => return Ok(()),
+        Value::Array(items) => return each(items, implied, documents),
+        Value::Object(fields) if fields.is_empty() => return Ok(()),
+        Value::Object(fields) => fields,
+        _ => bail!("it is not a Kubernetes object"),
+    };
+    let mut take =
+        |field, implied: &str| fields.remove(field).as_ref().and_then(Value::as_str).unwrap_or(implied).to_owned();
+    let (api_version, kind) = (take("apiVersion", implied.0), take("kind", implied.1));
+    ensure!(!kind.is_empty(), "it has no kind");
+    if let Some(item_kind) = kind.strip_suffix("List")
+        && let Some(Value::Array(items)) = fields.remove("items")
+    {
+        return each(items, (&api_version, item_kind), documents);
+    }
+    ensure!(!api_version.is_empty(), "the {kind} has no apiVersion");
+    documents.push(Document { api_version, kind, fields });
+    Ok(())
+}
+
+impl Document {
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether it is meant to be a `K`, if perhaps misspelt.
+    pub fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
+        self.group() == K::group(&()) && self.kind.eq_ignore_ascii_case(&K::kind(&()))
+    }
+
+    /// `Kind namespace/name`, for messages.
+    pub fn title(&self) -> String {
+        let part = |field: &str| self.fields.get("metadata")?.get(field)?.as_str();
+        let namespace = part("namespace").map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        format!("{} {namespace}{}", self.kind, part("name").or(part("generateName")).unwrap_or("without a name"))
+    }
+
+    /// For Kubernetes' own kinds. A field that is unknown here may be one of a later version.
+    pub fn decode<K: Resource<DynamicType = ()> + DeserializeOwned>(self) -> Result<K> {
+        let mut value = self.into_value::<K>()?;
+        normalise(&mut value, &mut String::new())?;
+        Ok(serde_path_to_error::deserialize(value)?)
+    }
+
+    /// For Muster's kinds, in which an unknown field is a mistake.
+    pub fn decode_strictly<K: Resource<DynamicType = ()> + DeserializeOwned>(self) -> Result<K> {
+        ensure!(self.api_version == K::api_version(&()), "apiVersion: write {}", K::api_version(&()));
+        let mut unknown = Vec::new();
+        let mut note = |path: serde_ignored::Path| unknown.push(path.to_string().replace(".?", ""));
+        let object =
+            serde_path_to_error::deserialize(serde_ignored::Deserializer::new(self.into_value::<K>()?, &mut note));
+        // A misspelling comes first, since it explains why a required field is missing.
+        ensure!(
+            unknown.is_empty(),
+            "unknown field {}; `kubectl explain {} --recursive` lists the fields",
+            unknown.join(", "),
+            K::plural(&())
+        );
+        Ok(object?)
+    }
+
+    fn into_value<K: Resource<DynamicType = ()>>(mut self) -> Result<Value> {
+        ensure!(self.kind == K::kind(&()), "kind: write {}", K::kind(&()));
+        self.fields
+            .retain(|field, value| field != "status" || value.as_object().is_none_or(|status| !status.is_empty()));
+        let mut value = Value::Object(self.fields);
+        drop_nulls(&mut value);
+        Ok(value)
+    }
+}
+
+/// To the API server a null, such as a key whose entries are commented out, is an absent field.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Checks quantities, which k8s-openapi keeps as text, and lets numbers be quoted or not.
+fn normalise(value: &mut Value, path: &mut String) -> Result<()> {
+    let length = path.len();
+    if let Value::Array(items) = value {
+        for (index, item) in items.iter_mut().enumerate() {
+            path.push_str(&format!("[{index}]"));
+            normalise(item, path)?;
+            path.truncate(length);
+        }
+    }
+    for (key, field) in value.as_object_mut().into_iter().flatten() {
+        path.extend([if length == 0 { "" } else { "." }, key]);
+        match (key.as_str(), field) {
+            // The keys in these are the user's own.
+            (
+                "labels" | "annotations" | "matchLabels" | "nodeSelector" | "parameters" | "volumeAttributes"
+                | "managedFields",
+                _,
+            ) => {}
+            (key, Value::Object(amounts))
+                if QUANTITY_MAPS.contains(&key)
+                    && !amounts.contains_key("podFixed")
+                    && !path.starts_with("spec.drivers") =>
+            {
+                for (name, amount) in amounts {
+                    as_quantity(amount).with_context(|| format!("{path}.{name}"))?;
+                }
+            }
+            ("sizeLimit" | "divisor", amount) => as_quantity(amount).with_context(|| path.clone())?,
+            (key, field @ Value::String(_)) if COUNTS.contains(&key) => {
+                if let Some(count) = field.as_str().and_then(|text| text.trim().parse::<i64>().ok()) {
+                    *field = count.into();
+                }
+            }
+            (_, field) => normalise(field, path)?,
+        }
+        path.truncate(length);
+    }
+    Ok(())
+}
+
+fn as_quantity(amount: &mut Value) -> Result<()> {
+    if amount.is_number() {
+        *amount = amount.to_string().into();
+    }
+    amount.as_str().context("it is not a quantity such as 2, 250m or 4Gi")?.parse::<Quantity>()?;
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! A cluster from files, as it would be after `kubectl apply`.
+//!
+//! ```text
+//! text ─▶ document ─▶ objects ─▶ replicas ─▶ admission ─▶ Cluster
+//! ```
+
+mod admission;
+mod budgets;
+mod document;
+mod objects;
+mod pool_rules;
+mod replicas;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+
+use self::objects::Objects;
+use crate::snapshot::{Catalog, Cluster};
+
+pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Cluster> {
+    let mut objects = Objects::default();
+    for path in paths {
+        let add =
+            |objects: &mut Objects| document::all_in(text::read(path)?)?.into_iter().try_for_each(|it| objects.add(it));
+        add(&mut objects).with_context(|| text::name_of(path))?;
+    }
+    replicas::add(&mut objects)?;
+    admission::apply_defaults(&mut objects);
+    budgets::fill_status(&mut objects);
+    Ok(objects.into_cluster(now))
+}
+
+pub fn read_catalog(path: &Path) -> Result<Catalog> {
+    let read = || {
+        let catalog: Catalog = serde_path_to_error::deserialize(text::read(path)?.pop().context("it is empty")?)?;
+        ensure!(!catalog.server_types.is_empty(), "server_types is empty");
+        Ok(catalog)
+    };
+    read().with_context(|| format!("{} is not a catalog with Hetzner's server_types and pricing", text::name_of(path)))
+}

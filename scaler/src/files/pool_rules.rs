@@ -1,0 +1,72 @@
+//! What the API server would refuse in a NodePool, beyond what its type does.
+
+use std::collections::HashSet;
+
+use anyhow::{Result, ensure};
+use kube::ResourceExt;
+use muster_shared::{
+    keys,
+    resources::{HetznerSettings, Labels, NodePool, Taint},
+};
+
+const LONGEST_NAME: usize = 57;
+const NAME_ADVICE: &str =
+    "it becomes part of host names: use at most 57 lower-case letters, digits and '-', and no dots";
+
+pub fn check(pool: &NodePool) -> Result<()> {
+    let spec = &pool.spec;
+    ensure!(is_name(&pool.name_any()), "metadata.name: {NAME_ADVICE}");
+    ensure!(spec.max.is_none_or(|max| spec.min <= max), "spec.min is above max: lower min or raise max");
+    ensure!(spec.hetzner.is_none() || spec.max.is_some(), "spec.max: a pool that buys servers needs a limit: set max");
+    ensure!(
+        spec.members.is_empty() || spec.hetzner.is_some(),
+        "spec.members are servers that Muster buys: add a hetzner section or remove members"
+    );
+    ensure!(
+        spec.max.is_none_or(|max| spec.members.len() <= max.get()),
+        "spec.members: there are more members than max allows: raise max or remove members"
+    );
+    spec.hetzner.iter().try_for_each(check_hetzner)?;
+    check_labels("spec.node.labels", &spec.node.labels)?;
+    check_taints("spec.node.taints", &spec.node.taints)?;
+    check_taints("spec.node.startupTaints", &spec.node.startup_taints)?;
+    let mut names = HashSet::new();
+    for (index, member) in spec.members.iter().enumerate() {
+        let path = format!("spec.members[{index}]");
+        ensure!(is_name(&member.name), "{path}.name: {NAME_ADVICE}");
+        ensure!(names.insert(&member.name), "{path}.name: {} is listed twice", member.name);
+        check_labels(&format!("{path}.labels"), &member.labels)?;
+        check_taints(&format!("{path}.taints"), &member.taints)?;
+    }
+    Ok(())
+}
+
+fn is_name(text: &str) -> bool {
+    keys::is_host_label(text) && text.len() <= LONGEST_NAME
+}
+
+fn check_hetzner(hetzner: &HetznerSettings) -> Result<()> {
+    ensure!(!hetzner.server_types.is_empty(), "spec.hetzner.serverTypes is empty: name a type, such as cx23");
+    ensure!(!hetzner.locations.is_empty(), "spec.hetzner.locations is empty: name a location, such as fsn1");
+    ensure!(
+        hetzner.name_template.as_ref().is_none_or(|template| template.contains("{suffix}")),
+        "spec.hetzner.nameTemplate: include {{suffix}}"
+    );
+    check_labels("spec.hetzner.labels", &hetzner.labels)
+}
+
+fn check_labels(path: &str, labels: &Labels) -> Result<()> {
+    labels.iter().try_for_each(|(key, value)| check_pair(path, key, value))
+}
+
+fn check_taints(path: &str, taints: &[Taint]) -> Result<()> {
+    taints.iter().try_for_each(|taint| check_pair(path, &taint.key, &taint.value))
+}
+
+fn check_pair(path: &str, key: &str, value: &str) -> Result<()> {
+    ensure!(
+        keys::is_label_key(key) && keys::is_label_value(value),
+        "{path}: {key:?}={value:?} is not valid: use up to 63 letters, digits, '-', '_' or '.' on each side"
+    );
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! From the bytes of a file to its YAML or JSON values.
+
+use std::{fs::File, io::Read, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+
+const MOST_MEBIBYTES: u64 = 256;
+/// The JSON parser's limit too. Kubernetes objects need about a fifth of it.
+const DEEPEST: usize = 128;
+
+fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn name_of(path: &Path) -> String {
+    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+/// One value a document.
+pub fn read(path: &Path) -> Result<Vec<Value>> {
+    ensure!(is_stdin(path) || !path.is_dir(), "it is a folder: give each of its files with -f");
+    let source: Box<dyn Read> =
+        if is_stdin(path) { Box::new(std::io::stdin()) } else { Box::new(File::open(path).context("cannot open it")?) };
+    let mut bytes = Vec::new();
+    source.take((MOST_MEBIBYTES << 20) + 1).read_to_end(&mut bytes).context("cannot read it")?;
+    ensure!(bytes.len() as u64 <= MOST_MEBIBYTES << 20, "it is larger than {MOST_MEBIBYTES} MiB: split it");
+    parse(decode(bytes).context("it is not text in UTF-8 or UTF-16")?.trim_start_matches('\u{feff}'))
+}
+
+/// Windows PowerShell writes UTF-16 when the output of kubectl is redirected.
+fn decode(bytes: Vec<u8>) -> Option<String> {
+    let unit: fn([u8; 2]) -> u16 = match bytes.as_slice() {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).ok(),
+    };
+    String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+}
+
+fn parse(text: &str) -> Result<Vec<Value>> {
+    // JSON is read several times faster as such, and may be several values with nothing between them.
+    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    as_json.or_else(|not_json| {
+        parse_yaml(text).map_err(|not_yaml| {
+            let opening: String = text.chars().filter(|c| !c.is_whitespace()).take(2).collect();
+            if opening == "{\"" { anyhow!("it is not valid JSON: {not_json}") } else { not_yaml }
+        })
+    })
+}
+
+fn parse_yaml(text: &str) -> Result<Vec<Value>> {
+    // The parser's own limits suit a configuration file, not the dump of a cluster. Those on aliases stay.
+    let room = text.len().saturating_mul(4).max(1 << 20);
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: DEEPEST,
+            max_documents: room,
+            max_events: room,
+            max_nodes: room,
+            max_total_scalar_bytes: room.saturating_mul(4),
+            max_total_comment_bytes: room,
+            enforce_alias_anchor_ratio: false,
+        },
+        // kubectl reads a file mode such as 0644 as octal.
+        legacy_octal_numbers: true,
+        // The file may hold Secrets.
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| anyhow!("it is not valid YAML: {}", error.without_snippet()))
+}

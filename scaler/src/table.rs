@@ -1,0 +1,62 @@
+//! A plan as `muster plan` prints it for people.
+
+use comfy_table::{Table, presets::NOTHING};
+
+use crate::planner::{Create, CreateReason, Plan, Waiting};
+
+/// How many pods a row names before it only counts them.
+const NAMED_PODS: usize = 3;
+
+pub fn render(plan: &Plan) -> String {
+    let create = plan.create.iter().map(|server| {
+        let Create { pool, server_type, location, monthly_cost, .. } = server;
+        [pool.clone(), server_type.clone(), location.clone(), monthly_cost.to_string(), purpose(server)]
+    });
+    let remove =
+        plan.remove.iter().map(|it| [it.machine.clone(), format!("{:?}", it.why.reason), it.why.detail.clone()]);
+    let keep = plan.keep.iter().map(|it| [it.machine.clone(), it.why.reason.as_str().into(), it.why.detail.clone()]);
+    // Replicas wait for the same reason, and would bury the one pod that has another.
+    let unplaceable = plan.unplaceable.chunk_by(|a, b| a.why == b.why).filter_map(|alike| {
+        let Waiting { why, .. } = alike.first()?;
+        Some([some_of(alike.iter().map(|it| it.pod.as_str()), 1), why.reason.as_str().into(), why.detail.clone()])
+    });
+    let idle = plan.create.is_empty() && plan.remove.is_empty();
+    let cost = &plan.monthly_cost;
+    let currency = if cost.currency.is_empty() { String::new() } else { format!(" {}", cost.currency) };
+    let parts = [
+        section("Create", ["POOL", "TYPE", "LOCATION", "MONTHLY", "FOR"], create),
+        section("Remove", ["MACHINE", "REASON", "DETAIL"], remove),
+        section("Keep", ["MACHINE", "REASON", "DETAIL"], keep),
+        section("Unplaceable", ["POD", "REASON", "DETAIL"], unplaceable),
+        idle.then(|| "No server to create or remove.".into()),
+        Some(format!("Monthly cost: {}{currency} before, {}{currency} after", cost.before, cost.after)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+fn section<const N: usize>(title: &str, header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+    // Names and details come from files and from agents, and must not steer the terminal.
+    let printable = |cell: String| cell.replace(char::is_control, " ");
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(printable)));
+    (!table.is_empty()).then(|| format!("{title}\n{}", table.trim_fmt()))
+}
+
+fn purpose(server: &Create) -> String {
+    let cause = match server.reason {
+        CreateReason::Pods => None,
+        CreateReason::Member => Some(format!("member {}", server.member.as_deref().unwrap_or_default())),
+        CreateReason::Min => Some("the pool's min".into()),
+        CreateReason::Spare => Some("spare room".into()),
+        CreateReason::Replacement => Some(format!("replacing {}", server.replaces.join(", "))),
+    };
+    let pods = (!server.pods.is_empty()).then(|| some_of(server.pods.iter().map(String::as_str), NAMED_PODS));
+    cause.into_iter().chain(pods).collect::<Vec<_>>().join("; ")
+}
+
+/// `a, b and 7 more`.
+fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, most: usize) -> String {
+    let rest = names.len().saturating_sub(most);
+    let named = names.take(most).collect::<Vec<_>>().join(", ");
+    if rest == 0 { named } else { format!("{named} and {rest} more") }
+}

@@ -23,6 +23,10 @@ pub struct Connection {
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
+        Client::try_from(self.config().await?).context("cannot set up a connection to the cluster: check the kubeconfig")
+    }
+
+    pub async fn config(&self) -> Result<Config> {
         let mut config = match &self.kubeconfig {
             Some(path) => {
                 let unusable = || format!("cannot use the kubeconfig {}", path.display());
@@ -33,7 +37,7 @@ impl Connection {
         };
         // A refused eviction would be retried for minutes. And a proxy in the environment is meant for Hetzner.
         (config.default_retry, config.proxy_url) = (false, None);
-        Client::try_from(config).context("cannot set up a connection to the cluster: check the kubeconfig")
+        Ok(config)
     }
 }
 

@@ -1,6 +1,8 @@
 mod download;
+mod invite;
 mod plan;
 mod run;
+mod tickets;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -20,6 +22,10 @@ enum Command {
     Run(run::Args),
     /// Print what the scaler would do, and change nothing
     Plan(plan::Args),
+    /// Print a line that joins a machine you own to a pool
+    Invite(Box<invite::Args>),
+    /// List or revoke the tickets with which machines join
+    Tickets(tickets::Args),
 }
 
 impl Cli {
@@ -27,6 +33,8 @@ impl Cli {
         match self.command {
             Command::Run(args) => run::run(args).await,
             Command::Plan(args) => plan::run(args).await,
+            Command::Invite(args) => invite::run(*args).await,
+            Command::Tickets(args) => tickets::run(args).await,
         }
     }
 }

@@ -1,0 +1,184 @@
+//! `muster invite`: a ticket for a machine that somebody already owns, wrapped as a line to paste or as user data.
+
+use std::{io::Write, net::Ipv4Addr, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client, api::PostParams};
+use muster_shared::{
+    keys,
+    resources::{Additions, Labels, NodePool, Taint},
+    ticket::{self, Ticket},
+    values::Period,
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::AgentDownload;
+use crate::{
+    cluster::{Connection, ca_bundle},
+    user_data::{Bootstrap, Download},
+};
+
+mod machine;
+mod servers;
+
+/// Time enough to log in to a machine, or for Terraform to make one.
+const SINGLE_TTL: Period = Period::minutes(60);
+/// How long user data goes on trying to get the agent.
+const BOOT_PATIENCE: Duration = Duration::from_secs(30 * 60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The NodePool that the machine joins
+    #[arg(long)]
+    pool: String,
+    /// The name of its Machine and Node. To adopt a running k3s, give that node's name [default: the pool's, with a suffix]
+    #[arg(long, conflicts_with = "reusable", value_parser = node_name)]
+    name: Option<String>,
+    /// A label beside the pool's; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// A taint beside the pool's; may be repeated
+    #[arg(long = "taint", value_name = "KEY=VALUE:EFFECT")]
+    taints: Vec<Taint>,
+    /// The Node's providerID, such as hrobot://321 [default: from the machine's firmware or cloud-init]
+    #[arg(long, value_name = "ID", conflicts_with = "reusable", value_parser = provider_id)]
+    provider_id: Option<String>,
+    /// Let any number of machines join, each under its host name. Whoever has such a ticket can join the cluster
+    #[arg(long, requires = "ttl")]
+    reusable: bool,
+    /// How long the ticket is valid, such as 30m or 720h [default for one machine: 1h]
+    #[arg(long)]
+    ttl: Option<Period>,
+    /// Print cloud-init user data instead of a line to paste
+    #[arg(long)]
+    user_data: bool,
+    /// Set and keep a default route through this address, for a machine with no public IPv4
+    #[arg(long, value_name = "IP")]
+    gateway: Option<Ipv4Addr>,
+    /// The k3s server as the machine reaches it [default: the kubeconfig's, or else the one that the cluster advertises]
+    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = server_url)]
+    server_url: Option<String>,
+    #[command(flatten)]
+    agent: AgentDownload,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn node_name(text: &str) -> Result<String, &'static str> {
+    keys::is_node_name(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits, '-' and '.'")
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((key, _)) if key.starts_with("muster.k3s/") => Err("Muster sets the labels of muster.k3s itself"),
+        Some((key, value)) if keys::is_label_key(key) && keys::is_label_value(value) => Ok((key.into(), value.into())),
+        _ => Err("write it as key=value, with up to 63 letters, digits, '-', '_' or '.' on each side"),
+    }
+}
+
+fn provider_id(text: &str) -> Result<String, &'static str> {
+    keys::is_provider_id(text).then(|| text.into()).ok_or("write it as scheme://id, such as hrobot://321")
+}
+
+fn server_url(text: &str) -> Result<String, &'static str> {
+    let is_plain = |url: reqwest::Url| url.scheme() == "https" && url.path() == "/" && !text.contains('@');
+    text.parse().is_ok_and(is_plain).then(|| text.into()).ok_or("write it as https://HOST:6443")
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (pool, ttl) = (&args.pool, args.ttl.unwrap_or(SINGLE_TTL));
+    ensure!(!ttl.0.is_zero(), "a ticket with --ttl {ttl} would be dead at once: give it some time, such as 1h");
+    let additions = args.additions()?;
+    let client = args.connection.client().await?;
+    check_pool(&client, pool).await?;
+
+    let name = (!args.reusable).then(|| args.name.clone().unwrap_or_else(|| machine::new_name(pool)));
+    let ticket = Ticket::mint(&ca_bundle(&client).await?)?;
+    // Before anything is written, so that a mistake in the arguments leaves nothing behind.
+    let text = args.render(&client, &ticket, name.as_deref(), &additions).await?;
+
+    let expires = ttl.after(Timestamp::now());
+    let secret = match &name {
+        Some(name) => {
+            machine::expect(&client, name, pool, additions, &ticket).await?;
+            ticket.to_secret(pool, name, expires)
+        }
+        None => ticket.to_reusable_secret(pool, "any machine", expires),
+    };
+    let created = Api::<Secret>::namespaced(client, ticket::NAMESPACE).create(&PostParams::default(), &secret).await;
+    created.with_context(|| format!("creating the Secret of ticket {} in {}", ticket.id(), ticket::NAMESPACE))?;
+
+    args.explain(&ticket, name.as_deref(), expires);
+    writeln!(std::io::stdout(), "{}", text.expose_secret().trim_end()).context("printing the invitation")
+}
+
+async fn check_pool(client: &Client, name: &str) -> Result<()> {
+    let pools = Api::<NodePool>::all(client.clone());
+    let found = pools.get_metadata_opt(name).await.with_context(|| format!("reading NodePool {name}"))?;
+    let pool = found.with_context(|| {
+        format!("there is no NodePool {name}: see `kubectl get nodepools`, or create it; `spec: {{}}` is enough")
+    })?;
+    ensure!(pool.metadata.deletion_timestamp.is_none(), "NodePool {name} is being deleted: choose another pool");
+    Ok(())
+}
+
+impl Args {
+    fn additions(&self) -> Result<Additions> {
+        let labels: Labels = self.labels.iter().cloned().collect();
+        for (index, taint) in self.taints.iter().enumerate() {
+            let is_repeated = self.taints.iter().take(index).any(|earlier| earlier.same_slot(taint));
+            ensure!(!is_repeated, "--taint {taint} repeats a key and effect: keep one of them");
+        }
+        // With a reusable ticket the machine declares them itself.
+        for key in labels.keys().filter(|_| self.reusable) {
+            ensure!(keys::kubelet_may_set(key), "a machine may not give itself the label {key}: put it on the pool");
+        }
+        Ok(Additions { labels, taints: self.taints.clone() })
+    }
+
+    async fn render(
+        &self,
+        client: &Client,
+        ticket: &Ticket,
+        name: Option<&str>,
+        own: &Additions,
+    ) -> Result<SecretString> {
+        let servers = servers::Servers::find(client).await?;
+        let server = match &self.server_url {
+            Some(url) => url.clone(),
+            None => servers.url(&self.connection.config().await?.cluster_url.to_string())?,
+        };
+        let mut arguments = vec![format!("--server={server}")];
+        match name {
+            Some(name) => arguments.push(format!("--name={name}")),
+            None => {
+                arguments.push(format!("--pool={}", self.pool));
+                arguments.extend(own.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+                arguments.extend(own.taints.iter().map(|taint| format!("--taint={taint}")));
+            }
+        }
+        arguments.extend(self.provider_id.iter().map(|id| format!("--provider-id={id}")));
+        arguments.extend(servers.peers.iter().map(|peer| format!("--peer={peer}")));
+        let checksum = |arch| self.agent.checksum(arch).unwrap_or_default();
+        let download =
+            self.agent.url.as_deref().map(|url| Download { url, amd64: checksum("amd64"), arm64: checksum("arm64") });
+        let bootstrap = Bootstrap { ticket, arguments, download, gateway: self.gateway };
+        if self.user_data { bootstrap.script(None, BOOT_PATIENCE) } else { bootstrap.line() }
+    }
+
+    /// On standard error, so that standard output can go to a file or to Terraform.
+    fn explain(&self, ticket: &Ticket, name: Option<&str>, expires: Timestamp) {
+        let (id, pool, who) = (ticket.id(), &self.pool, name.unwrap_or("any machine"));
+        let mut notes = vec![format!("Ticket {id} lets {who} join pool {pool} until {expires:.0}.")];
+        if self.reusable {
+            notes.push(format!("Keep it as secret as a k3s token. `muster tickets revoke {id}` ends it."));
+        }
+        if self.agent.url.is_none() {
+            notes.push("The machine needs the agent's package, since no --agent-url was given.".into());
+        }
+        notes.push(if self.user_data { "Use this as user data:" } else { "Paste this on the machine:" }.into());
+        let _ = writeln!(std::io::stderr(), "{}\n", notes.join("\n"));
+    }
+}

@@ -33,7 +33,15 @@ pub struct Scaler<H> {
 
 impl<H: Hetzner> Scaler<H> {
     pub fn new(client: &Client, hetzner: H, executor: Executor<H>, snapshot: Snapshot) -> Self {
-        Self { watches: Watches::start(client), hetzner, tracker: Tracker::default(), executor, snapshot, said: Some(String::new()), was_slow: false }
+        Self {
+            watches: Watches::start(client),
+            hetzner,
+            tracker: Tracker::default(),
+            executor,
+            snapshot,
+            said: Some(String::new()),
+            was_slow: false,
+        }
     }
 
     pub async fn run(mut self) -> Result<()> {
@@ -49,7 +57,8 @@ impl<H: Hetzner> Scaler<H> {
                     None
                 }
             };
-            let pause = alarm.map_or(Duration::MAX, |at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+            let pause =
+                alarm.map_or(Duration::MAX, |at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
             tokio::select! {
                 () = self.watches.news(&mut self.snapshot.cluster) => {}
                 (machine, outcome) = self.executor.next_call() => {

@@ -23,7 +23,8 @@ pub struct Connection {
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
-        Client::try_from(self.config().await?).context("cannot set up a connection to the cluster: check the kubeconfig")
+        Client::try_from(self.config().await?)
+            .context("cannot set up a connection to the cluster: check the kubeconfig")
     }
 
     pub async fn config(&self) -> Result<Config> {
@@ -33,7 +34,9 @@ impl Connection {
                 let file = Kubeconfig::read_from(path).with_context(unusable)?;
                 Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.with_context(unusable)?
             }
-            None => Config::infer().await.context("there is no cluster to work on: give --kubeconfig, or set KUBECONFIG")?,
+            None => {
+                Config::infer().await.context("there is no cluster to work on: give --kubeconfig, or set KUBECONFIG")?
+            }
         };
         // A refused eviction would be retried for minutes. And a proxy in the environment is meant for Hetzner.
         (config.default_retry, config.proxy_url) = (false, None);
@@ -44,7 +47,8 @@ impl Connection {
 /// Tells this cluster from every other, whatever their names.
 pub async fn uid(client: &Client) -> Result<String> {
     let namespace = Api::<Namespace>::all(client.clone()).get("kube-system").await;
-    let namespace = namespace.context("cannot read the namespace kube-system: check the API server, and Muster's RBAC")?;
+    let namespace =
+        namespace.context("cannot read the namespace kube-system: check the API server, and Muster's RBAC")?;
     namespace.metadata.uid.context("the namespace kube-system has no UID")
 }
 

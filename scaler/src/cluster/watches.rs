@@ -8,7 +8,9 @@ use futures::{
     stream::{self, BoxStream, SelectAll},
 };
 use jiff::Timestamp;
-use k8s_openapi::api::{apps::v1 as apps, batch::v1 as batch, coordination::v1::Lease, core::v1 as core, policy, storage::v1 as storage};
+use k8s_openapi::api::{
+    apps::v1 as apps, batch::v1 as batch, coordination::v1::Lease, core::v1 as core, policy, storage::v1 as storage,
+};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject},
@@ -82,7 +84,9 @@ impl Watches {
         let change = move |event: watcher::Result<Event<Raw>>| match event {
             Ok(Event::Init) => Change::Listing(Box::new(|cluster, _| cluster.clear::<K>())),
             Ok(Event::InitDone) => Change::Listed,
-            Ok(Event::InitApply(object) | Event::Apply(object)) => Change::Edited(Box::new(move |cluster, now| apply(cluster, object, now))),
+            Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                Change::Edited(Box::new(move |cluster, now| apply(cluster, object, now)))
+            }
             Ok(Event::Delete(object)) => Change::Edited(Box::new(move |cluster, _| cluster.delete::<K>(object.meta()))),
             Err(error) => Change::Broken(error.to_string()),
         };
@@ -95,9 +99,11 @@ impl Watches {
                 let rest = event.is_ok().then_some(events);
                 Some((event, rest))
             });
-            until_error.chain(stream::once(async { tokio::time::sleep(PAUSE_AFTER_ERROR).await }).filter_map(|()| ready(None)))
+            until_error
+                .chain(stream::once(async { tokio::time::sleep(PAUSE_AFTER_ERROR).await }).filter_map(|()| ready(None)))
         };
-        self.changes.push(stream::repeat_with(attempt).flatten().map(move |event| (kind.clone(), change(event))).boxed());
+        self.changes
+            .push(stream::repeat_with(attempt).flatten().map(move |event| (kind.clone(), change(event))).boxed());
     }
 
     /// Since when every kind has been listed in full and watched without a break.
@@ -108,7 +114,9 @@ impl Watches {
     /// Why the view is incomplete, if for a worse reason than that a list is under way.
     pub fn trouble(&self) -> Option<String> {
         let (kind, error) = self.incomplete.iter().find_map(|(kind, error)| Some((kind, error.as_ref()?)))?;
-        Some(format!("cannot watch {kind} objects: {error}; check the API server, and that Muster's CRDs and RBAC are applied"))
+        Some(format!(
+            "cannot watch {kind} objects: {error}; check the API server, and that Muster's CRDs and RBAC are applied"
+        ))
     }
 
     /// Waits for a change that calls for a new plan. It can be cancelled without losing any.

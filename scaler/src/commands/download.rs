@@ -24,7 +24,9 @@ impl AgentDownload {
 fn checksum(text: &str) -> Result<(String, String), &'static str> {
     let text = text.trim().to_lowercase();
     match text.split_once('=') {
-        Some((arch @ ("amd64" | "arm64"), sum)) if hex::decode(sum).is_ok_and(|bytes| bytes.len() == 32) => Ok((arch.into(), sum.into())),
+        Some((arch @ ("amd64" | "arm64"), sum)) if hex::decode(sum).is_ok_and(|bytes| bytes.len() == 32) => {
+            Ok((arch.into(), sum.into()))
+        }
         _ => Err("write amd64= or arm64=, and then the 64 hex digits of a SHA-256"),
     }
 }

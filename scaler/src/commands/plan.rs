@@ -73,7 +73,10 @@ pub async fn run(args: Args) -> Result<()> {
     plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let text = match args.output {
         Format::Table => table::render(&plan),
-        Format::Json => serde_json::to_string_pretty(&Printed { plan: &plan, placements: args.placements.then_some(&plan.placements) })?,
+        Format::Json => serde_json::to_string_pretty(&Printed {
+            plan: &plan,
+            placements: args.placements.then_some(&plan.placements),
+        })?,
     };
     match writeln!(std::io::stdout(), "{}", text.trim_end()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot print the plan"),
@@ -91,8 +94,13 @@ async fn read_live(args: &Args, snapshot: &mut Snapshot) -> Result<()> {
         Some(name) => name.clone(),
         // An operator's shell need not know what the scaler calls the cluster: its servers say.
         None => {
-            let servers = hetzner.servers(Filter::Labelled([(keys::CLUSTER_UID.into(), cluster_uid.clone())].into())).await?;
-            servers.iter().find_map(|server| server.labels.get(keys::CLUSTER)).cloned().unwrap_or_else(|| "cluster".into())
+            let servers =
+                hetzner.servers(Filter::Labelled([(keys::CLUSTER_UID.into(), cluster_uid.clone())].into())).await?;
+            servers
+                .iter()
+                .find_map(|server| server.labels.get(keys::CLUSTER))
+                .cloned()
+                .unwrap_or_else(|| "cluster".into())
         }
     };
     snapshot.cloud.project = Some(Project { owner: Owner { cluster_name, cluster_uid }, ..Project::default() });

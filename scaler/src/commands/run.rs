@@ -45,7 +45,10 @@ async fn serve(Args { connection, hetzner, server_url, agent, mut settings }: Ar
     let hetzner = hetzner.connect()?.context("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
     let client = connection.client().await?;
     let owner = Owner { cluster_name, cluster_uid: cluster::uid(&client).await? };
-    settings.agent_arches = agent.url.as_ref().map(|_| ["amd64", "arm64"].into_iter().filter(|arch| agent.checksum(arch).is_some()).collect());
+    settings.agent_arches = agent
+        .url
+        .as_ref()
+        .map(|_| ["amd64", "arm64"].into_iter().filter(|arch| agent.checksum(arch).is_some()).collect());
     let joining = Joining { server_url, agent, deadline: settings.join_deadline };
     joining.check()?;
 

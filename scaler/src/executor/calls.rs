@@ -30,7 +30,9 @@ impl Request {
         };
         let outcome = outcome.unwrap_or_else(Outcome::Failed);
         match &outcome {
-            Outcome::Ordered { result: Ok(created), .. } => info!(machine = name, server = created.server.id, "ordered its server"),
+            Outcome::Ordered { result: Ok(created), .. } => {
+                info!(machine = name, server = created.server.id, "ordered its server")
+            }
             Outcome::Ordered { result: Err(fault), .. } => warn!(machine = name, "cannot order its server: {fault}"),
             Outcome::Deleted(id) => info!(machine = name, server = id, "deleted its server"),
             Outcome::Failed(fault) => warn!(machine = name, "cannot act on its server, and will try again: {fault}"),
@@ -41,16 +43,32 @@ impl Request {
 }
 
 /// The listing may be a minute old, so what makes a server ours is read once more.
-async fn delete(hetzner: &impl Hetzner, owner: &Owner, machine: &Machine, id: i64, even_if_off: bool) -> Result<Outcome, Fault> {
+async fn delete(
+    hetzner: &impl Hetzner,
+    owner: &Owner,
+    machine: &Machine,
+    id: i64,
+    even_if_off: bool,
+) -> Result<Outcome, Fault> {
     match hetzner.server(id).await? {
-        Some(server) if owner.bought(&server, machine) && !server.delete_protected && (even_if_off || server.power == Power::On) => {
+        Some(server)
+            if owner.bought(&server, machine)
+                && !server.delete_protected
+                && (even_if_off || server.power == Power::On) =>
+        {
             hetzner.delete(id).await.map(|()| Outcome::Deleted(id))
         }
         other => Ok(Outcome::Seen(id, other)),
     }
 }
 
-async fn power(hetzner: &impl Hetzner, owner: &Owner, machine: &Machine, id: i64, switch: Switch) -> Result<Outcome, Fault> {
+async fn power(
+    hetzner: &impl Hetzner,
+    owner: &Owner,
+    machine: &Machine,
+    id: i64,
+    switch: Switch,
+) -> Result<Outcome, Fault> {
     let server = hetzner.server(id).await?;
     if server.as_ref().is_some_and(|server| owner.bought(server, machine) && server.power == Power::On) {
         hetzner.power(id, switch).await?;

@@ -52,7 +52,9 @@ impl Announcer {
     pub fn start(client: Client) -> Self {
         let (queue, mut waiting) = mpsc::channel(QUEUE);
         let events = stream::poll_fn(move |context| waiting.poll_recv(context));
-        tokio::spawn(events.for_each_concurrent(AT_ONCE, move |(event, occasion)| publish(client.clone(), event, occasion)));
+        tokio::spawn(
+            events.for_each_concurrent(AT_ONCE, move |(event, occasion)| publish(client.clone(), event, occasion)),
+        );
         Self { queue, told: HashMap::new(), warnings: HashSet::new() }
     }
 
@@ -63,7 +65,8 @@ impl Announcer {
             let reason = match self.told.remove(&key) {
                 Some(last) if last == notice.reason => Some(last),
                 last => {
-                    let (reason, occasion) = (notice.reason.clone(), if last.is_some() { Occasion::Change } else { Occasion::FirstSight });
+                    let (reason, occasion) =
+                        (notice.reason.clone(), if last.is_some() { Occasion::Change } else { Occasion::FirstSight });
                     self.queue.try_send((notice.into_event(now), occasion)).map_or(last, |()| Some(reason))
                 }
             };
@@ -92,28 +95,59 @@ fn notices<'p>(plan: &'p Plan, cluster: &Cluster) -> Vec<Notice<'p>> {
     };
     let mut notices = Vec::new();
     let mut add = |about: Option<ObjectReference>, topic, reason: &str, detail: &str, is_warning| {
-        notices.extend(about.map(|about| Notice { about, topic, reason: reason.into(), detail: detail.into(), is_warning }));
+        notices.extend(about.map(|about| Notice {
+            about,
+            topic,
+            reason: reason.into(),
+            detail: detail.into(),
+            is_warning,
+        }));
     };
     // A batch is over in seconds, and an event on each of its pods would only be noise.
-    for waiting in plan.unplaceable.iter().chain(&plan.provided_for).filter(|waiting| waiting.why.reason != WaitReason::Batching) {
+    for waiting in
+        plan.unplaceable.iter().chain(&plan.provided_for).filter(|waiting| waiting.why.reason != WaitReason::Batching)
+    {
         let pod = cluster.pods.get(&waiting.pod).zip(waiting.pod.split_once('/'));
         let about = pod.map(|(pod, (namespace, name))| core("Pod", name, Some(namespace), &pod.uid));
-        let is_expected = matches!(waiting.why.reason, WaitReason::ServerComing | WaitReason::AwaitingServers | WaitReason::Gated | WaitReason::Expendable);
+        let is_expected = matches!(
+            waiting.why.reason,
+            WaitReason::ServerComing | WaitReason::AwaitingServers | WaitReason::Gated | WaitReason::Expendable
+        );
         add(about, "", waiting.why.reason.as_str(), &waiting.why.detail, !is_expected);
     }
     for keep in &plan.keep {
-        let needs_a_person = matches!(keep.why.reason, KeepReason::NotOurs | KeepReason::ServerNotVisible | KeepReason::PoolMissing | KeepReason::NotReady);
-        add(node_or_machine(&keep.machine), "", keep.why.reason.as_str(), &format!("kept: {}", keep.why.detail), needs_a_person);
+        let needs_a_person = matches!(
+            keep.why.reason,
+            KeepReason::NotOurs | KeepReason::ServerNotVisible | KeepReason::PoolMissing | KeepReason::NotReady
+        );
+        add(
+            node_or_machine(&keep.machine),
+            "",
+            keep.why.reason.as_str(),
+            &format!("kept: {}", keep.why.detail),
+            needs_a_person,
+        );
     }
     for remove in &plan.remove {
         let (reason, failed) = (format!("{:?}", remove.why.reason), remove.why.reason == RemovalReason::NeverJoined);
         add(node_or_machine(&remove.machine), "", &reason, &format!("removing: {}", remove.why.detail), failed);
         // The pool outlives the machine, so this is where people look afterwards.
         let pool = cluster.machines.get(&remove.machine).and_then(|machine| cluster.pools.get(&machine.spec.pool));
-        add(pool.map(|pool| pool.object_ref(&())), &remove.machine, &reason, &format!("removing {}: {}", remove.machine, remove.why.detail), failed);
+        add(
+            pool.map(|pool| pool.object_ref(&())),
+            &remove.machine,
+            &reason,
+            &format!("removing {}: {}", remove.machine, remove.why.detail),
+            failed,
+        );
     }
     for pool in cluster.pools.values() {
-        for condition in pool.status.iter().flat_map(|status| &status.conditions).filter(|condition| condition.type_ == "Ready" && condition.status == "False") {
+        for condition in pool
+            .status
+            .iter()
+            .flat_map(|status| &status.conditions)
+            .filter(|condition| condition.type_ == "Ready" && condition.status == "False")
+        {
             add(Some(pool.object_ref(&())), "", &condition.reason, &condition.message, true);
         }
     }

@@ -63,7 +63,15 @@ struct Overtaken;
 impl<H: Hetzner> Executor<H> {
     pub fn new(client: Client, hetzner: H, joining: Joining) -> Self {
         let announcer = Announcer::start(client.clone());
-        Self { client, hetzner, joining, announcer, calls: JoinSet::new(), evicted_at: HashMap::new(), errors: HashSet::new() }
+        Self {
+            client,
+            hetzner,
+            joining,
+            announcer,
+            calls: JoinSet::new(),
+            evicted_at: HashMap::new(),
+            errors: HashSet::new(),
+        }
     }
 
     pub fn finished_call(&mut self) -> Option<(String, Outcome)> {
@@ -86,7 +94,8 @@ impl<H: Hetzner> Executor<H> {
         self.announcer.announce(plan, snapshot, now);
 
         let failed = !errors.is_empty();
-        let errors: HashSet<_> = errors.iter().filter(|error| !is_overtaken(error)).map(|error| format!("{error:#}")).collect();
+        let errors: HashSet<_> =
+            errors.iter().filter(|error| !is_overtaken(error)).map(|error| format!("{error:#}")).collect();
         errors.difference(&self.errors).for_each(|error| warn!("{error}"));
         self.errors = errors;
         match (wrote, failed) {
@@ -96,14 +105,29 @@ impl<H: Hetzner> Executor<H> {
         }
     }
 
-    async fn create_machines(&self, plan: &Plan, snapshot: &mut Snapshot, errors: &mut Vec<anyhow::Error>, now: Timestamp) -> bool {
-        let writes = plan.create.iter().map(async |create| (create, objects::create_machine(&self.client, create).await));
+    async fn create_machines(
+        &self,
+        plan: &Plan,
+        snapshot: &mut Snapshot,
+        errors: &mut Vec<anyhow::Error>,
+        now: Timestamp,
+    ) -> bool {
+        let writes =
+            plan.create.iter().map(async |create| (create, objects::create_machine(&self.client, create).await));
         let (mut wrote, errors_before) = (false, errors.len());
         for (create, result) in stream::iter(writes).buffered(AT_ONCE).collect::<Vec<_>>().await {
             match result {
                 Ok(machine) => {
                     let (reason, pods) = (create.reason, create.pods.len());
-                    info!(machine = create.name, ?reason, pods, "buying a {} in {} for {} a month", create.server_type, create.location, create.monthly_cost);
+                    info!(
+                        machine = create.name,
+                        ?reason,
+                        pods,
+                        "buying a {} in {} for {} a month",
+                        create.server_type,
+                        create.location,
+                        create.monthly_cost
+                    );
                     wrote |= snapshot.cluster.apply(machine, now);
                 }
                 Err(error) => errors.push(error.context(format!("cannot create the Machine {}", create.name))),
@@ -116,7 +140,13 @@ impl<H: Hetzner> Executor<H> {
         wrote
     }
 
-    async fn take_steps(&mut self, plan: &Plan, snapshot: &mut Snapshot, errors: &mut Vec<anyhow::Error>, now: Timestamp) -> bool {
+    async fn take_steps(
+        &mut self,
+        plan: &Plan,
+        snapshot: &mut Snapshot,
+        errors: &mut Vec<anyhow::Error>,
+        now: Timestamp,
+    ) -> bool {
         self.evicted_at.retain(|_, at| EVICTION_INTERVAL.after(*at) > now);
         let (this, view) = (&*self, &*snapshot);
         let errands = plan.steps.iter().filter_map(|(name, steps)| Some((view.cluster.machines.get(name)?, steps)));
@@ -151,30 +181,53 @@ impl<H: Hetzner> Executor<H> {
         let (client, name) = (&self.client, errand.machine.name().to_owned());
         let node_uid = || snapshot.cluster.nodes.get(&name).map(|node| node.uid.as_str()).ok_or(Overtaken);
         match step {
-            Step::Save(spec) => errand.machine = objects::save(client, &errand.machine, spec).await.context("cannot save it")?,
-            Step::Order(order) => errand.request = Some(self.joining.prepare(client, &mut errand.machine, order).await?),
-            Step::RevokeTickets => tickets::revoke(client, &errand.machine).await.context("cannot delete its ticket")?,
-            Step::EditNode(edit) => objects::edit_node(client, &name, node_uid()?, edit).await.context("cannot edit its Node")?,
+            Step::Save(spec) => {
+                errand.machine = objects::save(client, &errand.machine, spec).await.context("cannot save it")?
+            }
+            Step::Order(order) => {
+                errand.request = Some(self.joining.prepare(client, &mut errand.machine, order).await?)
+            }
+            Step::RevokeTickets => {
+                tickets::revoke(client, &errand.machine).await.context("cannot delete its ticket")?
+            }
+            Step::EditNode(edit) => {
+                objects::edit_node(client, &name, node_uid()?, edit).await.context("cannot edit its Node")?
+            }
             Step::Evict if self.evicted_at.contains_key(&name) => {}
             Step::Evict => {
                 drain::cordon(client, &name, CordonCause::Removal).await.context("cannot cordon it")?;
                 drain::evict_step(client, &name, now).await.context("cannot evict its pods")?;
             }
-            Step::Uncordon => drain::uncordon(client, &name, CordonCause::Removal).await.context("cannot uncordon it")?,
+            Step::Uncordon => {
+                drain::uncordon(client, &name, CordonCause::Removal).await.context("cannot uncordon it")?
+            }
             Step::ConfirmEmpty => {
                 let remaining = drain::remaining_pods(client, &name, now).await.context("cannot list its pods")?;
                 anyhow::ensure!(remaining.is_empty(), Overtaken);
             }
             Step::PowerOff(id) => errand.request = Some(Request::Power { id: *id, switch: Switch::Off }),
-            Step::DeleteServer { id, even_if_off } => errand.request = Some(Request::Delete { id: *id, even_if_off: *even_if_off }),
-            Step::DeleteNode => objects::delete_node(client, &name, node_uid()?).await.context("cannot delete its Node")?,
-            Step::DeleteMachine => objects::delete_machine(client, &errand.machine).await.context("cannot delete its Machine")?,
+            Step::DeleteServer { id, even_if_off } => {
+                errand.request = Some(Request::Delete { id: *id, even_if_off: *even_if_off })
+            }
+            Step::DeleteNode => {
+                objects::delete_node(client, &name, node_uid()?).await.context("cannot delete its Node")?
+            }
+            Step::DeleteMachine => {
+                objects::delete_machine(client, &errand.machine).await.context("cannot delete its Machine")?
+            }
         }
         Ok(())
     }
 
-    async fn update_pools(&self, plan: &Plan, snapshot: &mut Snapshot, errors: &mut Vec<anyhow::Error>, now: Timestamp) -> bool {
-        let steps = plan.pool_steps.iter().filter_map(|(name, step)| Some((name, snapshot.cluster.pools.get(name)?, step)));
+    async fn update_pools(
+        &self,
+        plan: &Plan,
+        snapshot: &mut Snapshot,
+        errors: &mut Vec<anyhow::Error>,
+        now: Timestamp,
+    ) -> bool {
+        let steps =
+            plan.pool_steps.iter().filter_map(|(name, step)| Some((name, snapshot.cluster.pools.get(name)?, step)));
         let writes = steps.map(async |(name, pool, step)| {
             objects::update_pool(&self.client, pool, step).await.with_context(|| format!("cannot update pool {name}"))
         });
@@ -190,5 +243,6 @@ impl<H: Hetzner> Executor<H> {
 }
 
 fn is_overtaken(error: &anyhow::Error) -> bool {
-    error.is::<Overtaken>() || matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if [404, 409].contains(&status.code))
+    error.is::<Overtaken>()
+        || matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if [404, 409].contains(&status.code))
 }

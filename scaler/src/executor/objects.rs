@@ -39,14 +39,16 @@ pub async fn save(client: &Client, machine: &Machine, spec: &MachineSpec) -> Res
 /// The answer has the agent's status, which need not be readable.
 async fn replace(client: &Client, machine: &Machine) -> Result<Machine> {
     let url = Machine::url_path(&(), None);
-    let request = kube::core::Request::new(url).replace(machine.name(), &PostParams::default(), serde_json::to_vec(machine)?)?;
+    let request =
+        kube::core::Request::new(url).replace(machine.name(), &PostParams::default(), serde_json::to_vec(machine)?)?;
     Ok(crate::cluster::parse_own(client.request(request).await?)?)
 }
 
 pub async fn delete_machine(client: &Client, machine: &Machine) -> Result<()> {
     let url = Machine::url_path(&(), None);
     let only_this = Preconditions { uid: machine.uid(), resource_version: machine.resource_version() };
-    let request = kube::core::Request::new(url).delete(machine.name(), &DeleteParams::default().preconditions(only_this))?;
+    let request =
+        kube::core::Request::new(url).delete(machine.name(), &DeleteParams::default().preconditions(only_this))?;
     let reply: Value = client.request(request).await?;
     if reply["kind"] == "Machine" {
         let mut deleting: Machine = crate::cluster::parse_own(reply)?;
@@ -77,7 +79,8 @@ pub async fn edit_node(client: &Client, name: &str, uid: &str, edit: &NodeEdit) 
 }
 
 pub async fn delete_node(client: &Client, name: &str, uid: &str) -> Result<()> {
-    let only_this = DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
+    let only_this =
+        DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
     match Api::<Node>::all(client.clone()).delete(name, &only_this).await {
         // Hetzner's cloud controller deletes such Nodes too.
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),

@@ -28,12 +28,21 @@ impl Joining {
     /// Fails now if the user data of some later server would.
     pub fn check(&self) -> Result<()> {
         let (ticket, longest_name, gateway) = (Ticket::mint(b"")?, "m".repeat(63), [100, 100, 100, 100].into());
-        ["amd64", "arm64"].iter().try_for_each(|arch| self.user_data(&ticket, &longest_name, arch, Some(gateway)).map(drop))
+        ["amd64", "arm64"]
+            .iter()
+            .try_for_each(|arch| self.user_data(&ticket, &longest_name, arch, Some(gateway)).map(drop))
     }
 
-    fn user_data(&self, ticket: &Ticket, machine: &str, arch: &str, gateway: Option<std::net::Ipv4Addr>) -> Result<SecretString> {
+    fn user_data(
+        &self,
+        ticket: &Ticket,
+        machine: &str,
+        arch: &str,
+        gateway: Option<std::net::Ipv4Addr>,
+    ) -> Result<SecretString> {
         let (server_url, agent) = (&self.server_url, self.agent.source(arch));
-        UserData { server_url, ticket, machine, agent: agent.as_ref(), arch, gateway, deadline: self.deadline.0 }.render()
+        UserData { server_url, ticket, machine, agent: agent.as_ref(), arch, gateway, deadline: self.deadline.0 }
+            .render()
     }
 
     /// The ticket's id is saved on the Machine first. From then on it shows that an order may have been sent.

@@ -55,16 +55,23 @@ impl Access {
     /// `None` if no token is given.
     pub fn connect(&self) -> Result<Option<Client>> {
         let token = match (&self.token_file, std::env::var("HCLOUD_TOKEN")) {
-            (Some(path), _) => std::fs::read_to_string(path).with_context(|| format!("cannot read the token file {}", path.display()))?,
+            (Some(path), _) => std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read the token file {}", path.display()))?,
             (None, Ok(token)) if !token.is_empty() => token,
             (None, _) => return Ok(None),
         };
         let token = cleaned(&token);
-        let is_one_word = token.as_ref().is_some_and(|token| token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()));
+        let is_one_word =
+            token.as_ref().is_some_and(|token| token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()));
         ensure!(is_one_word, "the Hetzner token is empty, or more than one word: give the token alone, as UTF-8");
         let http = reqwest::Client::builder().user_agent(concat!("muster/", env!("CARGO_PKG_VERSION"))).build()?;
         let state = Arc::new(Mutex::new(State { token: token.unwrap_or_default(), requests_left: None }));
-        Ok(Some(Client { http, endpoint: self.endpoint.trim_end_matches('/').into(), token_file: self.token_file.clone(), state }))
+        Ok(Some(Client {
+            http,
+            endpoint: self.endpoint.trim_end_matches('/').into(),
+            token_file: self.token_file.clone(),
+            state,
+        }))
     }
 }
 
@@ -87,11 +94,15 @@ impl Client {
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let timeout = if method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT };
-        self.http.request(method, format!("{}/{path}", self.endpoint)).bearer_auth(self.token().expose_secret()).timeout(timeout)
+        self.http
+            .request(method, format!("{}/{path}", self.endpoint))
+            .bearer_auth(self.token().expose_secret())
+            .timeout(timeout)
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Value, Fault> {
-        let no_answer = |error: reqwest::Error| Fault::unknown(format!("{:#}", anyhow::Error::new(error.without_url())));
+        let no_answer =
+            |error: reqwest::Error| Fault::unknown(format!("{:#}", anyhow::Error::new(error.without_url())));
         let response = request.send().await.map_err(no_answer)?;
         let left = response.headers().get("ratelimit-remaining").and_then(|left| left.to_str().ok()?.parse().ok());
         // Actions have a budget of their own.
@@ -126,7 +137,12 @@ impl Client {
         Err(Fault::unknown(format!("the list of {collection} has more than {MOST_PAGES} pages")))
     }
 
-    async fn find(&self, collection: &str, name: &NameOrId, query: &[(&str, String)]) -> Result<Vec<replies::Thing>, Fault> {
+    async fn find(
+        &self,
+        collection: &str,
+        name: &NameOrId,
+        query: &[(&str, String)],
+    ) -> Result<Vec<replies::Thing>, Fault> {
         match name.id() {
             Some(id) => Ok(self.one(collection, id).await?.into_iter().collect()),
             None => self.all(collection, &[&[("name", name.0.clone())], query].concat()).await,
@@ -136,21 +152,26 @@ impl Client {
 
 /// The error names the field but not its value, which could be a root password.
 fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, Fault> {
-    serde_path_to_error::deserialize(json).map_err(|error| Fault::unknown(format!("its reply is unexpected at {}", error.path())))
+    serde_path_to_error::deserialize(json)
+        .map_err(|error| Fault::unknown(format!("its reply is unexpected at {}", error.path())))
 }
 
 impl Hetzner for Client {
     async fn catalog(&self) -> Result<Catalog, Fault> {
         let server_types = self.all("server_types", &[]).await?;
-        Ok(Catalog { server_types, pricing: decode(&self.send(self.request(Method::GET, "pricing")).await?["pricing"])? })
+        Ok(Catalog {
+            server_types,
+            pricing: decode(&self.send(self.request(Method::GET, "pricing")).await?["pricing"])?,
+        })
     }
 
     async fn servers(&self, filter: Filter) -> Result<Vec<Server>, Fault> {
         let filter = match filter {
             Filter::Named(name) => ("name", name),
-            Filter::Labelled(labels) => {
-                ("label_selector", labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
-            }
+            Filter::Labelled(labels) => (
+                "label_selector",
+                labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
+            ),
         };
         let servers: Vec<replies::Server> = self.all("servers", &[filter, ("sort", "id".into())]).await?;
         Ok(servers.into_iter().map(Server::from).collect())
@@ -168,7 +189,11 @@ impl Hetzner for Client {
             Lookup::Image(name, arch) => {
                 let usable = [("architecture", arch.hetzner_name().into()), ("status", "available".into())];
                 let mut images = if name.0.contains('=') {
-                    self.all("images", &[&[("label_selector", name.0.clone()), ("type", "snapshot".into())], &usable[..]].concat()).await?
+                    self.all(
+                        "images",
+                        &[&[("label_selector", name.0.clone()), ("type", "snapshot".into())], &usable[..]].concat(),
+                    )
+                    .await?
                 } else {
                     self.find("images", name, &usable).await?
                 };

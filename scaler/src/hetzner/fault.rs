@@ -73,7 +73,10 @@ mod tests {
     use super::*;
 
     fn fault(status: u16, code: &str, message: &str, details: Value) -> Fault {
-        Fault::from_reply(status, json!({"error": {"code": code, "message": message, "details": details}}).to_string().as_bytes())
+        Fault::from_reply(
+            status,
+            json!({"error": {"code": code, "message": message, "details": details}}).to_string().as_bytes(),
+        )
     }
 
     #[test]
@@ -86,7 +89,10 @@ mod tests {
 
     #[test]
     fn an_unsupported_location_is_a_stock_out_and_other_bad_input_is_not() {
-        assert_eq!(fault(422, "invalid_input", "unsupported location for server type", json!({})).cause, Cause::SoldOut);
+        assert_eq!(
+            fault(422, "invalid_input", "unsupported location for server type", json!({})).cause,
+            Cause::SoldOut
+        );
         assert_eq!(fault(422, "invalid_input", "image not found", json!({})).cause, Cause::Rejected);
     }
 

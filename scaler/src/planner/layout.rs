@@ -62,7 +62,14 @@ impl<'a> Layout<'a> {
         layout
     }
 
-    fn add_node(&mut self, scene: &Scene<'a>, memory: &Memory, name: &str, node: &Node, asset: Option<&Asset>) -> HostId {
+    fn add_node(
+        &mut self,
+        scene: &Scene<'a>,
+        memory: &Memory,
+        name: &str,
+        node: &Node,
+        asset: Option<&Asset>,
+    ) -> HostId {
         let mut site = actual_site(scene, name, node);
         let mut access = if node.ready { Access::Open } else { Access::Closed };
         let rebooting = asset.is_some_and(|asset| asset.is_rebooting(scene));
@@ -71,7 +78,8 @@ impl<'a> Layout<'a> {
             if asset.spec.removal.is_some() {
                 access = Access::Closed;
             } else if rebooting || (asset.spec.ready_at.is_none() && asset.is_warming(scene)) {
-                let by_a_person = |taint: &Taint| taint.key == UNSCHEDULABLE && node.cordoned && node.cordon_cause.is_none();
+                let by_a_person =
+                    |taint: &Taint| taint.key == UNSCHEDULABLE && node.cordoned && node.cordon_cause.is_none();
                 site.taints.retain(|taint| by_a_person(taint) || !is_passing(taint, asset));
                 access = Access::Soon;
             }
@@ -109,7 +117,9 @@ impl<'a> Layout<'a> {
 
 /// Whether a pod like it may want a node after it has been evicted.
 pub fn needs_room_elsewhere(pod: &Pod) -> bool {
-    matches!(pod.keeper, Keeper::Controller | Keeper::Job | Keeper::Nobody) && pod.stops_by.is_none() && !pod.is_expendable()
+    matches!(pod.keeper, Keeper::Controller | Keeper::Job | Keeper::Nobody)
+        && pod.stops_by.is_none()
+        && !pod.is_expendable()
 }
 
 fn stops_soon(scene: &Scene, deadline: jiff::Timestamp) -> bool {
@@ -162,7 +172,8 @@ fn anticipate(scene: &Scene, memory: &Memory, asset: &Asset, node: &Node, site: 
     site.bought_as = asset.spec.server.as_ref().map(|purchase| (asset.spec.pool.clone(), purchase.server_type.clone()));
     if let Some(expected) = asset.is_warming(scene).then(|| expected_site(scene, memory, asset)).flatten() {
         site.labels = expected.labels.into_iter().chain(std::mem::take(&mut site.labels)).collect();
-        site.volume_limits = expected.volume_limits.into_iter().chain(std::mem::take(&mut site.volume_limits)).collect();
+        site.volume_limits =
+            expected.volume_limits.into_iter().chain(std::mem::take(&mut site.volume_limits)).collect();
         if site.allocatable.cpu == 0 {
             site.allocatable = expected.allocatable;
         }

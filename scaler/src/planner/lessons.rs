@@ -50,7 +50,14 @@ impl Memory<'_> {
 }
 
 pub fn recall<'a>(scene: &Scene<'a>, inventory: &Inventory) -> Memory<'a> {
-    Memory(scene.cluster.pools.iter().map(|(name, pool)| (name.as_str(), lessons_of(scene, inventory, name, pool))).collect())
+    Memory(
+        scene
+            .cluster
+            .pools
+            .iter()
+            .map(|(name, pool)| (name.as_str(), lessons_of(scene, inventory, name, pool)))
+            .collect(),
+    )
 }
 
 fn lessons_of(scene: &Scene, inventory: &Inventory, name: &str, pool: &NodePool) -> Lessons {
@@ -76,7 +83,8 @@ fn measurements<'i>(scene: &Scene, assets: impl Iterator<Item = &'i Asset<'i>>) 
     let report = |asset: &'i Asset| {
         let server_type = scene.catalog.server_type(&asset.spec.server.as_ref()?.server_type)?;
         let capacity = asset.machine.status.as_ref()?.capacity?;
-        (asset.node.is_some() && template::is_plausible(&capacity, server_type)).then_some((&server_type.name, capacity))
+        (asset.node.is_some() && template::is_plausible(&capacity, server_type))
+            .then_some((&server_type.name, capacity))
     };
     let mut by_type = BTreeMap::<_, Vec<_>>::new();
     for (server_type, capacity) in assets.filter_map(report) {
@@ -106,7 +114,8 @@ fn join_failures<'i>(
     let known = known.filter(|failures| Some(&failures.at) >= last_join);
     let counted_until = known.as_ref().map(|failures| &failures.at).or(last_join);
     let failed_at = |asset: &'i Asset| {
-        let removal = asset.machine.spec.removal.as_ref().filter(|removal| removal.reason == RemovalReason::NeverJoined)?;
+        let removal =
+            asset.machine.spec.removal.as_ref().filter(|removal| removal.reason == RemovalReason::NeverJoined)?;
         (Some(&removal.since) > counted_until).then_some((&removal.since, asset))
     };
     let fresh: Vec<_> = bought.filter_map(failed_at).collect();

@@ -16,7 +16,13 @@ const SUFFIX_LENGTH: usize = 5;
 
 pub fn render(scene: &Scene, template: &str, pool: &str, server_type: &str, location: &str, suffix: &str) -> String {
     let cluster = scene.settings.cluster_name.as_deref().unwrap_or("cluster");
-    let fields = [("{cluster}", cluster), ("{pool}", pool), ("{type}", server_type), ("{location}", location), ("{suffix}", suffix)];
+    let fields = [
+        ("{cluster}", cluster),
+        ("{pool}", pool),
+        ("{type}", server_type),
+        ("{location}", location),
+        ("{suffix}", suffix),
+    ];
     fields.iter().fold(template.into(), |name, (field, value)| name.replace(field, value))
 }
 
@@ -25,10 +31,13 @@ pub fn write_orders(scene: &Scene, basket: &Basket, plan: &mut Plan) {
     let mut drawn = HashSet::new();
     for wish in &basket.wishes {
         let (offer, member) = (wish.offer, wish.offer.member.map(|member| member.name.clone()));
-        let Some(recipe) = offer.pool.spec.hetzner.as_ref().map(|hetzner| scene.settings.recipe(hetzner)) else { continue };
+        let Some(recipe) = offer.pool.spec.hetzner.as_ref().map(|hetzner| scene.settings.recipe(hetzner)) else {
+            continue;
+        };
         let template = member.as_ref().map_or(recipe.name_template.into(), |member| format!("{member}-{{suffix}}"));
         let draw = || {
-            let suffix: String = (0..SUFFIX_LENGTH).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])).collect();
+            let suffix: String =
+                (0..SUFFIX_LENGTH).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])).collect();
             render(scene, &template, offer.pool_name, &offer.server_type.name, &offer.location, &suffix)
         };
         let mut names = member.iter().cloned().chain(std::iter::repeat_with(draw));

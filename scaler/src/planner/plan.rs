@@ -127,7 +127,10 @@ pub enum Step {
     PowerOff(i64),
     /// Reads the server afresh, and deletes it only if it is still this Machine's and, unless
     /// `even_if_off`, still running.
-    DeleteServer { id: i64, even_if_off: bool },
+    DeleteServer {
+        id: i64,
+        even_if_off: bool,
+    },
     DeleteNode,
     DeleteMachine,
 }

@@ -60,14 +60,25 @@ pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut 
 /// Types and locations that select nothing are most likely misspelt.
 fn unused_entries(scene: &Scene, stall: &Stall) -> Vec<String> {
     let hetzner = stall.recipe.hetzner;
-    let types = hetzner.server_types.iter().filter(|entry| scene.catalog.matching(std::slice::from_ref(entry)).next().is_none());
+    let types = hetzner
+        .server_types
+        .iter()
+        .filter(|entry| scene.catalog.matching(std::slice::from_ref(entry)).next().is_none());
     let has_offer = |entry: &str| stall.offers.iter().any(|offer| offer.location.eq_ignore_ascii_case(entry.trim()));
     let locations = hetzner.locations.iter().filter(|entry| !has_offer(entry));
     let types = types.map(|entry| format!("pool {}: Hetzner has no server type {entry}", stall.name));
-    types.chain(locations.map(|entry| format!("pool {}: none of its server types is offered in {entry}", stall.name))).collect()
+    types
+        .chain(locations.map(|entry| format!("pool {}: none of its server types is offered in {entry}", stall.name)))
+        .collect()
 }
 
-fn status(scene: &Scene, inventory: &Inventory, pool: &NodePool, lessons: Lessons, obstacle: Option<Why<Obstacle>>) -> NodePoolStatus {
+fn status(
+    scene: &Scene,
+    inventory: &Inventory,
+    pool: &NodePool,
+    lessons: Lessons,
+    obstacle: Option<Why<Obstacle>>,
+) -> NodePoolStatus {
     let name = pool.name_any();
     let (machines, monthly_cost) = inventory.usage(scene, &name);
     let (status, reason, message) = match obstacle {
@@ -83,7 +94,8 @@ fn status(scene: &Scene, inventory: &Inventory, pool: &NodePool, lessons: Lesson
         reason: reason.into(),
         message,
         observed_generation: pool.metadata.generation,
-        last_transition_time: unchanged.map_or_else(|| scene.stamp(), |condition| condition.last_transition_time.clone()),
+        last_transition_time: unchanged
+            .map_or_else(|| scene.stamp(), |condition| condition.last_transition_time.clone()),
     };
     NodePoolStatus {
         machines: machines as u32,
@@ -100,7 +112,8 @@ fn status(scene: &Scene, inventory: &Inventory, pool: &NodePool, lessons: Lesson
 /// A machine that is being replaced counts as gone afterwards, though it goes only once its successor is Ready.
 fn cost_change(scene: &Scene, inventory: &Inventory, plan: &Plan) -> CostChange {
     let strays: Money = inventory.strays.iter().map(|server| scene.catalog.price_of(server)).sum();
-    let ordered = inventory.assets.iter().filter_map(|asset| asset.spec.server.as_ref()).flat_map(|purchase| &purchase.replaces);
+    let ordered =
+        inventory.assets.iter().filter_map(|asset| asset.spec.server.as_ref()).flat_map(|purchase| &purchase.replaces);
     let replaced: Vec<_> = plan.create.iter().flat_map(|create| &create.replaces).chain(ordered).collect();
     let stays = |asset: &&Asset| asset.is_staying() && !replaced.iter().any(|name| *name == asset.name);
     let staying: Money = inventory.assets.iter().filter(stays).map(Asset::monthly_cost).sum();

@@ -14,7 +14,8 @@ pub fn shield(scene: &Scene, asset: &Asset) -> Option<Why<KeepReason>> {
     let name = asset.name;
     // A new server passes through `off`, and one that stays there has never run.
     if asset.is_powered_off() && (asset.has_joined() || asset.machine.stage().is_some()) {
-        let detail = format!("somebody powered it off; it is billed all the same, until `kubectl delete machine {name}`");
+        let detail =
+            format!("somebody powered it off; it is billed all the same, until `kubectl delete machine {name}`");
         return Some(KeepReason::PoweredOff.because(detail));
     }
     if matches!(asset.holding, Holding::Held(server) if server.delete_protected) {
@@ -34,12 +35,19 @@ pub fn pinned_by(scene: &Scene, pods: &[TenantId]) -> Option<Why<KeepReason>> {
         match (tenant.pod.consent, tenant.pod.keeper) {
             (Consent::Refused { annotation, until }, _) if !until.is_some_and(|end| scene.has_passed(end)) => {
                 let until = until.map(|end| format!(" until {}", clock(end))).unwrap_or_default();
-                Some(KeepReason::DoNotDisrupt.because(format!("{name} is protected by the annotation {annotation}{until}")))
+                Some(
+                    KeepReason::DoNotDisrupt
+                        .because(format!("{name} is protected by the annotation {annotation}{until}")),
+                )
             }
             (Consent::Given, _) => None,
             _ if tenant.pod.is_expendable() => None,
-            (_, Keeper::Nobody) => Some(KeepReason::NoController.because(format!("{name} has no controller to bring it back"))),
-            (_, Keeper::Job) => Some(KeepReason::RunningJob.because(format!("{name} belongs to a Job, and is left to finish"))),
+            (_, Keeper::Nobody) => {
+                Some(KeepReason::NoController.because(format!("{name} has no controller to bring it back")))
+            }
+            (_, Keeper::Job) => {
+                Some(KeepReason::RunningJob.because(format!("{name} belongs to a Job, and is left to finish")))
+            }
             _ => None,
         }
     })
@@ -58,7 +66,8 @@ impl Disruptions {
     pub fn after(&self, scene: &Scene, pods: &[TenantId]) -> Result<Self, Why<KeepReason>> {
         let mut left = self.clone();
         for tenant in pods.iter().map(|&pod| &scene.tenants[pod]).filter(|tenant| tenant.pod.stops_by.is_none()) {
-            let mut covering = scene.cluster.budgets.iter().enumerate().filter(|(_, (_, budget))| budget.covers(tenant.pod));
+            let mut covering =
+                scene.cluster.budgets.iter().enumerate().filter(|(_, (_, budget))| budget.covers(tenant.pod));
             let Some((index, (name, budget))) = covering.next() else { continue };
             let detail = if let Some((_, (other, _))) = covering.next() {
                 format!("{name} and {other} both cover {}, and Kubernetes evicts no such pod", tenant.name)
@@ -70,7 +79,11 @@ impl Disruptions {
             } else if budget.allowed == 0 {
                 format!("{name} allows no disruption, and covers {}", tenant.name)
             } else {
-                format!("{name} allows {}, and {} would be one more", counted(budget.allowed as usize, "disruption"), tenant.name)
+                format!(
+                    "{name} allows {}, and {} would be one more",
+                    counted(budget.allowed as usize, "disruption"),
+                    tenant.name
+                )
             };
             return Err(KeepReason::DisruptionBudget.because(detail));
         }

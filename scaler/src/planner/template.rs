@@ -71,7 +71,9 @@ impl Template<'_> {
             labels.insert("instance.hetzner.cloud/provided-by".into(), "cloud".into());
         }
         for (stable, beta) in keys::BETA_TWINS {
-            if let Some(value) = labels.get(stable).filter(|_| has_hetzner_controller || [keys::OS, keys::ARCH].contains(&stable)) {
+            if let Some(value) =
+                labels.get(stable).filter(|_| has_hetzner_controller || [keys::OS, keys::ARCH].contains(&stable))
+            {
                 labels.insert(beta.into(), value.clone());
             }
         }

@@ -22,7 +22,11 @@ const BUSY_FOR: Period = Period::seconds(3);
 #[derive(Debug)]
 pub enum Outcome {
     /// `is_first` says that no earlier attempt could still make a server.
-    Ordered { order: Box<Order>, is_first: bool, result: Result<Created, Fault> },
+    Ordered {
+        order: Box<Order>,
+        is_first: bool,
+        result: Result<Created, Fault>,
+    },
     Deleted(i64),
     /// The server as it was last read, or `None` if Hetzner does not know it.
     Seen(i64, Option<Server>),
@@ -93,8 +97,15 @@ fn note_refusal(project: &mut Project, cluster: &Cluster, order: &Order, fault: 
     };
     project.token_in_doubt = cause == HoldCause::Token;
     let concerns_all = matches!(cause, HoldCause::Token | HoldCause::RateLimit);
-    for (name, pool) in cluster.pools.iter().filter(|(name, _)| concerns_all || order.labels.get(keys::POOL) == Some(name)) {
-        let hold = Hold { cause, detail: fault.detail.clone(), until: period.after(now), generation: pool.metadata.generation };
+    for (name, pool) in
+        cluster.pools.iter().filter(|(name, _)| concerns_all || order.labels.get(keys::POOL) == Some(name))
+    {
+        let hold = Hold {
+            cause,
+            detail: fault.detail.clone(),
+            until: period.after(now),
+            generation: pool.metadata.generation,
+        };
         project.holds.insert(name.clone(), hold);
     }
 }

@@ -34,7 +34,9 @@ struct Reading<'r, H> {
 impl Tracker {
     /// A failure makes the view stale, until a later round has read everything that is due.
     pub async fn refresh(&mut self, hetzner: &impl Hetzner, snapshot: &mut Snapshot, now: Timestamp) {
-        let Snapshot { settings, cluster, cloud: Cloud { catalog, project: Some(project) }, .. } = snapshot else { return };
+        let Snapshot { settings, cluster, cloud: Cloud { catalog, project: Some(project) }, .. } = snapshot else {
+            return;
+        };
         forget_the_departed(project, cluster, now);
         let token_mark = hetzner.standing().token_mark;
         if std::mem::replace(&mut self.token_mark, token_mark) != self.token_mark {
@@ -118,8 +120,13 @@ impl<H: Hetzner> Reading<'_, H> {
             has_none && machine.spec.removal.is_none() && server_of(machine).is_some()
         };
         let is_changing = !self.tracker.actions.is_empty() || self.cluster.machines.values().any(awaits_address);
-        let pause = self.tracker.stirred_at.zip(self.tracker.listed_at).map(|(stirred, listed)| Period::between(stirred, listed));
-        let pause = pause.unwrap_or_default().max(Period::seconds(if self.tracker.stirred_at.is_some() { 1 } else { 5 }));
+        let pause = self
+            .tracker
+            .stirred_at
+            .zip(self.tracker.listed_at)
+            .map(|(stirred, listed)| Period::between(stirred, listed));
+        let pause =
+            pause.unwrap_or_default().max(Period::seconds(if self.tracker.stirred_at.is_some() { 1 } else { 5 }));
         if is_changing { pause.min(Period::seconds(20)).min(self.intervals(1)) } else { self.intervals(1) }
     }
 
@@ -166,17 +173,31 @@ impl<H: Hetzner> Reading<'_, H> {
     /// Finds out what became of orders whose answer was lost, or that an earlier run may have sent.
     async fn search_by_name(&mut self) -> Result<(), Fault> {
         for (name, machine) in &self.cluster.machines {
-            let was_ordered = machine.spec.server.as_ref().is_some_and(|purchase| purchase.id.is_none()) && !machine.spec.tickets.is_empty();
-            if !was_ordered || self.project.servers.values().any(|server| server.name == *name && self.project.owner.bought(server, machine)) {
+            let was_ordered = machine.spec.server.as_ref().is_some_and(|purchase| purchase.id.is_none())
+                && !machine.spec.tickets.is_empty();
+            if !was_ordered
+                || self
+                    .project
+                    .servers
+                    .values()
+                    .any(|server| server.name == *name && self.project.owner.bought(server, machine))
+            {
                 continue;
             }
-            let call = self.project.calls.entry(name.clone()).or_insert(Call::Unknown { since: self.now, missing_at: None });
+            let call =
+                self.project.calls.entry(name.clone()).or_insert(Call::Unknown { since: self.now, missing_at: None });
             let Call::Unknown { since, missing_at } = *call else { continue };
             let settles = ORDER_SETTLES.after(since);
             if missing_at.is_some_and(|at| at >= settles || !self.tracker.is_due(settles, self.now)) {
                 continue;
             }
-            match self.hetzner.servers(Filter::Named(name.clone())).await?.into_iter().find(|server| server.name == *name) {
+            match self
+                .hetzner
+                .servers(Filter::Named(name.clone()))
+                .await?
+                .into_iter()
+                .find(|server| server.name == *name)
+            {
                 Some(server) if self.project.owner.bought(&server, machine) => {
                     self.project.calls.remove(name);
                     self.project.servers.insert(server.id, server);
@@ -200,13 +221,18 @@ impl<H: Hetzner> Reading<'_, H> {
             let Some(hetzner) = &pool.spec.hetzner else { continue };
             let own_types = pool.spec.members.iter().filter_map(|member| member.server_type.clone());
             let types: Vec<_> = hetzner.server_types.iter().cloned().chain(own_types).collect();
-            let arches: BTreeSet<_> = self.catalog.matching(&types).map(|server_type| server_type.architecture).collect();
+            let arches: BTreeSet<_> =
+                self.catalog.matching(&types).map(|server_type| server_type.architecture).collect();
             wanted.extend(arches.into_iter().flat_map(|arch| self.settings.recipe(hetzner).lookups(arch)));
         }
         self.project.lookups.retain(|lookup, _| wanted.contains(lookup));
         for lookup in wanted {
             let known = self.project.lookups.get(&lookup);
-            let lasts = self.intervals(if known.is_some_and(|answer| answer.found.is_some()) { FOUND_LASTS } else { MISSING_LASTS });
+            let lasts = self.intervals(if known.is_some_and(|answer| answer.found.is_some()) {
+                FOUND_LASTS
+            } else {
+                MISSING_LASTS
+            });
             if self.has_expired(known.map(|answer| answer.at), lasts) {
                 let found = match self.hetzner.look_up(&lookup).await {
                     // A name that Hetzner cannot even parse is one pool's mistake, and must not stop the others.

@@ -138,7 +138,9 @@ impl Catalog {
     /// Zero for a type that is no longer listed.
     pub fn price_of(&self, server: &Server) -> Money {
         let server_type = self.server_type(&server.server_type);
-        server_type.and_then(|listed| self.monthly_price(listed, &server.location, server.public_ipv4)).unwrap_or_default()
+        server_type
+            .and_then(|listed| self.monthly_price(listed, &server.location, server.public_ipv4))
+            .unwrap_or_default()
     }
 }
 

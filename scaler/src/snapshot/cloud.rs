@@ -107,9 +107,14 @@ pub enum Call {
     /// Hetzner refused the order, so this attempt made no server.
     Refused,
     /// The order's outcome is unknown. `missing_at` is when a search for the name last found nothing.
-    Unknown { since: Timestamp, missing_at: Option<Timestamp> },
+    Unknown {
+        since: Timestamp,
+        missing_at: Option<Timestamp>,
+    },
     /// A deletion or power-off is not to be sent again before this time.
-    Resting { until: Timestamp },
+    Resting {
+        until: Timestamp,
+    },
 }
 
 /// A pause in a pool's purchases after Hetzner refused one.

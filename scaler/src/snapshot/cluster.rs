@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::{apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, policy, storage::v1 as storage},
+    api::{
+        apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, policy,
+        storage::v1 as storage,
+    },
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::{Resource, ResourceExt};
@@ -74,7 +77,9 @@ impl Cluster {
 
     /// How many pods a ReplicaSet or Job wants, given as `namespace/Kind/name`. Zero for any other workload.
     pub fn wanted_by(&self, workload: &str) -> usize {
-        let wanted = |kind, table: &Table<usize>| table.get(&workload.split_once(kind).map(|(a, b)| format!("{a}/{b}"))?).copied();
+        let wanted = |kind, table: &Table<usize>| {
+            table.get(&workload.split_once(kind).map(|(a, b)| format!("{a}/{b}"))?).copied()
+        };
         wanted("/ReplicaSet/", &self.replica_sets).or_else(|| wanted("/Job/", &self.jobs)).unwrap_or(0)
     }
 
@@ -173,8 +178,12 @@ pub fn job_width(job: &batch::Job) -> i32 {
 
 /// The pod that `owner` would make from `template`.
 pub fn pod_from<K: Resource<DynamicType = ()>>(owner: &K, name: String, template: core::PodTemplateSpec) -> core::Pod {
-    let reference =
-        OwnerReference { kind: K::kind(&()).into(), name: owner.name_any(), controller: Some(true), ..Default::default() };
+    let reference = OwnerReference {
+        kind: K::kind(&()).into(),
+        name: owner.name_any(),
+        controller: Some(true),
+        ..Default::default()
+    };
     let metadata = ObjectMeta {
         name: Some(name),
         namespace: owner.namespace(),

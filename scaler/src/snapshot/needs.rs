@@ -95,14 +95,20 @@ impl Needs {
         };
         Self {
             requests: pod_requests(spec, status),
-            node: selector.map(|all| AnyOf(vec![all])).into_iter().chain(required.map(AnyOf::from_node_selector)).collect(),
+            node: selector
+                .map(|all| AnyOf(vec![all]))
+                .into_iter()
+                .chain(required.map(AnyOf::from_node_selector))
+                .collect(),
             preferences: (preferred.into_iter().flatten())
                 .filter_map(|term| Some((term.weight, Selector::from_node_term(&term.preference)?)))
                 .collect(),
             tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
             ports: host_ports(spec),
             affinity: terms(
-                affinity.and_then(|a| a.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()),
+                affinity.and_then(|a| {
+                    a.pod_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()
+                }),
             ),
             anti_affinity: terms(affinity.and_then(|a| {
                 a.pod_anti_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.as_ref()

@@ -32,11 +32,17 @@ impl Node {
     pub fn new(node: &core::Node) -> Self {
         let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
         let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
-        let protects = |key: &&str| node.annotations().get(*key).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+        let protects =
+            |key: &&str| node.annotations().get(*key).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
         Self {
             uid: node.uid().unwrap_or_default(),
             labels: node.labels().clone(),
-            taints: spec.and_then(|spec| spec.taints.as_ref()).into_iter().flatten().filter_map(Taint::from_core).collect(),
+            taints: spec
+                .and_then(|spec| spec.taints.as_ref())
+                .into_iter()
+                .flatten()
+                .filter_map(Taint::from_core)
+                .collect(),
             allocatable: Resources::from_list(status.and_then(|s| s.allocatable.as_ref().or(s.capacity.as_ref()))),
             // A new Node without conditions carries the not-ready taint; one written by hand needs neither.
             ready: conditions.find(|condition| condition.type_ == "Ready").is_none_or(|ready| ready.status == "True"),
@@ -44,7 +50,10 @@ impl Node {
             cordon_cause: node.annotations().get(keys::CORDON).cloned(),
             protected_by: [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT].into_iter().find(protects),
             provider_id: spec.and_then(|spec| spec.provider_id.clone()).unwrap_or_default(),
-            kubelet_version: status.and_then(|s| s.node_info.as_ref()).map(|i| i.kubelet_version.clone()).unwrap_or_default(),
+            kubelet_version: status
+                .and_then(|s| s.node_info.as_ref())
+                .map(|i| i.kubelet_version.clone())
+                .unwrap_or_default(),
         }
     }
 

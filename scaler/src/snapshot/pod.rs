@@ -39,7 +39,9 @@ pub enum Binding {
     /// The scheduler has not looked at it yet.
     Untried,
     /// The scheduler found no node. `seen` is when Muster first knew of that.
-    Unschedulable { seen: Timestamp },
+    Unschedulable {
+        seen: Timestamp,
+    },
 }
 
 /// What would bring the pod back after an eviction.
@@ -182,7 +184,8 @@ impl DisruptionBudget {
             namespace: budget.namespace().unwrap_or_default(),
             selector: spec.and_then(|spec| spec.selector.as_ref()).map(Selector::from_label_selector),
             allowed: allowed.unwrap_or(0).max(0).unsigned_abs(),
-            frees_unready: spec.is_some_and(|spec| spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")),
+            frees_unready: spec
+                .is_some_and(|spec| spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")),
         }
     }
 

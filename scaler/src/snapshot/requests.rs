@@ -95,16 +95,17 @@ mod tests {
 
     #[test]
     fn pod_level_requests_replace_the_sum_and_overhead_comes_on_top() {
-        let spec = |level: Value| {
-            json!({"containers": [container("main", "100m")], "resources": level, "overhead": {"cpu": "10m"}})
-        };
+        let spec = |level: Value| json!({"containers": [container("main", "100m")], "resources": level, "overhead": {"cpu": "10m"}});
         assert_eq!(cpu(spec(json!({"requests": {"cpu": "2"}})), json!({})), 2010);
         assert_eq!(cpu(spec(json!({"limits": {"cpu": "2"}})), json!({})), 110);
     }
 
     #[test]
     fn a_limit_stands_in_for_a_missing_request() {
-        assert_eq!(cpu(json!({"containers": [{"name": "main", "resources": {"limits": {"cpu": "2"}}}]}), json!({})), 2000);
+        assert_eq!(
+            cpu(json!({"containers": [{"name": "main", "resources": {"limits": {"cpu": "2"}}}]}), json!({})),
+            2000
+        );
     }
 
     #[test]

@@ -79,7 +79,8 @@ impl Selector {
     pub fn from_node_term(term: &core::NodeSelectorTerm) -> Option<Self> {
         let labels = term.match_expressions.iter().flatten().map(|e| (e.key.as_str(), e));
         let fields = term.match_fields.iter().flatten().map(|e| (NODE_NAME, e));
-        let all: Vec<_> = labels.chain(fields).map(|(key, e)| Requirement::new(key, &e.operator, e.values.as_ref())).collect();
+        let all: Vec<_> =
+            labels.chain(fields).map(|(key, e)| Requirement::new(key, &e.operator, e.values.as_ref())).collect();
         (!all.is_empty()).then_some(Self(all))
     }
 

@@ -53,7 +53,8 @@ impl Volume {
         let names_node = |requirement: &&Requirement| {
             let key = requirement.key.as_str();
             requirement.operator == Operator::In
-                && (key == NODE_NAME || ["/hostname", "/node", "/nodename", "/nodeid"].iter().any(|end| key.ends_with(end)))
+                && (key == NODE_NAME
+                    || ["/hostname", "/node", "/nodename", "/nodeid"].iter().any(|end| key.ends_with(end)))
         };
         let requirements = reach.iter().flat_map(|any| &any.0).flat_map(|all| &all.0);
         let unclaimed = volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Available"));
@@ -89,7 +90,10 @@ impl StorageClass {
             provisioner: class.provisioner.clone(),
             waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             reach: (!terms.is_empty()).then_some(AnyOf(terms)),
-            is_default: class.annotations().get("storageclass.kubernetes.io/is-default-class").is_some_and(|v| v == "true"),
+            is_default: class
+                .annotations()
+                .get("storageclass.kubernetes.io/is-default-class")
+                .is_some_and(|v| v == "true"),
         }
     }
 }

@@ -124,7 +124,9 @@ impl<'a> Storage<'a> {
         let mut storage = Self::default();
         for claim in &pod.claims {
             let outcome = match holders.get(claim.as_str()).filter(|holder| **holder != name) {
-                Some(holder) => Err(WaitReason::VolumeNotReady.because(format!("{holder} has {claim}, which is for one pod"))),
+                Some(holder) => {
+                    Err(WaitReason::VolumeNotReady.because(format!("{holder} has {claim}, which is for one pod")))
+                }
                 None => storage.add(claim, cluster),
             };
             storage.problem = storage.problem.or(outcome.err());
@@ -138,7 +140,8 @@ impl<'a> Storage<'a> {
         let not_ready = |what: &str| WaitReason::VolumeNotReady.because(format!("the claim {name} {what}"));
         let claim = cluster.claims.get(name).ok_or_else(|| not_ready("does not exist"))?;
         if let Some(volume) = &claim.volume {
-            let volume = cluster.volumes.get(volume).ok_or_else(|| not_ready(&format!("names a missing volume, {volume}")))?;
+            let volume =
+                cluster.volumes.get(volume).ok_or_else(|| not_ready(&format!("names a missing volume, {volume}")))?;
             self.reach.extend(&volume.reach);
             self.attachments.extend(volume.driver.as_deref().map(|driver| (driver, name)));
             return if claim.deleting { Err(not_ready("is being deleted")) } else { Ok(()) };

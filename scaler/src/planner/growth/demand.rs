@@ -73,7 +73,8 @@ impl Demand {
         if (pod.node().is_some() && !displaced) || pod.stops_by.is_some() || pod.keeper == Keeper::Node {
             return;
         }
-        let unmodelled = |what| WaitReason::NotModelled.because(format!("it uses {what}, so Muster cannot tell what it needs"));
+        let unmodelled =
+            |what| WaitReason::NotModelled.because(format!("it uses {what}, so Muster cannot tell what it needs"));
         let obstacle = match &pod.binding {
             Binding::Gated(gate) => Some(WaitReason::Gated.because(format!("it has the scheduling gate {gate}"))),
             _ => pod.needs.unmodelled.as_ref().map(unmodelled).or_else(|| tenant.storage.problem.clone()),
@@ -105,7 +106,10 @@ impl Demand {
             *tried.entry(&pod.workload).or_default() += 1;
         }
         let times = || arrivals.values().flatten().map(|(seen, _)| *seen);
-        let just_bought = inventory.assets.iter().any(|asset| asset.is_bought() && JUST_BOUGHT.after(asset.created(scene)) > scene.now);
+        let just_bought = inventory
+            .assets
+            .iter()
+            .any(|asset| asset.is_bought() && JUST_BOUGHT.after(asset.created(scene)) > scene.now);
         let is_streak = just_bought
             && times().filter(|seen| QUIET_FOR_EXPECTED.after(*seen) > scene.now).count() >= STREAK_PODS
             && times().max().is_some_and(|last| !scene.has_passed(QUIET_FOR_STREAK.after(last)));
@@ -114,7 +118,10 @@ impl Demand {
             let to_come = scene.cluster.wanted_by(workload).saturating_sub(tried.get(workload).copied().unwrap_or(0));
             let is_arriving = |(last, _): &(Timestamp, _)| !scene.has_passed(QUIET_FOR_EXPECTED.after(*last));
             let detail = if to_come > 0 && pods.iter().max().is_some_and(is_arriving) {
-                format!("{} of {workload} will follow shortly, and all are planned together", counted(to_come, "more pod"))
+                format!(
+                    "{} of {workload} will follow shortly, and all are planned together",
+                    counted(to_come, "more pod")
+                )
             } else if is_streak {
                 "pods are still arriving, and all are planned together".into()
             } else {
@@ -133,14 +140,25 @@ fn batch_end(seen: Timestamp, first: Option<Timestamp>) -> Timestamp {
 }
 
 /// A second server is bought for a pod only once other pods have taken the first, and its batch has no more to offer.
-fn awaits_server(scene: &Scene, inventory: &Inventory, layout: &Layout, asset: &Asset, host: HostId, pod: TenantId) -> Option<Why<WaitReason>> {
+fn awaits_server(
+    scene: &Scene,
+    inventory: &Inventory,
+    layout: &Layout,
+    asset: &Asset,
+    host: HostId,
+    pod: TenantId,
+) -> Option<Why<WaitReason>> {
     let batch_ends = JUST_BOUGHT.after(asset.created(scene));
-    let is_coming = |other: &&Asset| other.spec.ready_at.is_none() && other.is_staying() && other.created(scene) <= batch_ends;
+    let is_coming =
+        |other: &&Asset| other.spec.ready_at.is_none() && other.is_staying() && other.created(scene) <= batch_ends;
     let crowded_out = || layout.world.admits(pod, &layout.world.hosts()[host].emptied(scene.tenants)).is_ok();
     let awaited = match inventory.in_pool(&asset.spec.pool).filter(is_coming).find(|other| other.is_warming(scene)) {
         Some(coming) => coming,
         None if asset.is_warming(scene) && !crowded_out() => asset,
         None => return None,
     };
-    Some(WaitReason::AwaitingServers.because(format!("a server was bought for it, and {} has yet to settle", awaited.name)))
+    Some(
+        WaitReason::AwaitingServers
+            .because(format!("a server was bought for it, and {} has yet to settle", awaited.name)),
+    )
 }

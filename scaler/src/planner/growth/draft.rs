@@ -32,17 +32,20 @@ pub fn parcels<'a>(
         let links = &tenants[pod].links;
         links.seeks.iter().chain(&links.counted_in).any(|tally| sought_on_host.contains(tally))
     };
-    let (entangled, free): (Vec<_>, Vec<_>) = pods.into_iter().partition(|&pod| is_sociable(pod) || tenants.minds_zones(pod));
+    let (entangled, free): (Vec<_>, Vec<_>) =
+        pods.into_iter().partition(|&pod| is_sociable(pod) || tenants.minds_zones(pod));
 
     let mut usher = Usher::new((0..world.hosts().len()).collect());
     let (mut drafted, mut shared) = (BTreeMap::<HostId, Parcel>::new(), Vec::new());
     sweep(entangled, tenants, |pod| {
         let sociable = is_sociable(pod);
         // One pod in a new zone can make room for the next in an old one.
-        let existing = usher.find(&world, pod).or_else(|| world.first_fit(pod, shared.iter().copied().filter(|_| sociable)));
+        let existing =
+            usher.find(&world, pod).or_else(|| world.first_fit(pod, shared.iter().copied().filter(|_| sociable)));
         let host = existing.or_else(|| {
             let choices = choices(pod);
-            let mut fitting = choices.iter().copied().filter(|&offer| world.check_new(pod, offers[offer].host(scene)).is_ok());
+            let mut fitting =
+                choices.iter().copied().filter(|&offer| world.check_new(pod, offers[offer].host(scene)).is_ok());
             let mut chosen = fitting.next()?;
             if sociable {
                 // The packer finds the cheapest server for whatever company the roomiest can hold.

@@ -25,7 +25,9 @@ pub fn write_outcomes<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket<'_, 'a>, plan: 
         for &pod in basket.seating.left.iter().filter(|pod| is_waiting(pod)) {
             let mut diagnosis = || diagnose(buyer, basket, &mut world, &offers, pod);
             let why = demand.deferred.get(&pod).cloned();
-            let why = why.unwrap_or_else(|| Some(by_class.entry(basket.world.class_of(pod)).or_insert_with(&mut diagnosis).clone()));
+            let why = why.unwrap_or_else(|| {
+                Some(by_class.entry(basket.world.class_of(pod)).or_insert_with(&mut diagnosis).clone())
+            });
             reasons.extend(why.map(|why| (pod, why)));
         }
         let mut usher = Usher::new((0..buyer.first_new_host()).collect());
@@ -39,7 +41,8 @@ pub fn write_outcomes<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket<'_, 'a>, plan: 
             }
         }
     }
-    plan.unplaceable = reasons.into_iter().filter(|(pod, _)| is_waiting(pod)).map(|(pod, why)| waiting(pod, why)).collect();
+    plan.unplaceable =
+        reasons.into_iter().filter(|(pod, _)| is_waiting(pod)).map(|(pod, why)| waiting(pod, why)).collect();
     for (pod, host) in seats.into_iter().filter(|(pod, _)| is_waiting(pod)) {
         let on = match host.checked_sub(buyer.first_new_host()) {
             Some(wish) => Target::Create(wish),
@@ -58,19 +61,31 @@ fn reassurance(buyer: &Buyer, pod: TenantId, host: HostId) -> Option<Why<WaitRea
     let name = &host.site.name;
     if host.access == Access::Soon {
         let kind = host.site.bought_as.as_ref().map(|(pool, server_type)| format!(", a {server_type} of pool {pool},"));
-        return Some(WaitReason::ServerComing.because(format!("{name}{} is starting, and has room for it", kind.unwrap_or_default())));
+        return Some(
+            WaitReason::ServerComing
+                .because(format!("{name}{} is starting, and has room for it", kind.unwrap_or_default())),
+        );
     }
-    let detail = format!("it seems to fit {name}, so nothing is bought; if it stays waiting, see the scheduler's events");
+    let detail =
+        format!("it seems to fit {name}, so nothing is bought; if it stays waiting, see the scheduler's events");
     scene.has_passed(scene.settings.placement_patience.after(seen)).then(|| WaitReason::FitsNode.because(detail))
 }
 
-fn diagnose<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket, world: &mut World<'a>, offers: &[&Offer<'a>], pod: TenantId) -> Why<WaitReason> {
+fn diagnose<'a>(
+    buyer: &Buyer<'_, 'a>,
+    basket: &Basket,
+    world: &mut World<'a>,
+    offers: &[&Offer<'a>],
+    pod: TenantId,
+) -> Why<WaitReason> {
     let (scene, tenant) = (buyer.scene, &buyer.scene.tenants[pod]);
     let verdicts: Vec<_> = offers.iter().map(|&offer| (offer, world.check_new(pod, offer.host(scene)))).collect();
     let fitting = || verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(offer, _)| *offer);
     if fitting().any(|offer| offer.is_within(&basket.allowance)) {
-        let reason = if tenant.pod.needs.spread.is_empty() { WaitReason::PodAffinity } else { WaitReason::TopologySpread };
-        return reason.because("a server for it would leave as many other pods without a place, by their rules or its own");
+        let reason =
+            if tenant.pod.needs.spread.is_empty() { WaitReason::PodAffinity } else { WaitReason::TopologySpread };
+        return reason
+            .because("a server for it would leave as many other pods without a place, by their rules or its own");
     }
     let mut on_sale = fitting().filter(|offer| offer.obstacle.is_none());
     if let Some(limit) = on_sale.find_map(|offer| buyer.market.limit_on(offer, &basket.allowance)) {
@@ -85,7 +100,8 @@ fn diagnose<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket, world: &mut World<'a>, o
     {
         return why;
     }
-    let closest: Vec<_> = verdicts.iter().filter(|(_, verdict)| verdict.err() == furthest).map(|(offer, _)| *offer).collect();
+    let closest: Vec<_> =
+        verdicts.iter().filter(|(_, verdict)| verdict.err() == furthest).map(|(offer, _)| *offer).collect();
     match (furthest, closest.first()) {
         (Some(misfit), Some(_)) => describe(scene, tenant, misfit, &closest),
         _ => WaitReason::NoMatchingPool.because("no pool buys servers: create a NodePool with a hetzner section"),
@@ -126,7 +142,8 @@ fn describe<'a>(scene: &Scene<'a>, tenant: &Tenant, misfit: Misfit, closest: &[&
         }
         Misfit::VolumeLocation => {
             let terms = all_of(tenant.storage.reach.iter().map(ToString::to_string).collect());
-            WaitReason::VolumeLocation.because(format!("its volumes need {terms}, and no pool that suits it buys there"))
+            WaitReason::VolumeLocation
+                .because(format!("its volumes need {terms}, and no pool that suits it buys there"))
         }
         Misfit::Resources => too_large(scene, &needs.requests, closest),
         Misfit::VolumeLimit => {
@@ -134,7 +151,8 @@ fn describe<'a>(scene: &Scene<'a>, tenant: &Tenant, misfit: Misfit, closest: &[&
             WaitReason::VolumeLimit.because(format!("it has {count} volumes, and a server can attach {most}"))
         }
         Misfit::HostPort => {
-            let port = host.clashing_port(needs).map(|port| format!("{}/{}", port.port, port.protocol)).unwrap_or_default();
+            let port =
+                host.clashing_port(needs).map(|port| format!("{}/{}", port.port, port.protocol)).unwrap_or_default();
             WaitReason::HostPort.because(format!("a DaemonSet takes host port {port} on every server of pool {pool}"))
         }
         Misfit::Refused => refused_before(scene, tenant, pool),
@@ -144,25 +162,34 @@ fn describe<'a>(scene: &Scene<'a>, tenant: &Tenant, misfit: Misfit, closest: &[&
         }
         Misfit::AntiAffinity => WaitReason::PodAntiAffinity.because(match needs.anti_affinity.as_slice() {
             [] => "other pods' anti-affinity keeps it from every place where its pools buy".into(),
-            terms => format!("it must avoid {}, which are wherever its pools buy", all_of(terms.iter().map(term).collect())),
+            terms => {
+                format!("it must avoid {}, which are wherever its pools buy", all_of(terms.iter().map(term).collect()))
+            }
         }),
         Misfit::Spread => {
-            let rules = needs.spread.iter().map(|spread| format!("maxSkew {} by {}", spread.max_skew, spread.term.topology_key));
-            WaitReason::TopologySpread.because(format!("no server that its pools can buy keeps {}", all_of(rules.collect())))
+            let rules = needs
+                .spread
+                .iter()
+                .map(|spread| format!("maxSkew {} by {}", spread.max_skew, spread.term.topology_key));
+            WaitReason::TopologySpread
+                .because(format!("no server that its pools can buy keeps {}", all_of(rules.collect())))
         }
     }
 }
 
 fn refused_before(scene: &Scene, tenant: &Tenant, pool: &str) -> Why<WaitReason> {
     let status = scene.cluster.pools.get(pool).and_then(|pool| pool.status.as_ref());
-    let refusal = status.and_then(|status| status.refusals.iter().find(|refusal| refusal.workload == *tenant.pod.workload));
+    let refusal =
+        status.and_then(|status| status.refusals.iter().find(|refusal| refusal.workload == *tenant.pod.workload));
     let what = refusal.map_or("a server that was bought for it did not take it", |refusal| &refusal.detail);
-    WaitReason::RefusedBefore.because(format!("{what}; pool {pool} buys for it again after a day, or once it is edited"))
+    WaitReason::RefusedBefore
+        .because(format!("{what}; pool {pool} buys for it again after a day, or once it is edited"))
 }
 
 fn too_large<'a>(scene: &Scene<'a>, requests: &Resources, closest: &[&Offer<'a>]) -> Why<WaitReason> {
     if let Some((name, amount)) = requests.extended.iter().find(|(_, amount)| **amount > 0) {
-        return WaitReason::ResourceNotOffered.because(format!("needs {amount} of {name}, which no server that Muster buys has"));
+        return WaitReason::ResourceNotOffered
+            .because(format!("needs {amount} of {name}, which no server that Muster buys has"));
     }
     type Dimension = (fn(&Resources) -> i64, fn(i64) -> String);
     let dimensions: [Dimension; 4] = [
@@ -175,8 +202,10 @@ fn too_large<'a>(scene: &Scene<'a>, requests: &Resources, closest: &[&Offer<'a>]
         let free = |offer: &Offer<'a>| amount(&offer.host(scene).free);
         let largest = closest.iter().rev().max_by_key(|offer| free(offer))?;
         let (name, has) = (&largest.server_type.name, free(largest));
-        (amount(requests) > has.max(0)).then(|| format!("needs {}; the largest, {name}, has {}", text(amount(requests)), text(has)))
+        (amount(requests) > has.max(0))
+            .then(|| format!("needs {}; the largest, {name}, has {}", text(amount(requests)), text(has)))
     };
-    let both = || format!("needs {} and {}; no one type has both", cores_text(requests.cpu), bytes_text(requests.memory));
+    let both =
+        || format!("needs {} and {}; no one type has both", cores_text(requests.cpu), bytes_text(requests.memory));
     WaitReason::TooLarge.because(dimensions.iter().find_map(beyond_all).unwrap_or_else(both))
 }

@@ -25,7 +25,12 @@ use crate::{
 const PORT_TOKENS: Token = 1 << 30;
 
 /// The cheapest servers that should hold these pods.
-pub fn propose<'m, 'a>(scene: &Scene<'a>, market: &'m Market<'a>, basket: &Basket<'m, 'a>, pods: Vec<TenantId>) -> Vec<Wish<'m, 'a>> {
+pub fn propose<'m, 'a>(
+    scene: &Scene<'a>,
+    market: &'m Market<'a>,
+    basket: &Basket<'m, 'a>,
+    pods: Vec<TenantId>,
+) -> Vec<Wish<'m, 'a>> {
     if pods.is_empty() {
         return Vec::new();
     }
@@ -110,7 +115,8 @@ impl Shop<'_, '_> {
         };
         let (drafted, mut host) = (&self.offers[beside].host(self.scene).site, host.clone());
         parcel.pods.iter().all(|&pod| {
-            let fits = tenants.zones(pod, &host.site) == tenants.zones(pod, drafted) && self.world.admits(pod, &host).is_ok();
+            let fits =
+                tenants.zones(pod, &host.site) == tenants.zones(pod, drafted) && self.world.admits(pod, &host).is_ok();
             host.take(pod, tenants);
             fits
         })

@@ -11,10 +11,16 @@ use crate::planner::{
     scene::Scene,
 };
 
-pub fn reopen<'a>(scene: &Scene<'a>, inventory: &mut Inventory<'a>, memory: &Memory, mut layout: Layout<'a>) -> Layout<'a> {
+pub fn reopen<'a>(
+    scene: &Scene<'a>,
+    inventory: &mut Inventory<'a>,
+    memory: &Memory,
+    mut layout: Layout<'a>,
+) -> Layout<'a> {
     let can_stay = |&id: &AssetId| {
         let asset = &inventory.assets[id];
-        let to_save_money = asset.removal_reason().is_some_and(|reason| reason.is_optional() && reason != RemovalReason::OverLimit);
+        let to_save_money =
+            asset.removal_reason().is_some_and(|reason| reason.is_optional() && reason != RemovalReason::OverLimit);
         to_save_money && !asset.is_drained()
     };
     let candidates: Vec<_> = (0..inventory.assets.len()).filter(can_stay).collect();
@@ -25,7 +31,8 @@ pub fn reopen<'a>(scene: &Scene<'a>, inventory: &mut Inventory<'a>, memory: &Mem
     for id in candidates {
         let (asset, Some(host)) = (&inventory.assets[id], layout.host_of[id]) else { continue };
         let Some(pool) = asset.pool else { continue };
-        let pool_is_short = inventory.staying(&asset.spec.pool) < pool.spec.min.get() || want.lacks_spare(inventory, &layout, id);
+        let pool_is_short =
+            inventory.staying(&asset.spec.pool) < pool.spec.min.get() || want.lacks_spare(inventory, &layout, id);
         let mut emptied = layout.world.hosts()[host].emptied(scene.tenants);
         emptied.access = Access::Open;
         let Some(&pod) = want.pods.iter().find(|&&pod| layout.world.admits(pod, &emptied).is_ok()) else {

@@ -51,7 +51,8 @@ pub fn for_members<'m, 'a>(
 }
 
 fn hindrance(market: &Market, stall: &Stall, offers: &[Offer], allowance: &Allowance) -> String {
-    let limit = || offers.iter().find(|offer| offer.obstacle.is_none()).and_then(|offer| market.limit_on(offer, allowance));
+    let limit =
+        || offers.iter().find(|offer| offer.obstacle.is_none()).and_then(|offer| market.limit_on(offer, allowance));
     let obstacle = market::why_none(offers, &stall.recipe).map(|why| why.detail);
     obstacle.or_else(|| limit().map(|why| why.detail)).unwrap_or_else(|| "its servers would have no free room".into())
 }
@@ -76,7 +77,8 @@ pub fn for_min<'m, 'a>(market: &'m Market<'a>, inventory: &Inventory, basket: &B
 /// How much CPU and memory these hosts lack of the pool's `spare`, if any.
 pub fn spare_shortfall(pool: &NodePool, world: &World, hosts: impl Iterator<Item = HostId>) -> Option<Resources> {
     let spare = pool.spec.spare?;
-    let mut lacking = Resources { cpu: clamp(spare.cpu.millis()), memory: clamp(spare.memory.units()), ..Resources::default() };
+    let mut lacking =
+        Resources { cpu: clamp(spare.cpu.millis()), memory: clamp(spare.memory.units()), ..Resources::default() };
     for host in hosts.map(|host| &world.hosts()[host]).filter(|host| host.access != Access::Closed) {
         take_off(&mut lacking, &host.free);
     }
@@ -104,7 +106,8 @@ pub fn for_spare<'m, 'a>(buyer: &Buyer<'_, 'a>, market: &'m Market<'a>, basket: 
                 let free = Some(&offer.host(buyer.scene).free).filter(|free| free.cpu > 0 && free.memory > 0)?;
                 let servers = |lacking: i64, each: i64| lacking.unsigned_abs().div_ceil(each.unsigned_abs());
                 let count = servers(lacking.cpu, free.cpu).max(servers(lacking.memory, free.memory));
-                let excess = offer.limits.iter().map(|&limit| count.saturating_sub(allowance.0[limit].servers as u64)).max();
+                let excess =
+                    offer.limits.iter().map(|&limit| count.saturating_sub(allowance.0[limit].servers as u64)).max();
                 Some(((excess, offer.price.percent(count.saturating_mul(100))), offer))
             };
             let ranked = market::on_sale(&stall.offers, &allowance).into_iter().filter_map(rank);

@@ -37,7 +37,12 @@ impl<'a> Usher<'a> {
 }
 
 /// A pod goes to the server that was bought for it if it can. That keeps a tight packing, which first fit would lose.
-pub fn seat(world: &mut World, pods: &[TenantId], nominations: &HashMap<TenantId, HostId>, unneeded: &HashSet<HostId>) -> Seating {
+pub fn seat(
+    world: &mut World,
+    pods: &[TenantId],
+    nominations: &HashMap<TenantId, HostId>,
+    unneeded: &HashSet<HostId>,
+) -> Seating {
     if pods.is_empty() {
         return Seating::default();
     }
@@ -60,7 +65,8 @@ pub fn seat(world: &mut World, pods: &[TenantId], nominations: &HashMap<TenantId
 fn order(world: &World, nominations: &HashMap<TenantId, HostId>, unneeded: &HashSet<HostId>) -> Vec<HostId> {
     let mut first_nominee = vec![TenantId::MAX; world.hosts().len()];
     nominations.iter().for_each(|(&pod, &host)| first_nominee[host] = first_nominee[host].min(pod));
-    let mut order: Vec<_> = (0..world.hosts().len()).filter(|&host| world.hosts()[host].access != Access::Closed).collect();
+    let mut order: Vec<_> =
+        (0..world.hosts().len()).filter(|&host| world.hosts()[host].access != Access::Closed).collect();
     order.sort_by_key(|&id| {
         let host = &world.hosts()[id];
         ((host.access == Access::Soon).then_some((first_nominee[id], &host.site.bought_as)), unneeded.contains(&id))

@@ -18,7 +18,9 @@ const LONGEST_ERROR: usize = 400;
 pub fn last_word(machine: &Machine) -> String {
     let Some(stage) = machine.stage() else { return "never heard from".into() };
     let error = machine.status.as_ref().and_then(|status| status.error.as_ref());
-    let printable = |error: &String| error.chars().take(LONGEST_ERROR).map(|c| if c.is_control() { ' ' } else { c }).collect::<String>();
+    let printable = |error: &String| {
+        error.chars().take(LONGEST_ERROR).map(|c| if c.is_control() { ' ' } else { c }).collect::<String>()
+    };
     format!("last stage {stage:?}{}", error.map(|error| format!(", with: {}", printable(error))).unwrap_or_default())
 }
 
@@ -33,7 +35,9 @@ pub fn note_progress(scene: &Scene, asset: &mut Asset) {
     }
     let Some(node) = asset.node else { return };
     // A cordon or a later pressure does not make a node any less started.
-    let is_starting = |taint: &Taint| is_passing(taint, asset) && !taint.key.ends_with("/unschedulable") && !taint.key.ends_with("-pressure");
+    let is_starting = |taint: &Taint| {
+        is_passing(taint, asset) && !taint.key.ends_with("/unschedulable") && !taint.key.ends_with("-pressure")
+    };
     if node.ready && !node.taints.iter().any(is_starting) {
         asset.spec.ready_at.get_or_insert_with(|| scene.stamp());
     }

@@ -46,20 +46,25 @@ pub fn settings_edit(asset: &Asset, node: &Node) -> NodeEdit {
     let mut edit = NodeEdit::default();
     for (key, value) in &wanted.labels {
         // k3s's own cloud controller calls every instance type "k3s".
-        let is_settled = |actual: &String| actual == value || (asset.is_bought() && PLACE.contains(&key.as_str()) && actual != "k3s");
+        let is_settled = |actual: &String| {
+            actual == value || (asset.is_bought() && PLACE.contains(&key.as_str()) && actual != "k3s")
+        };
         if !node.labels.get(key).is_some_and(is_settled) {
             edit.labels.insert(key.clone(), Some(value.clone()));
         }
     }
-    let dropped = applied.labels.keys().filter(|key| !wanted.labels.contains_key(*key) && node.labels.contains_key(*key));
+    let dropped =
+        applied.labels.keys().filter(|key| !wanted.labels.contains_key(*key) && node.labels.contains_key(*key));
     edit.labels.extend(dropped.map(|key| (key.clone(), None)));
 
     // An adopted node cannot add its own taints, since it registered before it had an agent.
     let is_new = asset.machine.spec.joined_at.is_none() && !asset.is_bought();
     let declared = asset.machine.status.iter().flat_map(|status| &status.taints).filter(|_| is_new);
     let declared = declared.filter(|own| !wanted.taints.iter().chain(&node.taints).any(|taint| taint.same_slot(own)));
-    edit.add_taints = wanted.taints.iter().filter(|taint| !node.taints.contains(taint)).chain(declared).cloned().collect();
-    let is_dropped = |taint: &&Taint| node.taints.contains(taint) && !wanted.taints.iter().any(|kept| kept.same_slot(taint));
+    edit.add_taints =
+        wanted.taints.iter().filter(|taint| !node.taints.contains(taint)).chain(declared).cloned().collect();
+    let is_dropped =
+        |taint: &&Taint| node.taints.contains(taint) && !wanted.taints.iter().any(|kept| kept.same_slot(taint));
     edit.remove_taints = applied.taints.iter().filter(is_dropped).cloned().collect();
     edit
 }
@@ -70,7 +75,8 @@ pub fn removal_steps(asset: &Asset, node: &Node) -> Vec<Step> {
     let (mut edit, exclusion) = (NodeEdit::default(), node.labels.get(NO_LOAD_BALANCERS));
     let mut uncordon = false;
     if let Some(removal) = &asset.spec.removal {
-        edit.add_taints.extend((!node.has_taint(TO_BE_DELETED)).then(|| taint(removal.since.0.as_second().to_string())));
+        edit.add_taints
+            .extend((!node.has_taint(TO_BE_DELETED)).then(|| taint(removal.since.0.as_second().to_string())));
         edit.labels.extend(exclusion.is_none().then(|| (NO_LOAD_BALANCERS.into(), Some(OURS.into()))));
     } else {
         // On a joined machine the taint may be that of a Cluster Autoscaler that owns it.

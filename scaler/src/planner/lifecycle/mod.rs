@@ -7,8 +7,8 @@ mod ordering;
 mod removal;
 mod verdicts;
 
-use kube::ResourceExt;
 pub use joining::last_word;
+use kube::ResourceExt;
 pub use marks::{TO_BE_DELETED, settings_edit, wanted_settings};
 use muster_shared::keys;
 pub use ordering::{ORDER_SETTLES, withdraw_hopeless_orders};

@@ -26,8 +26,10 @@ pub const ORDER_SETTLES: Period = Period::minutes(2);
 fn offer_of<'m, 'a>(market: &'m Market<'a>, asset: &Asset) -> Option<&'m Offer<'a>> {
     let (stall, purchase) = (market.stalls.get(asset.spec.pool.as_str())?, asset.spec.server.as_ref()?);
     let mut offers = stall.offers.iter().chain(stall.member_offers.iter().flatten());
-    let offer = offers.find(|offer| offer.server_type.name == purchase.server_type && offer.location == purchase.location)?;
-    (offer.obstacle.is_none() && asset.spec.removal.is_none() && asset.spec.tickets.len() < MOST_ATTEMPTS).then_some(offer)
+    let offer =
+        offers.find(|offer| offer.server_type.name == purchase.server_type && offer.location == purchase.location)?;
+    (offer.obstacle.is_none() && asset.spec.removal.is_none() && asset.spec.tickets.len() < MOST_ATTEMPTS)
+        .then_some(offer)
 }
 
 /// Gives up Machines that have no server and will get none, so that the same pass can choose again.
@@ -76,7 +78,8 @@ impl<'s, 'a> Desk<'s, 'a> {
 }
 
 fn order(scene: &Scene, market: &Market, asset: &Asset, offer: &Offer) -> Option<Order> {
-    let (project, recipe, arch) = (scene.project?, market.stalls.get(offer.pool_name)?.recipe, offer.server_type.architecture);
+    let (project, recipe, arch) =
+        (scene.project?, market.stalls.get(offer.pool_name)?.recipe, offer.server_type.architecture);
     let ids = |names: &[NameOrId], kind: fn(NameOrId) -> Lookup| {
         names.iter().filter_map(|name| Some(project.found(&kind(name.clone()))?.id)).collect()
     };
@@ -94,7 +97,9 @@ fn order(scene: &Scene, market: &Market, asset: &Asset, offer: &Offer) -> Option
         ssh_keys: ids(recipe.ssh_keys, Lookup::SshKey),
         firewalls: ids(recipe.firewalls, Lookup::Firewall),
         network: network.map(|network| network.id),
-        gateway: network.filter(|network| !recipe.public_ipv4 && (network.routes_out || !recipe.public_ipv6)).and_then(|network| network.gateway),
+        gateway: network
+            .filter(|network| !recipe.public_ipv4 && (network.routes_out || !recipe.public_ipv6))
+            .and_then(|network| network.gateway),
         public_ipv4: recipe.public_ipv4,
         public_ipv6: recipe.public_ipv6,
         labels,

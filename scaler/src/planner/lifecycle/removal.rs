@@ -54,7 +54,14 @@ fn finish_drain(scene: &Scene, asset: &mut Asset) {
     asset.spec.removal.iter_mut().for_each(|removal| removal.drained_at = Some(scene.stamp()));
 }
 
-fn drain(scene: &Scene, asset: &mut Asset, node: &Node, removal: &Removal, before: &mut Vec<Step>, after: &mut Vec<Step>) -> String {
+fn drain(
+    scene: &Scene,
+    asset: &mut Asset,
+    node: &Node,
+    removal: &Removal,
+    before: &mut Vec<Step>,
+    after: &mut Vec<Step>,
+) -> String {
     if !(node.has_taint(TO_BE_DELETED) && scene.has_lasted(TAINT_TAKES_HOLD, &removal.since)) {
         return String::new();
     }
@@ -66,7 +73,9 @@ fn drain(scene: &Scene, asset: &mut Asset, node: &Node, removal: &Removal, befor
         return String::new();
     }
     let has_begun = matches!(asset.machine.stage(), Some(Stage::Draining | Stage::Drained));
-    if !scene.is_alive(asset.name) || scene.has_lasted(if has_begun { AGENT_FINISHES } else { AGENT_BEGINS }, &removal.since) {
+    if !scene.is_alive(asset.name)
+        || scene.has_lasted(if has_begun { AGENT_FINISHES } else { AGENT_BEGINS }, &removal.since)
+    {
         after.push(Step::Evict);
         scene.look_again_in(EVICTION_INTERVAL);
     }
@@ -104,13 +113,23 @@ fn return_server(scene: &Scene, asset: &Asset, server: &Server, removal: &Remova
         _ => {}
     }
     if server.delete_protected {
-        return format!("its server has delete protection: hcloud server disable-protection {} delete rebuild", server.id);
+        return format!(
+            "its server has delete protection: hcloud server disable-protection {} delete rebuild",
+            server.id
+        );
     }
     // A DaemonSet's volume stays attached for as long as the server runs.
-    let daemons = scene.residents(asset.name).iter().map(|&pod| scene.tenants[pod].pod).filter(|pod| pod.stops_by.is_none());
-    let in_use: Vec<_> = daemons.flat_map(|pod| &pod.claims).filter_map(|claim| scene.cluster.claims.get(claim)?.volume.as_ref()).collect();
-    let attachments = scene.cluster.attachments.values().filter(|attachment| asset.node.is_some() && attachment.node == asset.name);
-    let attached = attachments.filter(|attachment| !attachment.volume.as_ref().is_some_and(|volume| in_use.contains(&volume))).count();
+    let daemons =
+        scene.residents(asset.name).iter().map(|&pod| scene.tenants[pod].pod).filter(|pod| pod.stops_by.is_none());
+    let in_use: Vec<_> = daemons
+        .flat_map(|pod| &pod.claims)
+        .filter_map(|claim| scene.cluster.claims.get(claim)?.volume.as_ref())
+        .collect();
+    let attachments =
+        scene.cluster.attachments.values().filter(|attachment| asset.node.is_some() && attachment.node == asset.name);
+    let attached = attachments
+        .filter(|attachment| !attachment.volume.as_ref().is_some_and(|volume| in_use.contains(&volume)))
+        .count();
     let waited = has_waited_for_volumes(scene, asset);
     if attached > 0 && !waited {
         return format!("{} must detach first", counted(attached, "volume"));

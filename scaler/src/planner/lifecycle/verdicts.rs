@@ -33,7 +33,9 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
     // Nothing is called off once the server may be on its way to deletion.
     let is_open = !asset.is_drained()
         || matches!(asset.holding, Holding::Held(_) if !is_being_deleted(scene, asset) && !super::removal::has_waited_for_volumes(scene, asset));
-    let shield = (!is_requested && is_open && !matches!(asset.holding, Holding::Gone(_))).then(|| protections::shield(scene, asset)).flatten();
+    let shield = (!is_requested && is_open && !matches!(asset.holding, Holding::Gone(_)))
+        .then(|| protections::shield(scene, asset))
+        .flatten();
     match (compelled(scene, asset), asset.removal_reason(), shield) {
         (Some((reason, _)), _, Some(why)) if reason != RemovalReason::Left => {
             asset.reinstate();
@@ -41,7 +43,9 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
         }
         (Some((RemovalReason::ServerGone, _)), Some(_), _) => {}
         (Some((reason, detail)), ..) => asset.remove(scene, reason, detail),
-        (None, Some(reason), shield) if is_open && (!reason.is_optional() || is_within_limits || shield.is_some()) => asset.reinstate(),
+        (None, Some(reason), shield) if is_open && (!reason.is_optional() || is_within_limits || shield.is_some()) => {
+            asset.reinstate()
+        }
         (None, Some(_), _) if !asset.is_drained() => {
             if let Some(detail) = second_thoughts(scene, asset) {
                 asset.abandon_removal(scene, detail);
@@ -66,7 +70,9 @@ fn compelled(scene: &Scene, asset: &Asset) -> Option<(RemovalReason, String)> {
         }
         Holding::Joined => {
             let unused = !asset.has_joined() && scene.has_passed(INVITATION_LASTS.after(asset.invited_at(scene)));
-            return unused.then(|| (RemovalReason::NeverJoined, format!("it did not join within a day: {}", last_word(asset.machine))));
+            return unused.then(|| {
+                (RemovalReason::NeverJoined, format!("it did not join within a day: {}", last_word(asset.machine)))
+            });
         }
         Holding::Gone(absence) => {
             let is_gone = absence == Absence::DeletedByUs || is_silent();

@@ -64,7 +64,8 @@ impl<'a> Market<'a> {
             let (offers, member_offers, limit) = (Vec::new(), Vec::new(), stalls.len());
             let mut stall = Stall { name, pool, recipe, offers, member_offers, obstacle, limit };
             stall.offers = stall.list(scene, memory, None);
-            stall.member_offers = pool.spec.members.iter().map(|member| stall.list(scene, memory, Some(member))).collect();
+            stall.member_offers =
+                pool.spec.members.iter().map(|member| stall.list(scene, memory, Some(member))).collect();
             stalls.insert(name.as_str(), stall);
         }
         Self { stalls }

@@ -44,7 +44,8 @@ fn out_of_reach(scene: &Scene, pool: &NodePool, recipe: &Recipe) -> Option<Why<O
         return Some(Obstacle::NoAddress.because(detail));
     }
     let network = recipe.network.and_then(|network| project.found(&Lookup::Network(network.clone())));
-    let has_mirror = scene.cluster.profiles.get(&pool.spec.node.profile).is_some_and(|profile| profile.spec.mirror.is_some());
+    let has_mirror =
+        scene.cluster.profiles.get(&pool.spec.node.profile).is_some_and(|profile| profile.spec.mirror.is_some());
     let may_have_k3s = recipe.image.id().is_some() || recipe.image.0.contains('=');
     (!network.is_some_and(|network| network.routes_out) && !has_mirror && !may_have_k3s).then(|| {
         Obstacle::NoRouteToK3s.because(
@@ -69,7 +70,8 @@ fn held(scene: &Scene, name: &str, pool: &NodePool) -> Option<Why<Obstacle>> {
 fn joins_failing(scene: &Scene, name: &str, memory: &Memory) -> Option<Why<Obstacle>> {
     let failures = memory.0.get(name)?.join_failures.as_ref()?;
     let doublings = failures.count.checked_sub(JOIN_FAILURES_TOLERATED + 1)?.min(8);
-    let until = Period::minutes((FIRST_JOIN_PAUSE_MINUTES << doublings).min(LONGEST_JOIN_PAUSE_MINUTES)).after(failures.at.0);
+    let until =
+        Period::minutes((FIRST_JOIN_PAUSE_MINUTES << doublings).min(LONGEST_JOIN_PAUSE_MINUTES)).after(failures.at.0);
     (!scene.has_passed(until)).then(|| {
         Obstacle::JoinsFailing.because(format!(
             "{} servers in a row did not join ({}); the next try is at {}, or when the pool is edited",
@@ -80,7 +82,13 @@ fn joins_failing(scene: &Scene, name: &str, memory: &Memory) -> Option<Why<Obsta
     })
 }
 
-pub fn of_offer(scene: &Scene, pool: &str, recipe: &Recipe, server_type: &ServerType, location: &str) -> Option<Why<Obstacle>> {
+pub fn of_offer(
+    scene: &Scene,
+    pool: &str,
+    recipe: &Recipe,
+    server_type: &ServerType,
+    location: &str,
+) -> Option<Why<Obstacle>> {
     let example = naming::render(scene, recipe.name_template, pool, &server_type.name, location, "xxxxx");
     if !keys::is_host_label(&example) || !recipe.name_template.contains("{suffix}") {
         return Some(Obstacle::BadNameTemplate.because(format!(
@@ -89,11 +97,17 @@ pub fn of_offer(scene: &Scene, pool: &str, recipe: &Recipe, server_type: &Server
     }
     let arch = server_type.architecture.kubernetes_name();
     if scene.settings.agent_arches.as_ref().is_some_and(|arches| !arches.contains(&arch)) {
-        return Some(Obstacle::NoAgent.because(format!("the agent for {arch} has no checksum: add {arch}=HEX to --agent-sha256")));
+        return Some(
+            Obstacle::NoAgent
+                .because(format!("the agent for {arch} has no checksum: add {arch}=HEX to --agent-sha256")),
+        );
     }
     let project = scene.project?;
-    if let Some(missing) = recipe.lookups(server_type.architecture).iter().find(|lookup| project.found(lookup).is_none()) {
-        let detail = format!("the Hetzner project has no {missing}: create it, or correct the pool or the scaler's default");
+    if let Some(missing) =
+        recipe.lookups(server_type.architecture).iter().find(|lookup| project.found(lookup).is_none())
+    {
+        let detail =
+            format!("the Hetzner project has no {missing}: create it, or correct the pool or the scaler's default");
         return Some(Obstacle::NotInProject.because(detail));
     }
     let until = *project.sold_out.get(&(server_type.name.clone(), location.into()))?;

@@ -27,7 +27,8 @@ impl Allowance {
     pub fn spend(&mut self, limits: &[LimitId], price: Money) {
         for &limit in limits {
             let Limit { servers, money } = self.0[limit];
-            self.0[limit] = Limit { servers: servers.saturating_sub(1), money: money.map(|left| left.saturating_sub(price)) };
+            self.0[limit] =
+                Limit { servers: servers.saturating_sub(1), money: money.map(|left| left.saturating_sub(price)) };
         }
     }
 

@@ -29,7 +29,16 @@ pub struct Load<'p> {
 
 impl<'p> Load<'p> {
     pub fn new(items: &'p [Item], room: Size, candidates: Vec<Candidate>) -> Self {
-        Self { items, free: room, added: Vec::new(), totals: Vec::new(), caps: Vec::new(), candidates, value: 0.0, steps: 0 }
+        Self {
+            items,
+            free: room,
+            added: Vec::new(),
+            totals: Vec::new(),
+            caps: Vec::new(),
+            candidates,
+            value: 0.0,
+            steps: 0,
+        }
     }
 
     /// How many more of this candidate fit.
@@ -47,7 +56,9 @@ impl<'p> Load<'p> {
             dimension += 1;
         }
         if most > 0 && !(item.caps.is_empty() && self.caps.is_empty()) {
-            let sum = |counts: &[(Token, u32)], token| counts.iter().filter(|(t, _)| *t == token).map(|(_, n)| i64::from(*n)).sum::<i64>();
+            let sum = |counts: &[(Token, u32)], token| {
+                counts.iter().filter(|(t, _)| *t == token).map(|(_, n)| i64::from(*n)).sum::<i64>()
+            };
             for &(token, cap) in item.caps.iter().chain(&self.caps) {
                 let (slack, each) = (i64::from(cap) - sum(&self.totals, token), sum(&item.adds, token));
                 most = if slack < 0 { 0 } else { most.min(slack.checked_div(each).unwrap_or(most)) };

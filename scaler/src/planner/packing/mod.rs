@@ -66,13 +66,15 @@ fn without_pointless_shapes(items: &[Item], shapes: &[Shape]) -> Vec<Item> {
     let mut useful = Vec::new();
     for (shape, takes) in shapes.iter().zip(&takes) {
         let earlier = rivals.entry((takes, &shape.limits)).or_default();
-        let beats = |rival: &&Shape| rival.price <= shape.price && rival.room.iter().zip(shape.room).all(|(a, b)| *a >= b);
+        let beats =
+            |rival: &&Shape| rival.price <= shape.price && rival.room.iter().zip(shape.room).all(|(a, b)| *a >= b);
         let is_useful = !earlier.iter().any(beats);
         if is_useful {
             earlier.push(shape);
         }
         useful.push(is_useful);
     }
-    let narrowed = |item: &Item| Item { shapes: item.shapes.iter().copied().filter(|&s| useful[s]).collect(), ..item.clone() };
+    let narrowed =
+        |item: &Item| Item { shapes: item.shapes.iter().copied().filter(|&s| useful[s]).collect(), ..item.clone() };
     items.iter().map(narrowed).collect()
 }

@@ -164,7 +164,8 @@ impl<'p> Search<'p> {
     }
 
     fn construct(&mut self, demand: &Counts, aim: &Aim, allowance: &mut Allowance) -> Packing {
-        let weight = |item: usize| if aim.by_priority { PRIORITY_FACTOR.powi(-(self.tiers[item].min(64) as i32)) } else { 1.0 };
+        let weight =
+            |item: usize| if aim.by_priority { PRIORITY_FACTOR.powi(-(self.tiers[item].min(64) as i32)) } else { 1.0 };
         let candidate = |&(item, left): &(usize, u32)| Candidate { item, left, value: aim.values[item] * weight(item) };
         let mut waiting: Vec<_> = demand.iter().map(candidate).collect();
         let tier = |candidate: &Candidate| if aim.by_priority { self.tiers[candidate.item] } else { 0 };
@@ -213,8 +214,10 @@ impl<'p> Search<'p> {
     /// Adds the bin as often as the items and the allowance last.
     fn repeat(&self, bin: &Bin, waiting: &mut [Candidate], allowance: &mut Allowance, bins: &mut Vec<Bin>) {
         let Shape { price, limits, .. } = &self.shapes[bin.shape];
-        let used = |candidate: &Candidate| bin.contents.iter().find(|(item, _)| *item == candidate.item).map(|(_, n)| *n);
-        let mut inside: Vec<_> = waiting.iter_mut().filter_map(|candidate| Some((used(candidate)?, candidate))).collect();
+        let used =
+            |candidate: &Candidate| bin.contents.iter().find(|(item, _)| *item == candidate.item).map(|(_, n)| *n);
+        let mut inside: Vec<_> =
+            waiting.iter_mut().filter_map(|candidate| Some((used(candidate)?, candidate))).collect();
         while allowance.permits(limits, *price) && inside.iter().all(|(used, candidate)| candidate.left >= *used) {
             inside.iter_mut().for_each(|(used, candidate)| candidate.left -= *used);
             allowance.spend(limits, *price);

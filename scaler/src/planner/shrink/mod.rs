@@ -60,13 +60,20 @@ struct Shrinker<'s, 'a> {
     tallies: BTreeMap<&'a str, Tally>,
 }
 
-pub fn shrink<'m, 'a>(scene: &Scene<'a>, market: &'m Market<'a>, inventory: &mut Inventory<'a>, layout: &Layout<'a>, basket: &mut Basket<'m, 'a>) {
+pub fn shrink<'m, 'a>(
+    scene: &Scene<'a>,
+    market: &'m Market<'a>,
+    inventory: &mut Inventory<'a>,
+    layout: &Layout<'a>,
+    basket: &mut Basket<'m, 'a>,
+) {
     let mut shrinker = Shrinker::new(scene, inventory, layout, basket);
     let successors = replacement::successors(scene, inventory);
     let mut candidates = Vec::new();
     for (id, host) in layout.host_of.iter().enumerate() {
         let successor = successors.get(&id).copied();
-        let awaited = successor.filter(|&id| inventory.assets[id].spec.ready_at.is_none()).map(|id| inventory.assets[id].name);
+        let awaited =
+            successor.filter(|&id| inventory.assets[id].spec.ready_at.is_none()).map(|id| inventory.assets[id].name);
         let asset = &mut inventory.assets[id];
         if asset.spec.removal.is_some() || matches!(asset.holding, Holding::Withdrawn) {
             continue;
@@ -85,9 +92,17 @@ pub fn shrink<'m, 'a>(scene: &Scene<'a>, market: &'m Market<'a>, inventory: &mut
         let asset = &inventory.assets[candidate.asset];
         let since = asset.machine.spec.unneeded_since.as_ref();
         let load = moves::load(&shrinker.world, candidate.host);
-        (candidate.successor.is_none(), !candidate.pods.is_empty(), since.is_none(), since, load, std::cmp::Reverse(asset.monthly_cost()))
+        (
+            candidate.successor.is_none(),
+            !candidate.pods.is_empty(),
+            since.is_none(),
+            since,
+            load,
+            std::cmp::Reverse(asset.monthly_cost()),
+        )
     });
-    let leaving_first: HashMap<_, _> = candidates.iter().enumerate().map(|(rank, candidate)| (candidate.host, rank)).collect();
+    let leaving_first: HashMap<_, _> =
+        candidates.iter().enumerate().map(|(rank, candidate)| (candidate.host, rank)).collect();
     shrinker.targets.sort_by_key(|host| std::cmp::Reverse(leaving_first.get(host).copied().unwrap_or(usize::MAX)));
 
     let mut needed = Vec::new();
@@ -143,7 +158,9 @@ impl<'s, 'a> Shrinker<'s, 'a> {
 
     fn decide(&mut self, inventory: &mut Inventory<'a>, candidate: &Candidate<'a>) {
         let scene = self.scene;
-        let successor = candidate.successor.map(|id| (inventory.assets[id].name, replacement::deadline(scene, &inventory.assets[id])));
+        let successor = candidate
+            .successor
+            .map(|id| (inventory.assets[id].name, replacement::deadline(scene, &inventory.assets[id])));
         let pool = inventory.assets[candidate.asset].machine.spec.pool.as_str();
         let Some(tally) = self.tallies.get(pool) else { return };
         let excess = excess(inventory, candidate.pool, tally.staying, tally.cost);
@@ -172,7 +189,10 @@ impl<'s, 'a> Shrinker<'s, 'a> {
             asset.remove(scene, reason, detail);
         } else {
             let most = candidate.pool.spec.scale_down.max_at_once;
-            asset.kept = Some(KeepReason::MaxAtOnce.because(format!("it could go, but pool {pool} drains at most {most} of its machines at once")));
+            asset.kept = Some(
+                KeepReason::MaxAtOnce
+                    .because(format!("it could go, but pool {pool} drains at most {most} of its machines at once")),
+            );
         }
     }
 
@@ -180,13 +200,19 @@ impl<'s, 'a> Shrinker<'s, 'a> {
     fn vacate(&mut self, asset: &Asset<'a>, candidate: &Candidate, regardless: bool) -> Result<(), Why<KeepReason>> {
         let (scene, spec, pool) = (self.scene, &candidate.pool.spec, asset.machine.spec.pool.as_str());
         if let Some(&pod) = self.arriving.get(&candidate.host).filter(|_| !regardless) {
-            return Err(KeepReason::WaitingPods.because(format!("{} needs room, and fits here", scene.tenants[pod].name)));
+            return Err(
+                KeepReason::WaitingPods.because(format!("{} needs room, and fits here", scene.tenants[pod].name))
+            );
         }
         protections::pinned_by(scene, &candidate.pods).map_or(Ok(()), Err)?;
         let disruptions = self.disruptions.after(scene, &candidate.pods)?;
         let setback = asset.spec.abandoned.as_ref().filter(|_| !candidate.pods.is_empty());
         if let Some(setback) = setback.filter(|setback| !scene.has_lasted(RESPITE, &setback.at)) {
-            let detail = format!("its removal was called off ({}); the next try is at {}", setback.detail, clock(RESPITE.after(setback.at.0)));
+            let detail = format!(
+                "its removal was called off ({}); the next try is at {}",
+                setback.detail,
+                clock(RESPITE.after(setback.at.0))
+            );
             return Err(KeepReason::RecentlyBlocked.because(detail));
         }
         let Some(tally) = self.tallies.get_mut(pool) else { return Ok(()) };
@@ -204,7 +230,8 @@ impl<'s, 'a> Shrinker<'s, 'a> {
             evacuation.undo(&mut self.world);
             return Err(why);
         }
-        (tally.staying, tally.cost) = (tally.staying.saturating_sub(1), tally.cost.saturating_sub(asset.monthly_cost()));
+        (tally.staying, tally.cost) =
+            (tally.staying.saturating_sub(1), tally.cost.saturating_sub(asset.monthly_cost()));
         self.disruptions = disruptions;
         Ok(())
     }

@@ -33,7 +33,9 @@ impl Move {
         let mut hopeless = None;
         let left = sweep(pods, tenants, |pod| {
             let is_understood = tenants[pod].pod.needs.unmodelled.is_none() && tenants[pod].storage.problem.is_none();
-            let Some(host) = (hopeless.is_none() && is_understood).then(|| world.first_fit(pod, targets.iter().copied())).flatten() else {
+            let Some(host) =
+                (hopeless.is_none() && is_understood).then(|| world.first_fit(pod, targets.iter().copied())).flatten()
+            else {
                 hopeless = hopeless.or((!tenants[pod].links.waits_for_others()).then_some(pod));
                 return false;
             };

@@ -35,12 +35,16 @@ pub fn successors(scene: &Scene, inventory: &mut Inventory) -> HashMap<AssetId, 
     let mut successors = HashMap::new();
     for id in 0..inventory.assets.len() {
         let asset = &inventory.assets[id];
-        let Some(purchase) = asset.spec.server.as_ref().filter(|purchase| !purchase.replaces.is_empty()) else { continue };
+        let Some(purchase) = asset.spec.server.as_ref().filter(|purchase| !purchase.replaces.is_empty()) else {
+            continue;
+        };
         let is_pending = |&old: &AssetId| {
             let old = &inventory.assets[old];
-            old.spec.pool == asset.spec.pool && old.spec.abandoned.as_ref().is_none_or(|setback| setback.at.0 < asset.created(scene))
+            old.spec.pool == asset.spec.pool
+                && old.spec.abandoned.as_ref().is_none_or(|setback| setback.at.0 < asset.created(scene))
         };
-        let pending: Vec<_> = purchase.replaces.iter().filter_map(|name| inventory.named(name)).filter(is_pending).collect();
+        let pending: Vec<_> =
+            purchase.replaces.iter().filter_map(|name| inventory.named(name)).filter(is_pending).collect();
         if asset.is_staying() {
             successors.extend(pending.iter().map(|&old| (old, id)));
         }
@@ -72,9 +76,14 @@ pub fn propose<'m, 'a>(
     for (name, mut candidates) in by_pool {
         let replaces = |asset: &Asset| asset.spec.server.as_ref().is_some_and(|purchase| !purchase.replaces.is_empty());
         let is_on = shrinker.tallies.get(name).is_some_and(|tally| tally.may_drain > 0);
-        let Some(stall) = market.stalls.get(name).filter(|_| is_on && !inventory.in_pool(name).any(replaces)) else { continue };
+        let Some(stall) = market.stalls.get(name).filter(|_| is_on && !inventory.in_pool(name).any(replaces)) else {
+            continue;
+        };
         candidates.sort_by_key(|candidate| {
-            (inventory.assets[candidate.asset].machine.spec.replaceable_since.is_none(), moves::load(&shrinker.world, candidate.host))
+            (
+                inventory.assets[candidate.asset].machine.spec.replaceable_since.is_none(),
+                moves::load(&shrinker.world, candidate.host),
+            )
         });
         if let Some((old, offer)) = best_deal(shrinker, stall, inventory, &candidates) {
             begin(scene, market, inventory, old, offer, basket);
@@ -103,8 +112,14 @@ fn best_deal<'c, 'm, 'a>(
         for pod in old.iter().flat_map(|candidate| moves::movers(&shrinker.world, candidate.host)) {
             size.add(&shrinker.scene.tenants[pod].pod.needs.requests);
         }
-        let mut offers = stall.offers.iter().take_while(is_worth_it).filter(|offer| offer.obstacle.is_none() && offer.seems_in_stock());
-        if let Some(offer) = offers.find(|offer| size.fits_in(&offer.host(shrinker.scene).free) && holds(shrinker, offer, old)) {
+        let mut offers = stall
+            .offers
+            .iter()
+            .take_while(is_worth_it)
+            .filter(|offer| offer.obstacle.is_none() && offer.seems_in_stock());
+        if let Some(offer) =
+            offers.find(|offer| size.fits_in(&offer.host(shrinker.scene).free) && holds(shrinker, offer, old))
+        {
             best = Some((cost.saturating_sub(offer.price), old, offer));
         }
     }
@@ -131,10 +146,20 @@ fn holds<'a>(shrinker: &mut Shrinker<'_, 'a>, offer: &Offer<'a>, old: &[Candidat
     holds
 }
 
-fn begin<'m, 'a>(scene: &Scene, market: &Market, inventory: &mut Inventory, old: &[Candidate], offer: &'m Offer<'a>, basket: &mut Basket<'m, 'a>) {
+fn begin<'m, 'a>(
+    scene: &Scene,
+    market: &Market,
+    inventory: &mut Inventory,
+    old: &[Candidate],
+    offer: &'m Offer<'a>,
+    basket: &mut Basket<'m, 'a>,
+) {
     let since = |asset: &Asset| asset.machine.spec.replaceable_since.clone().unwrap_or_else(|| scene.stamp());
     let assets = || old.iter().map(|candidate| &inventory.assets[candidate.asset]);
-    let (Some(latest), Some(dearest)) = (assets().map(since).max(), assets().max_by_key(|asset| asset.monthly_cost())) else { return };
+    let (Some(latest), Some(dearest)) = (assets().map(since).max(), assets().max_by_key(|asset| asset.monthly_cost()))
+    else {
+        return;
+    };
     let saving = assets().map(Asset::monthly_cost).sum::<Money>().saturating_sub(offer.price);
     let deal = format!("a {} would save {saving} a month", offer.server_type.name);
     let no_room = || market.limit_on(offer, &basket.allowance).map(|limit| format!("{deal}, but {}", limit.detail));

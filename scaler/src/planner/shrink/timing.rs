@@ -43,7 +43,9 @@ pub fn wait(scene: &Scene, pool: &NodePool, asset: &Asset, since: &Time, lead: L
         return Some(KeepReason::NotIdleLongEnough.because(detail));
     }
     let moment = next_window(asset.bought_at(scene), scene.now, lead).min(Period::seconds(HOUR).after(due));
-    let detail = || format!("it has {state} since {}, but its hour is paid for: it will {fate} at {}", clock(since), clock(moment));
+    let detail = || {
+        format!("it has {state} since {}, but its hour is paid for: it will {fate} at {}", clock(since), clock(moment))
+    };
     (rules.use_paid_hour && !scene.has_passed(moment)).then(|| KeepReason::PaidHour.because(detail()))
 }
 

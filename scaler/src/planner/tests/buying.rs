@@ -81,7 +81,8 @@ fn an_unusable_pool_stops_no_other_and_explains_its_own_pods() {
 
 #[test]
 fn each_pod_that_gets_no_server_is_told_why_with_the_numbers() {
-    let requests = |resources| format!("spec: {{containers: [{{name: main, resources: {{requests: {{{resources}}}}}}}]}}");
+    let requests =
+        |resources| format!("spec: {{containers: [{{name: main, resources: {{requests: {{{resources}}}}}}}]}}");
     for (more, reason, words) in [
         (requests("memory: 64Gi"), TooLarge, "needs 64Gi; the largest, cx53, has 29.3Gi"),
         (requests("nvidia.com/gpu: '1'"), ResourceNotOffered, "1 of nvidia.com/gpu"),
@@ -89,7 +90,11 @@ fn each_pod_that_gets_no_server_is_told_why_with_the_numbers() {
         ("spec: {schedulingGates: [{name: quota}]}".into(), Gated, "quota"),
         ("spec: {priority: -11}".into(), Expendable, "-11"),
         ("spec: {schedulerName: volcano}".into(), NotModelled, "volcano"),
-        ("spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}".into(), VolumeNotReady, "default/data"),
+        (
+            "spec: {volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]}".into(),
+            VolumeNotReady,
+            "default/data",
+        ),
     ] {
         let mut case = Case::with_pool("");
         case.pods("web", 1, "1", &more);
@@ -102,9 +107,15 @@ fn each_pod_that_gets_no_server_is_told_why_with_the_numbers() {
 #[test]
 fn min_domains_spreads_a_workload_over_the_pools_locations() {
     let mut case = Case::with_pool("hetzner: {locations: [fsn1, nbg1, hel1]}");
-    case.pods("web", 6, "100m", "spec: {topologySpreadConstraints: [{maxSkew: 1, minDomains: 3, whenUnsatisfiable: DoNotSchedule, \
-        topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: web}}}]}");
-    let mut places: Vec<_> = case.plan().create.into_iter().map(|create| (create.location, create.pods.len())).collect();
+    case.pods(
+        "web",
+        6,
+        "100m",
+        "spec: {topologySpreadConstraints: [{maxSkew: 1, minDomains: 3, whenUnsatisfiable: DoNotSchedule, \
+        topologyKey: topology.kubernetes.io/zone, labelSelector: {matchLabels: {app: web}}}]}",
+    );
+    let mut places: Vec<_> =
+        case.plan().create.into_iter().map(|create| (create.location, create.pods.len())).collect();
     places.sort();
     assert_eq!(places, ["fsn1", "hel1", "nbg1"].map(|location| (location.to_owned(), 2)));
 }
@@ -117,7 +128,8 @@ fn a_rebooting_node_counts_for_five_minutes() {
     let name = &case.machine_names()[0];
     let since = Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(case.now));
     let cluster = &mut case.snapshot.cluster;
-    cluster.machines.get_mut(name).unwrap().status = Some(MachineStatus { stage: Some(Stage::ShuttingDown), since, ..Default::default() });
+    cluster.machines.get_mut(name).unwrap().status =
+        Some(MachineStatus { stage: Some(Stage::ShuttingDown), since, ..Default::default() });
     let node = cluster.nodes.get_mut(name).unwrap();
     (node.ready, node.cordoned, node.cordon_cause) = (false, true, Some("shutdown".into()));
     case.pods("web", 1, "1", "");

@@ -57,7 +57,9 @@ impl Case {
     }
 
     pub fn pool(&mut self, name: &str, spec: &str) {
-        let mut whole = yaml("max: 20, hetzner: {serverTypes: ['cx*'], locations: [fsn1]}, scaleDown: {usePaidHour: false, maxAtOnce: 100%}");
+        let mut whole = yaml(
+            "max: 20, hetzner: {serverTypes: ['cx*'], locations: [fsn1]}, scaleDown: {usePaidHour: false, maxAtOnce: 100%}",
+        );
         merge(&mut whole, yaml(spec));
         self.add::<NodePool>(json!({"metadata": {"name": name, "finalizers": [keys::FINALIZER]}, "spec": whole}));
     }

@@ -19,7 +19,10 @@ fn random_pool(random: &mut Rng, case: &mut Case, name: &str) {
             one_of(random, &["'cx*'", "cx23, cax21", "'cax*', ccx13", "cx33"]),
             one_of(random, &["fsn1", "nbg1, fsn1", "fsn1, nbg1, hel1"])
         ),
-        format!("node: {{labels: {{team: {name}}}, taints: [{}]}}", one_of(random, &["", "", "{key: own, effect: NoSchedule}"])),
+        format!(
+            "node: {{labels: {{team: {name}}}, taints: [{}]}}",
+            one_of(random, &["", "", "{key: own, effect: NoSchedule}"])
+        ),
     ];
     spec.extend((random.u8(..3) == 0).then(|| format!("monthlyBudget: {}", random.u32(5..90))));
     spec.extend((random.u8(..4) == 0).then(|| format!("spare: {{cpu: {}}}", random.u32(1..6))));
@@ -32,7 +35,9 @@ fn random_app(random: &mut Rng, case: &mut Case, app: &str) {
     for _ in 0..random.u8(..3) {
         let key = one_of(random, &["kubernetes.io/hostname", "topology.kubernetes.io/zone"]);
         let whom = one_of(random, &[app, app, "a"]);
-        let term = format!("requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: {key}, labelSelector: {{matchLabels: {{app: {whom}}}}}}}]");
+        let term = format!(
+            "requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: {key}, labelSelector: {{matchLabels: {{app: {whom}}}}}}}]"
+        );
         let rule = match random.u8(..7) {
             0 => format!("nodeSelector: {{team: {}}}", one_of(random, &["p", "q"])),
             1 => "tolerations: [{key: own, operator: Exists}]".into(),
@@ -60,7 +65,8 @@ fn assert_within_limits(case: &Case, plan: &Plan, seed: u64) {
     for (name, pool) in &case.snapshot.cluster.pools {
         let machines = case.snapshot.cluster.machines.values().filter(|machine| machine.spec.pool == *name);
         let new = plan.create.iter().filter(|create| create.pool == *name).map(|create| create.monthly_cost);
-        let costs: Vec<_> = machines.map(|machine| machine.spec.server.as_ref().unwrap().monthly_cost).chain(new).collect();
+        let costs: Vec<_> =
+            machines.map(|machine| machine.spec.server.as_ref().unwrap().monthly_cost).chain(new).collect();
         assert!(costs.len() <= pool.spec.max.unwrap().get(), "seed {seed}: {name} is over its max");
         let cost: Money = costs.into_iter().sum();
         assert!(pool.spec.monthly_budget.is_none_or(|budget| cost <= budget), "seed {seed}: {name} is over its budget");

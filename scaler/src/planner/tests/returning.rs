@@ -47,7 +47,8 @@ fn a_pod_that_may_not_be_moved_keeps_its_node_and_is_named() {
         assert_eq!(kept(&plan), [reason]);
         assert!(plan.keep[0].why.detail.contains("default/web-0"));
     }
-    let consenting = "metadata: {ownerReferences: [], annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'}}";
+    let consenting =
+        "metadata: {ownerReferences: [], annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: 'true'}}";
     assert_eq!(removed(&after_idling(&mut underused(consenting))), [Underused]);
 }
 
@@ -89,7 +90,10 @@ fn a_paid_hour_is_used_up_and_a_missed_window_costs_one_more_at_most() {
     };
     assert_eq!(kept(&at(49)), [PaidHour]);
     assert_eq!(at(49).next_look, Some("2027-01-01T10:50:00Z".parse().unwrap()));
-    assert_eq!([removed(&at(50)), removed(&at(56)), removed(&at(58)), removed(&at(82))], [vec![Idle], vec![Idle], vec![], vec![Idle]]);
+    assert_eq!(
+        [removed(&at(50)), removed(&at(56)), removed(&at(58)), removed(&at(82))],
+        [vec![Idle], vec![Idle], vec![], vec![Idle]]
+    );
 }
 
 #[test]
@@ -120,7 +124,8 @@ fn a_pod_that_lands_just_after_the_decision_calls_the_removal_off() {
     let plan = after_idling(&mut case);
     case.write(&plan);
     case.pods("bare", 1, "10m", "metadata: {ownerReferences: []}");
-    case.snapshot.cluster.pods.get_mut("default/bare-0").unwrap().binding = Binding::Bound(case.machine_names().remove(0));
+    case.snapshot.cluster.pods.get_mut("default/bare-0").unwrap().binding =
+        Binding::Bound(case.machine_names().remove(0));
     assert_eq!(kept(&case.plan()), [NoController]);
 }
 

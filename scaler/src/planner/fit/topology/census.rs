@@ -66,7 +66,8 @@ impl Census {
     }
 
     pub fn check(&self, topology: &Topology, links: &Links, host: HostId, site: &Site) -> Result<(), Misfit> {
-        let here = |tally: TallyId| Some(self.pods[tally].get(site.position.domain(topology.tallies[tally].key, host)?));
+        let here =
+            |tally: TallyId| Some(self.pods[tally].get(site.position.domain(topology.tallies[tally].key, host)?));
         let counts_itself = |tally: &TallyId| links.counted_in.contains(tally);
 
         // The first pod of a group that seeks its own kind may go anywhere that has the labels.
@@ -96,6 +97,7 @@ impl Census {
 
     pub fn host_caps(&self, topology: &Topology, links: &Links) -> impl Iterator<Item = (TallyId, u32)> {
         let per_host = links.spreads.iter().filter(|spread| topology.is_per_host(spread.tally));
-        per_host.filter_map(|spread| Some((spread.tally, self.lowest(topology, spread)?.saturating_add(spread.max_skew))))
+        per_host
+            .filter_map(|spread| Some((spread.tally, self.lowest(topology, spread)?.saturating_add(spread.max_skew))))
     }
 }

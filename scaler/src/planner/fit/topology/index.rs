@@ -76,7 +76,8 @@ impl<'a> Index<'a> {
             let id = self.topology.tallies.len();
             self.topology.tallies.push(Tally { key, scope });
             if let Counts::Selected(sets) = counts {
-                let mut requirements = sets.iter().filter_map(|set| set.selector.as_ref()).flat_map(|selector| &selector.0);
+                let mut requirements =
+                    sets.iter().filter_map(|set| set.selector.as_ref()).flat_map(|selector| &selector.0);
                 let needed = requirements.find(|r| r.operator == Operator::In && r.values.len() == 1);
                 let label = needed.map(|requirement| (requirement.key.as_str(), requirement.values[0].as_str()));
                 self.by_label.entry(label).or_default().push((id, sets));
@@ -105,7 +106,12 @@ impl<'a> Index<'a> {
             let key = self.key(&spread.term);
             let (honours_affinity, honours_taints) = (spread.honours_affinity, spread.honours_taints);
             let all_keys = needs.spread.iter().map(|spread| spread.term.topology_key.as_str()).collect();
-            let identity = (key, all_keys, honours_affinity.then_some(&*needs.node), honours_taints.then_some(&*needs.tolerations));
+            let identity = (
+                key,
+                all_keys,
+                honours_affinity.then_some(&*needs.node),
+                honours_taints.then_some(&*needs.tolerations),
+            );
             let scope = *self.known_scopes.entry(identity).or_insert_with(|| {
                 self.topology.scopes.push(Scope { key, needs, honours_affinity, honours_taints });
                 self.topology.scopes.len() - 1

@@ -4,6 +4,8 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, api::DeleteParams};
 use muster_shared::{
     drain::CordonCause,
     resources::{Machine, Stage},
@@ -102,6 +104,9 @@ async fn sign_off(agent: &Agent) -> Result<()> {
         reporter.attach(Some(&cluster));
         reporter.enter(Stage::Left);
         reporter.publish().await?;
+        // The scaler waits for a fresh Lease to lapse, which it also does by itself.
+        let leases = Api::<Lease>::namespaced(cluster.client.clone(), "kube-node-lease");
+        let _ = leases.delete(&agent.name, &DeleteParams::default()).await;
         say("Waiting for the scaler to remove the Node and the Machine");
         while changes.try_next().await?.flatten().is_some() {}
         anyhow::Ok(())

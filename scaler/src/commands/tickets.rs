@@ -105,7 +105,9 @@ fn table(entries: &[Entry]) -> String {
     };
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(["ID", "POOL", "FOR", "EXPIRES"]).add_rows(entries.iter().map(row));
-    table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 3))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
     table.trim_fmt()
 }
 

@@ -21,7 +21,7 @@ async fn a_server_says_where_it_is_stuck_and_joins_unaided_once_downloads_work()
     let host = lab.host(&name).await;
 
     lab.eventually("the download is tried again", async || host.log(CONSOLE).matches("404").count() > 1).await;
-    assert!(lab.get("machines", &name).await.unwrap()["status"]["stage"].is_null());
+    assert!(lab.event(&name, "Starting").await.contains("never heard from"));
     lab.mirror.put(AGENT, "#!/bin/sh\ntouch \"$MUSTER_ROOT/forged\"\n");
     lab.eventually("a wrong agent is turned down", async || host.log(CONSOLE).contains("did NOT match")).await;
     lab.mirror.put(AGENT, agent);
@@ -97,14 +97,14 @@ async fn a_private_only_server_has_route_and_dns_before_its_first_download_and_a
 
 #[tokio::test]
 async fn a_pool_without_ipv4_is_flagged_until_it_has_a_mirror_and_then_needs_nothing_else() {
-    let lab = Lab::options().baked_image().start().await;
-    lab.fleet.before_boot(|_, host| {
-        host.set_env("MUSTER_K3S_MIRROR", "");
+    let lab = Lab::start().await;
+    let elsewhere = format!("{}/elsewhere", lab.mirror.k3s_url());
+    lab.fleet.before_boot(move |_, host| {
+        host.set_env("MUSTER_K3S_MIRROR", &elsewhere);
         Boot::Now
     });
     lab.apply(&manifest::pool("six", "{min: 1, hetzner: {publicIPv4: false}}")).await;
-    let is_flagged = async || lab.get("nodepools", "six").await.unwrap()["status"].to_string().contains("mirror");
-    lab.eventually("the pool says that it needs a mirror", is_flagged).await;
+    assert!(lab.pool_reports("six", "NoRouteToK3s").await.contains("mirror"));
     assert!(lab.servers().is_empty());
 
     let version = "v1.33.4+k3s1";
@@ -117,7 +117,7 @@ async fn a_pool_without_ipv4_is_flagged_until_it_has_a_mirror_and_then_needs_not
     add_profile(&lab, "default", pinned).await;
     let node = ready(&lab, &machine_of(&lab, "six").await).await;
     assert_eq!(node["status"]["nodeInfo"]["kubeletVersion"], version);
-    assert_eq!(lab.mirror.requests(), [path]);
+    assert_eq!(k3s_downloads(&lab), [path]);
 }
 
 #[tokio::test]

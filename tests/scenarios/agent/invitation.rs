@@ -143,7 +143,7 @@ async fn what_cannot_work_is_refused_with_the_remedy_and_leaves_nothing_behind()
     lab.patch("nodes", CONTROL_PLANE, flannel).await;
     let endpoints = json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": {"name": "kubernetes"},
-        "addressType": "IPv4", "endpoints": [], "ports": [{"port": closed.number}],
+        "addressType": "IPv4", "endpoints": [{"addresses": ["192.0.2.1"]}], "ports": [{"port": closed.number}],
     });
     lab.apply(&endpoints.to_string()).await;
     assert_refused(shell(&lab, &shed, &invite(&lab, "--pool edge --name shed").await).await, "WireGuard or Tailscale");

@@ -558,6 +558,9 @@ spec:
                     detail:
                       description: What happened.
                       type: string
+                    pod:
+                      description: The pod, as namespace/name. If the pool takes it after all, this is forgotten.
+                      type: string
                     serverType:
                       description: >-
                         The type that was too small. If absent, no type of this pool is bought for the
@@ -570,6 +573,7 @@ spec:
                   required:
                   - at
                   - detail
+                  - pod
                   - workload
                   type: object
                 type: array
@@ -1114,6 +1118,11 @@ spec:
                 - reason
                 - since
                 type: object
+              replaceableSince:
+                description: Since when its pods have fitted on a cheaper server.
+                format: date-time
+                nullable: true
+                type: string
               server:
                 description: >-
                   The server that Muster bought. Absent for a machine that somebody joined, which
@@ -1171,7 +1180,7 @@ spec:
                 maxItems: 16
                 type: array
               unneededSince:
-                description: Since when its pods have fitted elsewhere, or on a cheaper server.
+                description: Since when its pods have fitted elsewhere.
                 format: date-time
                 nullable: true
                 type: string

@@ -42,7 +42,7 @@ impl Memory<'_> {
         let mut barred = Barred::new();
         for (pool, lessons) in &self.0 {
             for refusal in &lessons.refusals {
-                barred.entry(refusal.workload.clone()).or_default().push(((*pool).into(), refusal.server_type.clone()));
+                barred.entry(refusal.workload.clone()).or_default().push(((*pool).into(), refusal.clone()));
             }
         }
         barred

@@ -6,6 +6,8 @@ mod topology;
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use muster_shared::resources::Refusal;
+
 pub use host::{Access, Host, Site};
 pub use tenant::{Tenant, TenantId, Tenants};
 use topology::Census;
@@ -30,8 +32,8 @@ pub enum Misfit {
     Spread,
 }
 
-/// By workload: the pools, or single types of them, that have refused it.
-pub type Barred = BTreeMap<String, Vec<(String, Option<String>)>>;
+/// By workload: the pools that have refused it, and how.
+pub type Barred = BTreeMap<String, Vec<(String, Refusal)>>;
 
 /// Hosts with pods on them, real or planned.
 #[derive(Clone)]
@@ -97,9 +99,9 @@ impl<'a> World<'a> {
     pub fn admits(&self, tenant: TenantId, host: &Host) -> Result<(), Misfit> {
         let tenant = &self.tenants[tenant];
         host.admits(tenant)?;
-        let refused_by = |(pool, server_type): &(String, Option<String>)| {
+        let refused_by = |(pool, refusal): &(String, Refusal)| {
             host.site.bought_as.as_ref().is_some_and(|(own_pool, own_type)| {
-                own_pool == pool && server_type.as_ref().is_none_or(|refuser| refuser == own_type)
+                own_pool == pool && refusal.server_type.as_ref().is_none_or(|refuser| refuser == own_type)
             })
         };
         let refused = self.barred.get(&*tenant.pod.workload).is_some_and(|bars| bars.iter().any(refused_by));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Basket, Buyer, seating::Usher};
 use crate::{
     planner::{
-        fit::{Access, HostId, Misfit, Site, Tenant, TenantId, World},
+        fit::{Access, Barred, HostId, Misfit, Site, Tenant, TenantId, World},
         market::Offer,
         plan::{Placement, Plan, Target, Waiting},
         reasons::{Obstacle, WaitReason, Why},
@@ -103,7 +103,7 @@ fn diagnose<'a>(
     let closest: Vec<_> =
         verdicts.iter().filter(|(_, verdict)| verdict.err() == furthest).map(|(offer, _)| *offer).collect();
     match (furthest, closest.first()) {
-        (Some(misfit), Some(_)) => describe(scene, tenant, misfit, &closest),
+        (Some(misfit), Some(_)) => describe(scene, &world.barred, tenant, misfit, &closest),
         _ => WaitReason::NoMatchingPool.because("no pool buys servers: create a NodePool with a hetzner section"),
     }
 }
@@ -124,7 +124,13 @@ fn pool_without_offers(buyer: &Buyer, tenant: &Tenant) -> Option<Why<WaitReason>
 }
 
 /// `closest` are the offers that got as far as `misfit`; there is at least one.
-fn describe<'a>(scene: &Scene<'a>, tenant: &Tenant, misfit: Misfit, closest: &[&Offer<'a>]) -> Why<WaitReason> {
+fn describe<'a>(
+    scene: &Scene<'a>,
+    barred: &Barred,
+    tenant: &Tenant,
+    misfit: Misfit,
+    closest: &[&Offer<'a>],
+) -> Why<WaitReason> {
     let (needs, pool, host) = (&tenant.pod.needs, closest[0].pool_name, closest[0].host(scene));
     let all_of = |parts: Vec<String>| parts.join(" and ");
     let term = |term: &PodTerm| match &term.pods.selector {
@@ -155,7 +161,7 @@ fn describe<'a>(scene: &Scene<'a>, tenant: &Tenant, misfit: Misfit, closest: &[&
                 host.clashing_port(needs).map(|port| format!("{}/{}", port.port, port.protocol)).unwrap_or_default();
             WaitReason::HostPort.because(format!("a DaemonSet takes host port {port} on every server of pool {pool}"))
         }
-        Misfit::Refused => refused_before(scene, tenant, pool),
+        Misfit::Refused => refused_before(barred, tenant, pool),
         Misfit::Affinity => {
             let terms = all_of(needs.affinity.iter().map(term).collect());
             WaitReason::PodAffinity.because(format!("it must be near {terms}, and no new server would be"))
@@ -177,11 +183,9 @@ fn describe<'a>(scene: &Scene<'a>, tenant: &Tenant, misfit: Misfit, closest: &[&
     }
 }
 
-fn refused_before(scene: &Scene, tenant: &Tenant, pool: &str) -> Why<WaitReason> {
-    let status = scene.cluster.pools.get(pool).and_then(|pool| pool.status.as_ref());
-    let refusal =
-        status.and_then(|status| status.refusals.iter().find(|refusal| refusal.workload == *tenant.pod.workload));
-    let what = refusal.map_or("a server that was bought for it did not take it", |refusal| &refusal.detail);
+fn refused_before(barred: &Barred, tenant: &Tenant, pool: &str) -> Why<WaitReason> {
+    let refusal = barred.get(&*tenant.pod.workload).into_iter().flatten().find(|(refuser, _)| refuser == pool);
+    let what = refusal.map_or("a server that was bought for it did not take it", |(_, refusal)| &refusal.detail);
     WaitReason::RefusedBefore
         .because(format!("{what}; pool {pool} buys for it again after a day, or once it is edited"))
 }

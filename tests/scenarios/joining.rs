@@ -65,7 +65,7 @@ async fn an_agent_killed_at_every_stage_carries_on() {
     let counted = deaths.clone();
     lab.cluster.front.fail(move |request| {
         let body: Value = serde_json::from_slice(request.body).unwrap_or_default();
-        let step = body["status"]["stage"].as_str().or(body["kind"].as_str().filter(|kind| *kind == "Eviction"));
+        let step = body.reported_stage().or(body["kind"].as_str().filter(|kind| *kind == "Eviction"));
         let mut counted = counted.lock().unwrap();
         let Some(count) = step.map(|step| counted.entry(step.to_owned()).or_default()).filter(|it| **it < 2) else {
             return false;
@@ -86,7 +86,7 @@ async fn an_agent_killed_at_every_stage_carries_on() {
     lab.nothing_left().await;
     assert_eq!(lab.orders().len(), 1);
     let deaths = deaths.lock().unwrap();
-    for step in ["Connected", "Downloading", "Configuring", "Starting", "Registered", "Ready", "Eviction", "Drained"] {
+    for step in ["Connected", "Downloading", "Configuring", "Starting", "Registered", "Ready", "Draining", "Eviction"] {
         assert!(deaths.contains_key(step), "it never died at {step}: {deaths:?}");
     }
 }
@@ -103,7 +103,7 @@ async fn a_failing_join_explains_itself_and_a_server_that_never_joins_is_replace
     });
     let failing = failing.await;
     assert_eq!(failing["status"]["stage"], "Downloading");
-    assert!(failing["status"]["error"].text().contains("SHA-256"), "{}", failing["status"]);
+    assert!(failing["status"]["error"].text().contains("has the checksum"), "{}", failing["status"]);
     assert!(lab.host(failing.name()).await.read("/usr/local/bin/k3s").is_none());
 
     lab.scaler.set_env("MUSTER_JOIN_DEADLINE", "5s");

@@ -35,7 +35,7 @@ async fn a_pool_goes_from_zero_to_three_and_back_leaving_nothing() {
         let about = || audit.iter().filter(|write| write.name == server.name && write.succeeded());
         let first =
             |verb: &str, resource: &str| about().find(|it| it.verb == verb && it.resource == resource).unwrap().at;
-        let drained = about().find(|write| write.body["status"]["stage"] == "Drained").unwrap().at;
+        let drained = about().find(|write| write.body["spec"]["removal"]["drainedAt"].is_string()).unwrap().at;
         let machine_ended = about().rfind(|write| write.resource == "machines").unwrap().at;
         let steps = [
             first("create", "machines"),
@@ -77,7 +77,7 @@ async fn the_demo_shows_prices_stages_and_the_return_to_zero() {
     let output = demo.await.unwrap();
     let [story, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{story}\n{errors}");
-    for part in ["cx33 in fsn1, 8.99 EUR", "agent: Downloading", "10 running", "agent: Drained", "server deleted"] {
+    for part in ["cx33 in fsn1, 8.99 EUR", "agent: Downloading", "10 running", "drained", "server deleted"] {
         assert!(story.contains(part), "no {part:?} in\n{story}");
     }
 }

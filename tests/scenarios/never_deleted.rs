@@ -9,11 +9,10 @@ async fn lab() -> Lab {
     Lab::options().cloud_controller(CloudController::HetznerKeepingNodes).baked_image().listing_often().start().await
 }
 
-/// Stops a machine, and ages its Lease as the next minutes would.
+/// Stops a machine, and has its Lease run out in a second instead of in forty.
 async fn fall_silent(lab: &Lab, name: &str) {
     lab.host(name).await.power_off();
-    let long_ago = format!("{:.6}", jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1));
-    lab.patch("leases", &format!("kube-node-lease/{name}"), json!({"spec": {"renewTime": long_ago}})).await;
+    lab.patch("leases", &format!("kube-node-lease/{name}"), json!({"spec": {"leaseDurationSeconds": 1}})).await;
 }
 
 #[tokio::test]

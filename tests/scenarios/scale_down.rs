@@ -110,8 +110,12 @@ async fn a_kept_node_names_the_pod_that_keeps_it() {
     assert_eq!(lab.settled("workers", 5).await, nodes[..5]);
     assert!(evictions(&lab).iter().all(|it| ["idle-manager", "consenting"].contains(&it.name.as_str())));
 
+    // A person may remove any machine. This one has no agent, so the scaler does the draining.
+    lab.host(&nodes[0]).await.systemctl(&["stop".into(), "muster-agent".into()]).await.unwrap();
+    lab.delete("machines", &nodes[0]).await;
     lab.cluster.admin.merge_status("pods", "backup", json!({"phase": "Succeeded"})).await.unwrap();
-    lab.gone(&nodes[1]).await;
+    assert_eq!(lab.settled("workers", 3).await, nodes[2..5]);
+    assert_eq!(evictions(&lab).iter().find(|write| write.name == "bare").unwrap().user, muster_lab::SCALER);
 }
 
 #[tokio::test]
@@ -145,11 +149,8 @@ async fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
     assert!(machine["status"]["drain"]["blockedBy"].text().contains("default/db"), "{machine}");
     lab.running("db", 1).await;
 
-    // From here on there is no agent, so the scaler has to do the draining.
-    lab.host(&name).await.systemctl(&["stop".into(), "muster-agent".into()]).await.unwrap();
     lab.delete("poddisruptionbudgets", "db").await;
     lab.gone(&name).await;
-    assert_eq!(evictions(&lab).iter().find(|write| write.succeeded()).unwrap().user, muster_lab::SCALER);
 }
 
 #[tokio::test]
@@ -238,7 +239,7 @@ async fn a_cheaper_replacement_is_ready_before_the_drain_begins() {
     lab.scale("batch", 0).await;
     let small =
         lab.eventually("a replacement is on", async || lab.fleet.hosts().get(1).map(|it| it.name.clone())).await;
-    assert!(lab.event(&large, "AwaitingReplacement").await.contains(&small));
+    assert!(lab.event(&large, "AwaitingReplacement").await.contains("a cx23 would save 24.00 a month"));
     lab.scaler_has_looked().await;
     assert!(lab.get("nodes", &large).await.unwrap()["spec"]["unschedulable"].is_null() && evictions(&lab).is_empty());
 

@@ -34,9 +34,11 @@ pub async fn run() -> Result<()> {
     narrator.follow(lab.nothing_left()).await;
 
     let returned = lab.hetzner.deleted();
+    let has_told = |subject: &str, line: &str| narrator.told.contains(&(subject.to_owned(), line.to_owned()));
     for server in &returned {
-        let drained = narrator.told.contains(&(server.name.clone(), "agent: Drained".to_owned()));
-        ensure!(drained, "{} was deleted before its agent had drained it\n{}", server.name, lab.logs());
+        for step in ["agent: Ready", "drained"] {
+            ensure!(has_told(&server.name, step), "{} went without the step {step:?}\n{}", server.name, lab.logs());
+        }
     }
     let bill: f64 = returned.iter().map(|server| server.billed()).sum();
     println!("\nNo server, Node, Machine or ticket is left. {} servers would have cost {bill:.4} EUR.", returned.len());
@@ -105,7 +107,8 @@ impl Narrator<'_> {
 
 fn describe(write: &Write) -> Option<(jiff::Timestamp, String, String)> {
     let line = match (write.verb.as_str(), write.resource.as_str()) {
-        (_, "machines/status") => format!("agent: {}", write.body["status"]["stage"].as_str()?),
+        (_, "machines/status") => format!("agent: {}", write.body.reported_stage()?),
+        (_, "machines") if write.body["spec"]["removal"]["drainedAt"].is_string() => "drained".to_owned(),
         (_, "machines") => format!("to be removed: {}", write.body["spec"]["removal"]["reason"].as_str()?),
         ("delete", "nodes") => "Node deleted".to_owned(),
         (_, "pods/eviction") => {

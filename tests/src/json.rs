@@ -18,6 +18,8 @@ pub trait Json {
     /// Whether a Node or Pod has the condition `Ready`.
     fn is_ready(&self) -> bool;
     fn is_deleting(&self) -> bool;
+    /// The stage that an agent reports in this JSON patch.
+    fn reported_stage(&self) -> Option<&str>;
     /// The node that a Pod is bound to.
     fn node(&self) -> &str;
 }
@@ -56,6 +58,10 @@ impl Json for Value {
 
     fn is_deleting(&self) -> bool {
         self["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    fn reported_stage(&self) -> Option<&str> {
+        self.items().iter().find_map(|operation| operation["value"]["stage"].as_str())
     }
 
     fn node(&self) -> &str {

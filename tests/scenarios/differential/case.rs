@@ -6,7 +6,7 @@ use muster_lab::host::Hardware;
 use muster_lab::{Json, NodeSpec};
 use serde_json::{Value, json};
 
-use super::workload::{Feature, GPU, HOST, LOCATIONS, NAMESPACES, PORTS, TEAMS, Workload, ZONE, one_in, pick};
+use super::workload::{Feature, GPU, HOST, LOCATIONS, NAMESPACES, PORTS, Storage, TEAMS, Workload, ZONE, one_in, pick};
 
 /// On everything that belongs to one case. Its value is the seed.
 pub const CASE: &str = "lab.muster.k3s/case";
@@ -16,8 +16,7 @@ pub struct Case {
     pub pools: Vec<Value>,
     pub nodes: Vec<NodeSpec>,
     pub daemon_sets: Vec<Value>,
-    /// Claims, and the volumes of those that are bound.
-    pub storage: Vec<Value>,
+    pub storage: Vec<Storage>,
     /// Pods that are on one of `nodes` already.
     pub residents: Vec<Value>,
     pub workloads: Vec<Workload>,

@@ -46,10 +46,7 @@ async fn left_to_place_pods_freely_the_loop_settles_with_none_waiting() {
     let features: Vec<_> = Feature::ALL.into_iter().filter(|feature| feature.fits_in_any_order()).collect();
     for seed in chosen_seeds().unwrap_or(0..6) {
         let case = Case::roomy(seed, &features);
-        let admin = &lab.cluster.admin;
-        for object in case.daemon_sets.iter().chain(&case.storage) {
-            admin.create(object).await.unwrap();
-        }
+        trial::furnish(&lab, &case).await;
         // Pods for which no pool will ever do are left out.
         let plan =
             lab.plan_for(&trial::as_text(&[trial::dump(&lab).await, case.pools.clone(), case.pods()].concat())).await;
@@ -57,7 +54,7 @@ async fn left_to_place_pods_freely_the_loop_settles_with_none_waiting() {
         pods.retain(|pod| plan["unplaceable"].items().iter().all(|it| it["pod"] != pod.key()));
         assert!(!pods.is_empty(), "seed {seed} has nothing to place: {plan}");
         for object in case.pools.iter().chain(&pods) {
-            admin.create(object).await.unwrap();
+            lab.cluster.admin.create(object).await.unwrap();
         }
 
         lab.eventually(&format!("seed {seed} has settled"), async || {

@@ -17,7 +17,7 @@ use muster_lab::{CONTROL_PLANE, CloudController, Json, Lab, NodeSpec, csi, manif
 use serde_json::{Value, json};
 
 use super::case::{CASE, Case, located, runs_on};
-use super::workload::Feature;
+use super::workload::{Feature, Storage};
 
 const COMMON: &str = "
 {apiVersion: v1, kind: Namespace, metadata: {name: other}}
@@ -72,6 +72,21 @@ pub async fn remove(lab: &Lab, plurals: &[&str]) {
     }
 }
 
+/// Makes the case's DaemonSets, claims and volumes, and waits until those are bound.
+pub async fn furnish(lab: &Lab, case: &Case) {
+    let create = async |object: &Value| lab.cluster.admin.create(object).await.unwrap();
+    join_all(case.daemon_sets.iter().map(create)).await;
+    let provide = async |storage: &Storage| {
+        let claim = create(&storage.claim).await;
+        let Some(location) = storage.location else { return };
+        create(&csi::volume(&claim, csi::LOCATION, location)).await;
+        let is_bound =
+            async || lab.get("persistentvolumeclaims", &claim.key()).await.unwrap()["status"]["phase"] == "Bound";
+        lab.eventually("a claim is bound", is_bound).await;
+    };
+    join_all(case.storage.iter().map(provide)).await;
+}
+
 fn seat(node: &str) -> String {
     format!("lab.muster.k3s/on-{node}")
 }
@@ -117,7 +132,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn build_cluster(&mut self) {
-        join_all(self.case.daemon_sets.iter().chain(&self.case.storage).map(|object| self.create(object))).await;
+        furnish(self.lab, self.case).await;
         self.add_nodes(self.case.nodes.clone()).await;
         let settle = async |pod: &Value| {
             self.create(pod).await;
@@ -175,7 +190,8 @@ impl<'a> Trial<'a> {
         objects.retain(|object| object.label(CASE).is_none_or(|case| case == seed));
         let bystanders = [
             manifest::pod("gated", "1", "spec: {schedulingGates: [{name: example.com/quota}]}"),
-            manifest::pod("expendable", "1", "spec: {priority: -11}"),
+            // No node has the label, but any server that is bought would.
+            manifest::pod("expendable", "1", "spec: {priority: -11, nodeSelector: {generation: '1'}}"),
         ];
         objects.extend(
             [self.case.pools.clone(), self.case.pods(), muster_lab::api::documents(&bystanders.concat()).unwrap()]

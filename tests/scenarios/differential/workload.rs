@@ -54,11 +54,18 @@ impl Feature {
     }
 }
 
+#[derive(Clone)]
+pub struct Storage {
+    pub claim: Value,
+    /// Where its volume is, if it has one yet.
+    pub location: Option<&'static str>,
+}
+
 /// The replicas of one app.
 pub struct Workload {
     pub features: Vec<Feature>,
     pub pods: Vec<Value>,
-    pub storage: Vec<Value>,
+    pub storage: Vec<Storage>,
 }
 
 impl Workload {
@@ -98,15 +105,9 @@ impl Workload {
         for number in 0..bound + unbound {
             let mut claim = csi::claim(pod["metadata"]["namespace"].text(), &format!("{}-{number}", pod.name()));
             claim["metadata"]["labels"] = pod["metadata"]["labels"].clone();
-            if number < bound {
-                let volume = csi::volume(&claim, csi::LOCATION, pick(rng, &LOCATIONS));
-                claim["spec"]["volumeName"] = json!(volume.name());
-                claim["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});
-                self.storage.push(volume);
-            }
             let volume = json!({"name": format!("v{number}"), "persistentVolumeClaim": {"claimName": claim.name()}});
             push(&mut pod["spec"]["volumes"], volume);
-            self.storage.push(claim);
+            self.storage.push(Storage { claim, location: (number < bound).then(|| pick(rng, &LOCATIONS)) });
         }
     }
 }

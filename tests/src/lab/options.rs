@@ -156,6 +156,8 @@ impl Options {
             ("MUSTER_AGENT_SHA256", lab.mirror.agent_checksums()),
             ("MUSTER_NETWORK", NETWORK),
             ("MUSTER_IMAGE", &snapshot.map(|id| id.to_string()).unwrap_or_default()),
+            // With the same identity, a scaler that was killed leads again at once.
+            ("MUSTER_IDENTITY", "lab"),
             ("NO_COLOR", "1"),
         ] {
             lab.scaler.set_env(name, value);

@@ -11,6 +11,7 @@ impl Lab {
     pub fn exports(&self) -> String {
         let mut variables = self.scaler.environment();
         variables.retain(|name, _| name.starts_with("HCLOUD_") || name.starts_with("MUSTER_"));
+        variables.remove("MUSTER_IDENTITY");
         variables.insert("KUBECONFIG".to_owned(), self.cluster.admin_kubeconfig().display().to_string());
         let quote = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
         let kubectl = self.cluster.kubectl();

@@ -1,0 +1,149 @@
+//! Orders that Hetzner refuses, loses or fails.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use muster_lab::fleet::Boot;
+use muster_lab::hetzner::{Call, Fault, Reply};
+use muster_lab::{Json, Lab, manifest};
+use serde_json::json;
+
+fn is_order(call: &Call) -> bool {
+    call.is("POST", "/servers")
+}
+
+/// Fails if a name was ordered again without having been looked up in between.
+fn assert_no_blind_repeat(lab: &Lab) {
+    let mut unknown = BTreeSet::new();
+    for call in lab.hetzner.ledger() {
+        if is_order(&call) {
+            assert!(unknown.insert(call.body.name().to_owned()), "{} was ordered again blindly", call.body.name());
+        } else if let Some(name) = call.parameter("name") {
+            unknown.remove(name);
+        }
+    }
+}
+
+#[tokio::test]
+async fn what_is_sold_out_in_one_location_is_bought_in_the_next() {
+    let lab = Lab::options().baked_image().without_scaler().start().await;
+    lab.hetzner.with(|project| {
+        project.set_stock("cx33", "fsn1", 1);
+        project.catalog.set_available("cx43", "fsn1", false);
+    });
+    lab.hetzner.inject(|call| {
+        let refused = is_order(call) && call.body["server_type"] == "cx43" && call.body["location"] == "nbg1";
+        refused.then(|| Fault::Refuse(Reply::error(422, "invalid_input", "unsupported location for server type")))
+    });
+    lab.scaler.start().await.unwrap();
+    let places = |server_type: &str| -> Vec<String> {
+        let orders = lab.orders().into_iter().filter(|order| order.body["server_type"] == server_type);
+        orders.map(|order| format!("{} {}", order.body["location"].text(), order.status)).collect()
+    };
+
+    lab.apply(&manifest::pool("workers", "{min: 3, hetzner: {serverTypes: [cx33, cpx32], locations: [fsn1, nbg1]}}"))
+        .await;
+    lab.settled("workers", 3).await;
+    let bought: Vec<_> = lab.servers().iter().map(|it| format!("{} {}", it.server_type, it.location.name)).collect();
+    assert_eq!(bought, ["cx33 fsn1", "cx33 nbg1", "cx33 nbg1"]);
+    let before = places("cx33").len();
+    lab.patch("nodepools", "workers", json!({"spec": {"min": 4}})).await;
+    lab.settled("workers", 4).await;
+    assert_eq!(places("cx33")[before..], ["nbg1 201"]);
+
+    // What is shown as unavailable is tried last, but it is tried.
+    lab.apply(&manifest::pool("large", "{min: 1, hetzner: {serverTypes: [cx43], locations: [fsn1, nbg1]}}")).await;
+    lab.settled("large", 1).await;
+    assert_eq!(places("cx43"), ["nbg1 422", "fsn1 201"]);
+}
+
+#[tokio::test]
+async fn a_quota_and_a_read_only_token_are_named_and_not_hammered() {
+    let lab = Lab::options().baked_image().start().await;
+    // The control plane's server holds two, and so does each new one.
+    lab.hetzner.with(|project| project.primary_ip_quota = 6);
+    lab.apply(&manifest::pool("workers", "{min: 5, hetzner: {locations: [fsn1, nbg1]}}")).await;
+    assert!(lab.pool_reports("workers", "QuotaReached").await.contains("primary_ip_limit"));
+    lab.settled("workers", 2).await;
+    lab.scaler_has_looked().await;
+    assert!(lab.orders().len() <= 5 && lab.orders().iter().all(|order| order.body["location"] == "fsn1"));
+
+    let token_file = lab.folder().join("token");
+    std::fs::write(&token_file, lab.hetzner.with(|project| project.read_only_token.clone())).unwrap();
+    lab.scaler.set_env("HCLOUD_TOKEN", "");
+    lab.scaler.set_env("HCLOUD_TOKEN_FILE", token_file.to_str().unwrap());
+    lab.scaler.set_env("MUSTER_LIST_INTERVAL", "1s");
+    lab.scaler.kill();
+    lab.hetzner.with(|project| project.primary_ip_quota = 100);
+    let before = lab.orders().len();
+    lab.scaler.start().await.unwrap();
+    assert!(lab.pool_reports("workers", "TokenRefused").await.contains("forbidden"));
+    lab.scaler_has_listed().await;
+    assert!(lab.orders().len() - before <= 3);
+
+    std::fs::write(&token_file, lab.hetzner.token()).unwrap();
+    lab.settled("workers", 5).await;
+    assert!(lab.hetzner.deleted().is_empty());
+}
+
+#[tokio::test]
+async fn an_order_whose_answer_is_lost_is_neither_repeated_nor_forgotten() {
+    let lab = Lab::options().baked_image().start().await;
+    let mut faults = vec![
+        Fault::Misreport(Reply::error(504, "timeout", "request timed out")),
+        Fault::Misreport(Reply { status: 502, body: json!("<html>Bad Gateway</html>") }),
+        Fault::Refuse(Reply::error(500, "server_error", "internal error")),
+    ];
+    lab.hetzner.inject(move |call| faults.pop_if(|_| is_order(call)));
+    lab.apply(&manifest::pool("workers", "min: 3")).await;
+    lab.settled("workers", 3).await;
+
+    // The scaler dies while Hetzner's answer is on its way.
+    lab.hetzner.inject(|call| is_order(call).then_some(Fault::Delay(Duration::from_secs(3600))));
+    lab.patch("nodepools", "workers", json!({"spec": {"min": 4}})).await;
+    lab.eventually("a fourth order is accepted", async || lab.servers().len() == 4).await;
+    lab.scaler.kill();
+    lab.hetzner.clear_faults();
+    lab.scaler.start().await.unwrap();
+    let names = lab.settled("workers", 4).await;
+
+    assert_eq!(
+        lab.servers().into_iter().map(|server| server.name).collect::<BTreeSet<_>>(),
+        names.into_iter().collect()
+    );
+    assert!(lab.hetzner.deleted().is_empty());
+    assert_no_blind_repeat(&lab);
+}
+
+#[tokio::test]
+async fn slow_answers_hold_back_further_orders() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.fleet.before_boot(|_, _| Boot::Held);
+    let delay = Duration::from_secs(3);
+    lab.hetzner.inject(move |call| is_order(call).then_some(Fault::Delay(delay)));
+    let before = lab.hetzner.ledger().len();
+    lab.apply(&manifest::pool("workers", "{min: 25, max: 30}")).await;
+    lab.eventually("every Machine knows its server", async || {
+        lab.list("machines").await.iter().filter(|machine| machine["spec"]["server"]["id"].is_number()).count() == 25
+    })
+    .await;
+    let orders = lab.orders();
+    assert_eq!((orders.len(), lab.servers().len()), (25, 25));
+    assert!(orders.windows(11).all(|run| run[10].at >= run[0].at + delay), "more than 10 orders were in flight");
+    let requests = lab.hetzner.ledger().len() - before;
+    assert!(requests <= 3 * 25, "25 servers took {requests} requests");
+}
+
+#[tokio::test]
+async fn a_server_that_fails_after_its_order_was_accepted_is_replaced() {
+    let lab = Lab::options().baked_image().listing_often().start().await;
+    let mut failure = Some(Fault::FailAction { command: "attach_to_network", code: "server_error" });
+    let mut lock = Some(Fault::Refuse(Reply::error(423, "locked", "server is locked")));
+    lab.hetzner.inject(move |call| failure.take_if(|_| is_order(call)).or(lock.take_if(|_| call.method == "DELETE")));
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    let failed =
+        lab.eventually("a server is ordered", async || lab.orders().first().map(|it| it.body.name().to_owned())).await;
+    lab.gone(&failed).await;
+    lab.settled("workers", 1).await;
+    assert_eq!(lab.orders().len(), 2);
+}

@@ -7,11 +7,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 /// Fields that hold a map of quantities.
-const QUANTITY_MAPS: [&str; 11] = [
+const QUANTITY_MAPS: [&str; 10] = [
     "requests",
     "limits",
     "overhead",
-    "podFixed",
     "capacity",
     "allocatable",
     "allocatedResources",
@@ -158,15 +157,15 @@ fn normalise(value: &mut Value, path: &mut String) -> Result<()> {
                 | "managedFields",
                 _,
             ) => {}
-            (key, Value::Object(amounts))
-                if QUANTITY_MAPS.contains(&key)
-                    && !amounts.contains_key("podFixed")
-                    && !path.starts_with("spec.drivers") =>
-            {
-                for (name, amount) in amounts {
-                    as_quantity(amount).with_context(|| format!("{path}.{name}"))?;
-                }
+            // A RuntimeClass and a CSINode use these two names for other things.
+            ("overhead", Value::Object(overhead)) if length == 0 => {
+                overhead
+                    .values_mut()
+                    .filter_map(Value::as_object_mut)
+                    .try_for_each(|fixed| as_quantities(fixed, path))?;
             }
+            ("drivers", _) => {}
+            (key, Value::Object(amounts)) if QUANTITY_MAPS.contains(&key) => as_quantities(amounts, path)?,
             ("sizeLimit" | "divisor", amount) => as_quantity(amount).with_context(|| path.clone())?,
             (key, field @ Value::String(_)) if COUNTS.contains(&key) => {
                 if let Some(count) = field.as_str().and_then(|text| text.trim().parse::<i64>().ok()) {
@@ -178,6 +177,10 @@ fn normalise(value: &mut Value, path: &mut String) -> Result<()> {
         path.truncate(length);
     }
     Ok(())
+}
+
+fn as_quantities(amounts: &mut Map<String, Value>, path: &str) -> Result<()> {
+    amounts.iter_mut().try_for_each(|(name, amount)| as_quantity(amount).with_context(|| format!("{path}.{name}")))
 }
 
 fn as_quantity(amount: &mut Value) -> Result<()> {

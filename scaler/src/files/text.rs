@@ -25,17 +25,9 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
     let mut bytes = Vec::new();
     source.take((MOST_MEBIBYTES << 20) + 1).read_to_end(&mut bytes).context("cannot read it")?;
     ensure!(bytes.len() as u64 <= MOST_MEBIBYTES << 20, "it is larger than {MOST_MEBIBYTES} MiB: split it");
-    parse(decode(bytes).context("it is not text in UTF-8 or UTF-16")?.trim_start_matches('\u{feff}'))
-}
-
-/// Windows PowerShell writes UTF-16 when the output of kubectl is redirected.
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes.as_slice() {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    // A byte order mark chooses UTF-16, which Windows PowerShell writes when kubectl's output is redirected.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    parse(&text)
 }
 
 fn parse(text: &str) -> Result<Vec<Value>> {

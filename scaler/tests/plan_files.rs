@@ -1,0 +1,274 @@
+//! `muster plan -f`, through the real binary and with an empty environment.
+#![cfg(test)]
+
+use std::{
+    io::Write,
+    process::{Command, Output, Stdio},
+};
+
+use serde_json::{Value, json};
+
+const CATALOG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/catalog.json");
+
+const POOL: &str = "\
+apiVersion: muster.k3s/v1alpha1
+kind: NodePool
+metadata: {name: workers}
+spec:
+  min: 0
+  max: 20
+  hetzner: {serverTypes: [cx23, cx33], locations: [fsn1, hel1]}
+";
+
+fn run(input: impl AsRef<[u8]>, arguments: &[&str]) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+    command.env_clear().args(["plan", "-f", "-", "--catalog", CATALOG]).args(arguments);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+fn plan(input: impl AsRef<[u8]>) -> Value {
+    let output = run(input, &["-o", "json"]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// The plan for the pool and these further documents.
+fn plan_with(documents: &[&str]) -> Value {
+    plan([&[POOL], documents].concat().join("\n---\n"))
+}
+
+fn each<'p>(plan: &'p Value, list: &str, field: &str) -> Vec<&'p Value> {
+    plan[list].as_array().unwrap().iter().map(|entry| &entry[field]).collect()
+}
+
+fn bought_for(plan: &Value) -> Vec<&str> {
+    let pods = each(plan, "create", "pods").into_iter().flat_map(|pods| pods.as_array().unwrap());
+    let mut pods: Vec<_> = pods.map(|pod| pod.as_str().unwrap()).collect();
+    pods.sort_unstable();
+    pods
+}
+
+/// `spec` and `pod` are further fields, each followed by a comma.
+fn workload(kind: &str, name: &str, spec: &str, pod: &str) -> String {
+    let group = if kind == "Job" { "batch" } else { "apps" };
+    let template =
+        format!("{{metadata: {{labels: {{app: {name}}}}}, spec: {{{pod} containers: [{}]}}}}", container("0.5"));
+    let spec = format!("{{{spec} selector: {{matchLabels: {{app: {name}}}}}, template: {template}}}");
+    format!("{{apiVersion: {group}/v1, kind: {kind}, metadata: {{name: {name}}}, spec: {spec}}}")
+}
+
+fn container(cpu: &str) -> String {
+    format!("{{name: main, resources: {{requests: {{cpu: {cpu}}}}}}}")
+}
+
+fn pod(metadata: &str, spec: &str, cpu: &str) -> String {
+    format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{{metadata}}}, spec: {{{spec} containers: [{}]}}}}",
+        container(cpu)
+    )
+}
+
+fn owned_by(kind: &str, name: &str) -> String {
+    format!("ownerReferences: [{{apiVersion: apps/v1, kind: {kind}, name: {name}, uid: u, controller: true}}]")
+}
+
+#[test]
+fn the_plan_is_the_same_however_the_input_was_saved() {
+    let web = workload("Deployment", "web", "replicas: 4,", "");
+    let clean = format!("{POOL}---\n{web}\n");
+    let expected = plan(&clean);
+    assert_eq!(each(&expected, "create", "serverType"), ["cx33"]);
+
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&clean).unwrap();
+    let mut untyped = objects[1].clone();
+    untyped.as_object_mut().unwrap().retain(|field, _| field == "metadata" || field == "spec");
+    let typed_list = json!({"apiVersion": "apps/v1", "kind": "DeploymentList", "items": [untyped]});
+    let strangers = "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: x}, spec: {limits: 1}}\n---\n\
+                     {apiVersion: v1, kind: Service, metadata: {name: web}}";
+    for text in [
+        clean.replace('\n', "\r\n"),
+        format!("\u{feff}{clean}"),
+        format!("---\n# nothing\n---\n{clean}---\n...\n"),
+        format!("{clean}---\n{strangers}"),
+        format!("{clean}---\n{clean}"),
+        clean.replace("replicas: 4", "replicas: '4'").replace("max: 20", "max: \"20\"").replace("0.5", "500m"),
+        clean
+            .replace("  min: 0\n", "  node:\n    labels:\n")
+            .replace("{name: workers}", "{name: workers, namespace: x}"),
+        format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        format!("{}\n{typed_list}", objects[0]),
+        json!(objects).to_string(),
+    ] {
+        assert_eq!(plan(&text), expected, "{text}");
+    }
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(plan(utf16), expected);
+}
+
+#[test]
+fn a_workload_stands_for_its_replicas_only_while_it_has_no_pod() {
+    let web = workload("Deployment", "web", "replicas: 2,", "");
+    let its_set = workload("ReplicaSet", "web-5d4f", "replicas: 2,", "")
+        .replace("{name: web-5d4f}", &format!("{{name: web-5d4f, {}}}", owned_by("Deployment", "web")));
+    let fresh = plan_with(&[
+        &web,
+        &its_set,
+        &workload("StatefulSet", "db", "ordinals: {start: 3},", ""),
+        &workload("ReplicaSet", "old", "", ""),
+        &workload("Job", "etl", "parallelism: 5, completions: 2,", ""),
+        &workload("Job", "paused", "suspend: true,", ""),
+        &workload("Deployment", "idle", "replicas: 0,", ""),
+    ]);
+    let names = ["db-3", "etl-0", "etl-1", "old-0", "web-0", "web-1"];
+    assert_eq!(bought_for(&fresh), names.map(|name| format!("default/{name}")));
+
+    let its_pod = pod(&format!("name: web-5d4f-x, {}", owned_by("ReplicaSet", "web-5d4f")), "", "1");
+    assert_eq!(bought_for(&plan_with(&[&web, &its_set, &its_pod])), ["default/web-5d4f-x"]);
+    assert_eq!(bought_for(&plan_with(&[&web, &its_pod])), ["default/web-5d4f-x"]);
+    let elsewhere = pod("name: web, namespace: other, labels: {app: web}", "", "1");
+    assert_eq!(bought_for(&plan_with(&[&web, &elsewhere])), ["default/web-0", "default/web-1", "other/web"]);
+    assert_eq!(bought_for(&plan_with(&[&web, &workload("StatefulSet", "web", "", "")])).len(), 3);
+}
+
+#[test]
+fn priorities_runtimes_and_limit_ranges_apply_as_in_the_api_server() {
+    let class = "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: low}, value: -50, globalDefault: true}";
+    let ranked =
+        plan_with(&[class, &pod("name: a", "", "1"), &pod("name: b", "priorityClassName: system-node-critical,", "1")]);
+    assert_eq!(bought_for(&ranked), ["default/b"]);
+    assert_eq!(each(&ranked, "unplaceable", "reason"), ["Expendable"]);
+
+    let runtime = "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: kata}, handler: kata, \
+                   overhead: {podFixed: {cpu: 1}}, scheduling: {nodeSelector: {topology.kubernetes.io/region: hel1}}}";
+    let sandboxed = &plan_with(&[runtime, &pod("name: a", "runtimeClassName: kata,", "1")])["create"][0];
+    assert_eq!([&sandboxed["serverType"], &sandboxed["location"]], ["cx33", "hel1"]);
+
+    let range = "{apiVersion: v1, kind: LimitRange, metadata: {name: r}, spec: {limits: [{type: Container, default: {memory: 5Gi}}]}}";
+    for (metadata, server_type) in
+        [("name: a", "cx33"), ("name: a, uid: admitted", "cx23"), ("name: a, namespace: b", "cx23")]
+    {
+        assert_eq!(
+            each(&plan_with(&[range, &pod(metadata, "", "1")]), "create", "serverType"),
+            [server_type],
+            "{metadata}"
+        );
+    }
+}
+
+#[test]
+fn claim_templates_make_claims_and_find_those_that_exist() {
+    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: hcloud}, provisioner: csi.hetzner.cloud, \
+                 volumeBindingMode: WaitForFirstConsumer}";
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-db-0}, spec: {volumeName: pv}}";
+    let volume = "{apiVersion: v1, kind: PersistentVolume, metadata: {name: pv}, spec: {nodeAffinity: {required: \
+                  {nodeSelectorTerms: [{matchExpressions: [{key: csi.hetzner.cloud/location, operator: In, values: [hel1]}]}]}}}}";
+    let db = workload(
+        "StatefulSet",
+        "db",
+        "replicas: 2, volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: hcloud}}],",
+        "",
+    );
+    let scratch = pod(
+        "name: tmp",
+        "volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {storageClassName: hcloud}}}}],",
+        "0.1",
+    );
+    let plan = plan_with(&[class, claim, volume, &db, &scratch]);
+    assert_eq!(bought_for(&plan), ["default/db-0", "default/db-1", "default/tmp"]);
+    assert_eq!(each(&plan, "create", "location"), ["hel1"]);
+}
+
+#[test]
+fn a_budget_without_a_status_is_counted_from_its_pods() {
+    let node = |name| {
+        format!(
+            "{{apiVersion: v1, kind: Node, metadata: {{name: {name}}}, status: {{allocatable: {{cpu: 2, memory: 4Gi}}}}}}"
+        )
+    };
+    let machine = "{apiVersion: muster.k3s/v1alpha1, kind: Machine, metadata: {name: bought, creationTimestamp: '2020-01-01T00:00:00Z'}, \
+                   spec: {pool: workers, server: {serverType: cx23, location: fsn1}, readyAt: '2020-01-01T00:00:00Z'}}";
+    let db = |name, node| {
+        pod(
+            &format!("name: {name}, labels: {{app: db}}, {}", owned_by("StatefulSet", "db")),
+            &format!("nodeName: {node},"),
+            "0.1",
+        )
+    };
+    for (rule, blocks) in [
+        ("minAvailable: 2", true),
+        ("minAvailable: 51%", true),
+        ("minAvailable: 1", false),
+        ("maxUnavailable: 1%", false),
+    ] {
+        let budget = format!(
+            "{{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {{name: db}}, spec: {{{rule}, selector: {{matchLabels: {{app: db}}}}}}}}"
+        );
+        let plan =
+            plan_with(&[&node("bought"), &node("own"), machine, &db("db-0", "bought"), &db("db-1", "own"), &budget]);
+        assert_eq!(
+            each(&plan, "keep", "reason"),
+            [if blocks { "DisruptionBudget" } else { "NotIdleLongEnough" }],
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn mistakes_are_named_by_file_object_and_field() {
+    let bomb: String =
+        (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","))).collect();
+    for (input, message) in [
+        (POOL.replace("min:", "minn:"), "NodePool workers: unknown field spec.minn"),
+        (POOL.replace("serverTypes", "servertypes"), "unknown field spec.hetzner.servertypes"),
+        (format!("{POOL}  members: [{{name: a, lables: {{}}}}]"), "lables"),
+        (POOL.replace("min: 0", "min: 21"), "spec.min is above max"),
+        (POOL.replace("min: 0", "min: some"), "spec.min: \"some\" is not a whole number"),
+        (POOL.replace("  max: 20\n", ""), "set max"),
+        (POOL.replace("workers", "eu.workers"), "metadata.name: it becomes part of host names"),
+        (format!("{POOL}  node: {{taints: [{{key: a, effect: Never}}]}}"), "spec.node.taints[0].effect"),
+        (format!("{POOL}  node: {{labels: {{a: b c}}}}"), "spec.node.labels"),
+        (POOL.replace("v1alpha1", "v1"), "apiVersion: write muster.k3s/v1alpha1"),
+        (POOL.replace("NodePool", "NodePools"), "kind: write NodePool, NodeProfile or Machine"),
+        (POOL.replace("kind: NodePool\n", ""), "document 1: it has no kind"),
+        (
+            pod("name: a", "", "2 cores"),
+            "Pod a: spec.containers[0].resources.requests.cpu: \"2 cores\" is not a quantity",
+        ),
+        (pod("name: a", "", "-1"), "is not a quantity"),
+        (pod("name: a", "tolerations: 3,", "1"), "Pod a: spec.tolerations: invalid type"),
+        (pod("", "", "1"), "metadata.name is missing"),
+        (workload("Deployment", "web", "replicas: 2000000000,", ""), "Deployment web: spec.replicas"),
+        (
+            workload("Deployment", "web", "", "").replace("containers", "container"),
+            "spec.template.spec.containers is missing",
+        ),
+        ("kind: Secret\nstringData: {password: hunter2\n  oops: [".into(), "not valid YAML"),
+        ("{\"kind\": \"List\", \"items\": [".into(), "not valid JSON"),
+        ("[".repeat(100_000), "not valid YAML"),
+        (format!("a0: &a0 x\n{bomb}"), "not valid YAML"),
+    ] {
+        let output = run(&input, &[]);
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1), "{error}");
+        assert!(
+            error.contains("standard input") && error.contains(message) && !error.contains("hunter2"),
+            "{message}: {error}"
+        );
+    }
+}
+
+#[test]
+fn the_table_groups_replicas_and_ends_with_the_cost() {
+    let giants = workload("Deployment", "big", "replicas: 30,", "").replace("0.5", "64");
+    let unusable = POOL.replace("workers", "typo").replace("cx23, cx33", "cx99");
+    let output =
+        run([POOL, &unusable, &giants, &workload("Deployment", "web", "replicas: 5,", "")].join("\n---\n"), &[]);
+    let table = String::from_utf8(output.stdout).unwrap();
+    let rows: Vec<_> = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("typo"));
+    assert_eq!(rows[2], "workers cx33 fsn1 8.99 default/web-0, default/web-1, default/web-2 and 2 more", "{table}");
+    assert!(rows.iter().any(|row| row.starts_with("default/big-0 and 29 more TooLarge")), "{table}");
+    assert_eq!(rows.last().unwrap(), "Monthly cost: 0.00 EUR before, 8.99 EUR after");
+}

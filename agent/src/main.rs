@@ -55,6 +55,7 @@ fn start_log() {
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     muster_shared::install_crypto();
+    host::resolver::use_built_in_lookups();
     start_log();
     match cli.command.run(host::Host::new(cli.root.unwrap_or_default())).await {
         Ok(()) => ExitCode::SUCCESS,

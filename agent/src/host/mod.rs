@@ -3,6 +3,7 @@
 pub mod logind;
 pub mod network;
 pub mod removal;
+pub mod resolver;
 pub mod systemd;
 
 use std::{

@@ -32,6 +32,7 @@ async fn posted_user_data_leads_to_a_running_container_once_dns_works(world: &Wo
         disk: "stock.img",
         firmware: ("Hetzner", &server.id.to_string()),
         address: server.private_ip().unwrap(),
+        is_online: false,
         user_data: &server.user_data,
     });
     lab.eventually("several downloads have failed for lack of DNS", async || world.internet.failed_lookups() > 24)
@@ -41,6 +42,9 @@ async fn posted_user_data_leads_to_a_running_container_once_dns_works(world: &Wo
     let node = world.in_service(&guest.name).await;
     assert_eq!(node["spec"]["providerID"], format!("hcloud://{}", server.id));
     assert!(node["status"]["nodeInfo"]["containerRuntimeVersion"].text().starts_with("containerd://"));
+    // It has looked the mirror up, on a system whose nsswitch.conf names a module.
+    let libraries = guest.shell("grep -q resolve /etc/nsswitch.conf; cat /proc/$(pidof muster-agent)/maps").await;
+    assert!(!libraries.unwrap().contains(".so"), "the agent has loaded a library");
     world.run_pod("slow", &guest.name, 45, "").await;
     world.passed("the posted user data sets route and DNS, outlasts a DNS outage, and leads to a running container");
     guest
@@ -53,7 +57,7 @@ async fn assert_reaches_the_mirror(world: &World, guest: &Guest) {
 }
 
 async fn route_and_dns_come_back_with_a_new_lease(world: &World, guest: &Guest) {
-    guest.shell("ifdown --all --exclude=lo; : >/etc/resolv.conf; ifup --all").await.unwrap();
+    guest.shell("networkctl down eth0; networkctl up eth0; networkctl reconfigure eth0").await.unwrap();
     assert_reaches_the_mirror(world, guest).await;
     world.passed("route and DNS come back with a new DHCP lease");
 }

@@ -18,15 +18,17 @@ use tokio::time::{sleep, timeout};
 use crate::network::GATEWAY;
 
 const KERNEL_ARGUMENTS: &str =
-    "root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.journald.forward_to_console=1";
+    "root=/dev/vda rw net.ifnames=0 console=ttyS0 quiet mitigations=off systemd.journald.forward_to_console=1";
 
 pub struct Blueprint<'a> {
     pub name: &'a str,
-    /// A file that `image.sh` made. It is never written to.
+    /// `stock.img` or `baked.img`. It is never written to.
     pub disk: &'a str,
     /// The vendor and the serial number in its firmware.
     pub firmware: (&'a str, &'a str),
     pub address: Ipv4Addr,
+    /// Whether its lease brings a default route and DNS. That of a Hetzner private network does not.
+    pub is_online: bool,
     pub user_data: &'a str,
 }
 
@@ -39,7 +41,7 @@ pub struct Guest {
 impl Guest {
     /// Uses KVM where there is one, and emulates the processor elsewhere.
     pub fn boot(images: &Path, scratch: &Path, blueprint: &Blueprint) -> Result<Self> {
-        let Blueprint { name, disk, firmware: (vendor, serial), address, user_data } = *blueprint;
+        let Blueprint { name, disk, firmware: (vendor, serial), address, is_online, user_data } = *blueprint;
         let folder = scratch.join(name);
         std::fs::create_dir_all(folder.join("seed"))?;
         std::fs::write(
@@ -47,6 +49,11 @@ impl Guest {
             json!({"instance-id": name, "local-hostname": name}).to_string(),
         )?;
         std::fs::write(folder.join("seed/user-data"), user_data)?;
+        let interface = json!({"dhcp4": true, "dhcp4-overrides": {"use-routes": is_online, "use-dns": is_online}});
+        std::fs::write(
+            folder.join("seed/network-config"),
+            json!({"version": 2, "ethernets": {"eth0": interface}}).to_string(),
+        )?;
         for file in ["vmlinuz", "initrd.img", disk] {
             std::os::unix::fs::symlink(images.join(file), folder.join(file))?;
         }

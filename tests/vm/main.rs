@@ -16,7 +16,7 @@ use muster_lab::binaries::Binaries;
 
 #[derive(Parser)]
 struct Args {
-    /// The folder that image.sh filled.
+    /// The folder with the guests' kernel and disks.
     images: PathBuf,
     /// The static agent for amd64.
     agent: PathBuf,

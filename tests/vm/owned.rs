@@ -15,6 +15,7 @@ pub async fn live(world: &World) {
         disk: "baked.img",
         firmware: ("LENOVO", "PF1ABCDE"),
         address: [10, 0, 2, 15].into(),
+        is_online: true,
         user_data: "#cloud-config\n{}\n",
     });
     the_baked_agent_is_dormant_until_the_line_is_pasted(world, &guest).await;

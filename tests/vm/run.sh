@@ -6,7 +6,7 @@ folder=${XDG_CACHE_HOME:-$HOME/.cache}/muster-lab/vm
 mkdir -p "$folder"
 PATH=$PATH:/usr/sbin
 sudo=
-[ "$(id -u)" = 0 ] || sudo=sudo
+[ "$(id -u)" = 0 ] || { sudo=sudo && sudo --validate; }
 
 missing=
 for package in qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs iproute2; do
@@ -30,9 +30,15 @@ elif [ ! -x "$kubelet" ]; then
   chmod +x "$kubelet"
 fi
 
-packaging/dist.sh amd64
+# Side by side, since each keeps to one core for much of its time.
+$sudo env MUSTER_DEBIAN_MIRROR="${MUSTER_DEBIAN_MIRROR:-}" tests/vm/stock-image.sh "$folder" "$kubelet" &
+image=$!
+packaging/dist.sh amd64 || { wait; exit 1; }
+wait "$image"
 deb=dist/muster-agent_$(dist/muster-agent-linux-amd64 --version | cut -d' ' -f2)_amd64.deb
-$sudo env MUSTER_DEBIAN_MIRROR="${MUSTER_DEBIAN_MIRROR:-}" tests/vm/image.sh "$folder" "$kubelet" "$deb"
+$sudo tests/vm/baked-image.sh "$folder" "$deb"
+
 # As root, for the network namespace. An emulated machine takes minutes to reboot.
-exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-420}" \
-  MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist/muster-agent-linux-amd64
+exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-600}" \
+  MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" \
+  "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist/muster-agent-linux-amd64

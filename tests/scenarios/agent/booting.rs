@@ -5,11 +5,20 @@ use std::os::unix::fs::PermissionsExt;
 use muster_lab::fleet::Boot;
 use muster_lab::host::{CONSOLE, Interface};
 use muster_lab::json::sha256;
-use muster_lab::{CONTROL_PLANE, NodeSpec};
+use muster_lab::{CONTROL_PLANE, CloudController, NodeSpec};
 
 use super::*;
 
 const AGENT: &str = "/agent/muster-agent-linux-amd64";
+
+/// The same must hold whichever cloud controller the cluster has, so the tests here use all three.
+async fn assert_initialised(lab: &Lab, name: &str) {
+    let is_untainted = async || ready(lab, name).await["spec"]["taints"].items().is_empty();
+    lab.eventually("the Node has no taint left", is_untainted).await;
+    let node = ready(lab, name).await;
+    assert_eq!(node["spec"]["providerID"], format!("hcloud://{}", lab.hetzner.server(name).unwrap().id));
+    assert_eq!(node.label("node.kubernetes.io/instance-type"), Some("cx23"));
+}
 
 #[tokio::test]
 async fn a_server_says_where_it_is_stuck_and_joins_unaided_once_downloads_work() {
@@ -34,13 +43,13 @@ async fn a_server_says_where_it_is_stuck_and_joins_unaided_once_downloads_work()
     assert!(!host.path("/usr/local/bin/k3s").exists() && !host.path("/forged").exists());
 
     lab.mirror.put(&k3s, release);
-    ready(&lab, &name).await;
+    assert_initialised(&lab, &name).await;
     assert_eq!((lab.servers().len(), lab.hetzner.deleted().len()), (1, 0));
 }
 
 #[tokio::test]
 async fn k3s_waits_for_a_late_private_interface_and_follows_its_rename() {
-    let lab = Lab::options().baked_image().start().await;
+    let lab = Lab::options().cloud_controller(CloudController::Embedded).baked_image().start().await;
     lab.fleet.before_boot(|_, host| host.unplug("enp7s0").map_or(Boot::Held, |_| Boot::Now));
     lab.apply(&manifest::pool("web", "{min: 1}")).await;
     let name = machine_of(&lab, "web").await;
@@ -59,7 +68,7 @@ async fn k3s_waits_for_a_late_private_interface_and_follows_its_rename() {
     };
     let internal = json!({"type": "InternalIP", "address": address});
     host.plug(private("ens10"));
-    ready(&lab, &name).await;
+    assert_initialised(&lab, &name).await;
     assert_eq!(runs_on("ens10").await, Some(internal.clone()));
 
     host.shut_down().await;
@@ -72,7 +81,7 @@ async fn k3s_waits_for_a_late_private_interface_and_follows_its_rename() {
 
 #[tokio::test]
 async fn a_private_only_server_has_route_and_dns_before_its_first_download_and_after_a_reboot() {
-    let lab = Lab::start().await;
+    let lab = Lab::options().cloud_controller(CloudController::None).start().await;
     let agent = lab.mirror.take(AGENT).unwrap();
     lab.fleet.before_boot(|_, host| host.write("/etc/resolv.conf", "# from DHCP").map_or(Boot::Held, |()| Boot::Now));
     add_profile(&lab, "default", json!({"mirror": lab.mirror.k3s_url()})).await;
@@ -87,7 +96,7 @@ async fn a_private_only_server_has_route_and_dns_before_its_first_download_and_a
     lab.eventually("the agent is asked for", async || !lab.mirror.requests().is_empty()).await;
     assert!(is_online().await);
     lab.mirror.put(AGENT, agent);
-    ready(&lab, &name).await;
+    assert_initialised(&lab, &name).await;
 
     host.shut_down().await;
     host.write("/etc/resolv.conf", "# from DHCP").unwrap();
@@ -129,7 +138,7 @@ async fn new_nodes_run_the_oldest_servers_version() {
         lab.stop_node(server);
         let node = NodeSpec { version: version.to_owned(), ..NodeSpec::foreign(server) };
         let role = "node-role.kubernetes.io/control-plane";
-        lab.add_node(node.label(role, "true").taint(role, "true", "NoSchedule")).await;
+        lab.add_node(node.provider_id("hrobot://1").label(role, "true").taint(role, "true", "NoSchedule")).await;
     };
     let version_of_a_new_node = async |pool| {
         // A scaler that has just started has seen every Node as it is now.
@@ -158,6 +167,8 @@ async fn a_baked_image_downloads_only_what_it_lacks_and_a_snapshot_sheds_its_ide
     let first = ready(&lab, &machine_of(&lab, "first").await).await;
 
     let original = lab.host(first.name()).await;
+    // So that no file changes under the copy.
+    succeeded(shell(&lab, &original, "systemctl stop muster-agent").await);
     let password = original.read("/etc/rancher/node/password");
     lab.fleet.before_boot(move |_, host| {
         let mut copy = std::process::Command::new("cp");

@@ -37,7 +37,27 @@ async fn a_person_drains_and_leaves_and_a_fresh_machine_takes_the_name() {
     let files = succeeded(shell(&lab, &host, "find etc usr var/lib -type f ! -path 'var/lib/cloud/*' | sort").await);
     assert_eq!(files, format!("etc/hostname\netc/machine-id\n{}\n{}\n", &kept[1][1..], &kept[0][1..]));
 
-    joined_machine(&lab, "w1").await;
+    let fresh = joined_machine(&lab, "w1").await;
+    lab.cluster.front.fail(|request| request.user == Some("system:node:w1"));
+    assert_refused(shell(&lab, &fresh, "muster-agent leave").await, "Nothing was removed");
+    let shown = succeeded(shell(&lab, &fresh, "muster-agent leave --force").await);
+    assert!(shown.contains("kubectl delete machine w1") && !fresh.path("/usr/local/bin/k3s").exists(), "{shown}");
+}
+
+#[tokio::test]
+async fn deleting_the_machine_drains_it_and_leaves_the_rest_to_its_owner() {
+    let lab = Lab::start().await;
+    add_edge_pool(&lab, "").await;
+    let host = joined_machine(&lab, "w1").await;
+    run_pod(&lab, "tenant", "w1").await;
+    lab.delete("machines", "w1").await;
+    lab.gone("w1").await;
+    assert!(lab.cluster.audit().iter().any(|write| write.resource == "pods/eviction" && write.succeeded()));
+
+    let advises = async || shell(&lab, &host, "muster-agent status").await.stdout.contains("run `muster-agent leave`");
+    lab.eventually("the agent says what is left to do", advises).await;
+    succeeded(shell(&lab, &host, "muster-agent leave").await);
+    assert!(host.unit("k3s-agent").process.is_none() && lab.workers().await.is_empty());
 }
 
 #[tokio::test]

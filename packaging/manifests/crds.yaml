@@ -129,6 +129,11 @@ spec:
                     maxItems: 64
                     minItems: 1
                     type: array
+                  spread:
+                    description: >-
+                      Whether servers go into placement groups, each of which keeps up to ten on
+                      different physical hosts.
+                    type: boolean
                   sshKeys:
                     description: Names or ids of the SSH keys that may log in as root.
                     items:
@@ -136,6 +141,13 @@ spec:
                       x-kubernetes-int-or-string: true
                     nullable: true
                     type: array
+                  subnet:
+                    description: >-
+                      The subnet of that network in which servers get their address, such as
+                      10.0.1.0/24. By default Hetzner chooses.
+                    nullable: true
+                    pattern: ^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$
+                    type: string
                 required:
                 - locations
                 - serverTypes
@@ -354,6 +366,52 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+              purchasesPerHour:
+                description: The most servers to buy in any hour. Twice `max`, plus 5, unless set.
+                maximum: 99999.0
+                minimum: 0.0
+                nullable: true
+                pattern: ^[0-9]{1,5}$
+                x-kubernetes-int-or-string: true
+              repair:
+                default:
+                  afterReset: 5m
+                  enabled: true
+                  holdFailedFor: 0s
+                  notReadyFor: 10m
+                description: What is done about servers that fail.
+                properties:
+                  afterReset:
+                    default: 5m
+                    description: How long it has to come back after that.
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
+                    type: string
+                  enabled:
+                    default: true
+                    description: Whether a node that has gone silent is reset and then replaced.
+                    type: boolean
+                  holdFailedFor:
+                    default: 0s
+                    description: >-
+                      How long one server that missed its join deadline is kept, so that it can be
+                      examined. It is billed meanwhile.
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
+                    type: string
+                  notReadyFor:
+                    default: 10m
+                    description: How long it must have been silent before it is reset.
+                    minLength: 2
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
+                    type: string
+                type: object
+              replaceOutdated:
+                description: >-
+                  Whether servers with an older image, profile or cluster version are replaced.
+                  True unless set.
+                nullable: true
+                type: boolean
               scaleDown:
                 default:
                   idleFor: 10m
@@ -418,7 +476,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: "`Ready` says whether the pool can buy servers, and if not, why."
+                description: "`Ready` says whether the pool can buy servers, and `Healthy` whether it needs no person's attention."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -540,12 +598,27 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              outdated:
+                description: Machines with an older image, profile or cluster version.
+                items:
+                  type: string
+                type: array
               ready:
                 default: 0
                 description: Machines whose Node is Ready.
                 format: uint32
                 minimum: 0.0
                 type: integer
+              recentPurchases:
+                additionalProperties:
+                  description: >-
+                    Time is a wrapper around time.Time which supports correct marshaling to YAML
+                    and JSON.  Wrappers are provided for many of the factory methods that the time
+                    package offers.
+                  format: date-time
+                  type: string
+                description: "By server id: when each server of the last hour was bought."
+                type: object
               refusals:
                 description: Workloads for which a server was bought in vain. Editing the pool forgets them.
                 items:
@@ -935,6 +1008,11 @@ spec:
                   added.
                 nullable: true
                 type: string
+              downSince:
+                description: Since when its Node has been silent or missing.
+                format: date-time
+                nullable: true
+                type: string
               inProject:
                 description: "For a joined machine that reports a Hetzner server id: whether that server is in the scaler's project."
                 nullable: true
@@ -1096,17 +1174,22 @@ spec:
                     format: date-time
                     nullable: true
                     type: string
+                  powerOff:
+                    description: Whether the scaler powers the server off, because its volumes did not detach.
+                    type: boolean
                   reason:
                     description: Why it goes.
                     enum:
                     - Idle
                     - Underused
                     - Replaced
+                    - Outdated
                     - OverLimit
                     - MemberRemoved
                     - PoolDeleted
                     - Requested
                     - NeverJoined
+                    - Unhealthy
                     - ServerGone
                     - Left
                     type: string
@@ -1123,6 +1206,11 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              resetAt:
+                description: When its server was reset for that.
+                format: date-time
+                nullable: true
+                type: string
               server:
                 description: >-
                   The server that Muster bought. Absent for a machine that somebody joined, which
@@ -1131,6 +1219,11 @@ spec:
                 properties:
                   id:
                     description: Hetzner's id, once the order has been accepted.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  image:
+                    description: The id of the image that it was ordered with.
                     format: int64
                     nullable: true
                     type: integer
@@ -1144,6 +1237,11 @@ spec:
                     minimum: 0.0
                     pattern: ^[0-9]{1,9}(\.[0-9]{1,10})?$
                     x-kubernetes-preserve-unknown-fields: true
+                  placementGroup:
+                    description: The id of its placement group.
+                    format: int64
+                    nullable: true
+                    type: integer
                   pods:
                     description: >-
                       The waiting pods that it was bought for, as namespace/name, until they have
@@ -1151,6 +1249,14 @@ spec:
                     items:
                       type: string
                     type: array
+                  profileHash:
+                    description: A hash of its NodeProfile as it then was.
+                    nullable: true
+                    type: string
+                  reclaimedFrom:
+                    description: "For a server that lost its Machine: the UID on its label, until that has been replaced by this one's."
+                    nullable: true
+                    type: string
                   replaces:
                     description: Machines that are drained once this one is Ready.
                     items:
@@ -1159,6 +1265,21 @@ spec:
                   serverType:
                     description: Hetzner's server type.
                     type: string
+                  toAttach:
+                    description: Set until the server has been attached to its subnet and started.
+                    nullable: true
+                    properties:
+                      network:
+                        description: The network's id.
+                        format: int64
+                        type: integer
+                      range:
+                        description: The subnet, such as 10.0.1.0/24.
+                        type: string
+                    required:
+                    - network
+                    - range
+                    type: object
                 required:
                 - location
                 - serverType

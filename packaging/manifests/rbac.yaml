@@ -45,12 +45,40 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, volumeattachments]
     verbs: [list, watch]
+  # To tell a Machine that somebody deleted from one that goes with its CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [machines.muster.k3s, nodepools.muster.k3s]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: muster:scaler
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:scaler"}
+subjects:
+  - {kind: ServiceAccount, name: muster, namespace: muster-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster:election
+  namespace: muster-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [muster]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster:election
+  namespace: muster-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "muster:election"}
 subjects:
   - {kind: ServiceAccount, name: muster, namespace: muster-system}
 ---

@@ -1,17 +1,17 @@
 //! The loop: wait for news, bring the snapshot up to date, plan, act.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use anyhow::Result;
 use jiff::Timestamp;
 use kube::Client;
 use muster_shared::values::Period;
 use tracing::{info, warn};
 
 use crate::{
-    cluster::Watches,
+    cluster::{Inquiries, Watches},
     executor::{Executor, Progress},
     hetzner::Hetzner,
+    metrics::Metrics,
     planner,
     project::Tracker,
     snapshot::{Snapshot, Source},
@@ -22,6 +22,8 @@ const SLOW: Period = Period::seconds(1);
 
 pub struct Scaler<H> {
     watches: Watches,
+    inquiries: Inquiries,
+    metrics: Metrics,
     hetzner: H,
     tracker: Tracker,
     executor: Executor<H>,
@@ -32,9 +34,11 @@ pub struct Scaler<H> {
 }
 
 impl<H: Hetzner> Scaler<H> {
-    pub fn new(client: &Client, hetzner: H, executor: Executor<H>, snapshot: Snapshot) -> Self {
+    pub fn new(client: &Client, hetzner: H, executor: Executor<H>, snapshot: Snapshot, metrics: Metrics) -> Self {
         Self {
             watches: Watches::start(client),
+            inquiries: Inquiries::new(client.clone()),
+            metrics,
             hetzner,
             tracker: Tracker::default(),
             executor,
@@ -44,7 +48,7 @@ impl<H: Hetzner> Scaler<H> {
         }
     }
 
-    pub async fn run(mut self) -> Result<()> {
+    pub async fn run(mut self) -> Infallible {
         loop {
             self.watches.catch_up(&mut self.snapshot.cluster).await;
             while let Some((machine, outcome)) = self.executor.finished_call() {
@@ -53,7 +57,7 @@ impl<H: Hetzner> Scaler<H> {
             let alarm = match self.watches.complete_since() {
                 Some(complete_since) => self.pass(complete_since).await,
                 None => {
-                    self.report_incomplete();
+                    self.watches.trouble().into_iter().for_each(|trouble| self.report(trouble));
                     None
                 }
             };
@@ -74,6 +78,10 @@ impl<H: Hetzner> Scaler<H> {
         self.snapshot.source = Source::Watches { complete_since };
         let began = Timestamp::now();
         self.tracker.refresh(&self.hetzner, &mut self.snapshot, began).await;
+        if let Err(error) = self.inquiries.ask(&mut self.snapshot, began).await {
+            self.report(format!("{error:#}"));
+            return Some(RETRY.after(began));
+        }
         // After a slow answer from Hetzner, the cluster is no longer what it was.
         if SLOW.after(began) < Timestamp::now() && !std::mem::replace(&mut self.was_slow, true) {
             return Some(began);
@@ -85,6 +93,7 @@ impl<H: Hetzner> Scaler<H> {
         let (started, now) = (std::time::Instant::now(), Timestamp::now());
         let plan = planner::plan(&self.snapshot, now);
         let rest = started.elapsed();
+        self.metrics.note_plan(&self.snapshot, &plan, rest);
         let retry = match self.executor.carry_out(&plan, &mut self.snapshot, now).await {
             Progress::Wrote => return Some(now),
             Progress::Failed => Some(RETRY.after(Timestamp::now())),
@@ -95,9 +104,10 @@ impl<H: Hetzner> Scaler<H> {
         [plan.next_look, self.tracker.next_read, retry].into_iter().flatten().min()
     }
 
-    fn report_incomplete(&mut self) {
-        if let Some(trouble) = self.watches.trouble().filter(|trouble| self.said.as_ref() != Some(trouble)) {
+    fn report(&mut self, trouble: String) {
+        if self.said.as_ref() != Some(&trouble) {
             warn!("nothing is bought or deleted meanwhile: {trouble}");
+            self.metrics.note_trouble(&trouble);
             self.said = Some(trouble);
         }
     }

@@ -1,10 +1,14 @@
 //! Reading the cluster.
 
+mod election;
+mod inquiries;
 mod watches;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+pub use election::Election;
+pub use inquiries::Inquiries;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{
     Api, Client, Config,

@@ -1,13 +1,15 @@
-use std::io::IsTerminal;
+use std::{io::IsTerminal, net::SocketAddr};
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::warn;
 
 use super::AgentDownload;
 use crate::{
-    cluster::{self, Connection},
+    cluster::{self, Connection, Election},
     executor::{Executor, Joining},
     hetzner::Access,
+    metrics::Metrics,
     scaler::Scaler,
     snapshot::{Owner, Project, Settings, Snapshot},
 };
@@ -25,21 +27,21 @@ pub struct Args {
     agent: AgentDownload,
     #[command(flatten)]
     settings: Settings,
+    /// Tells this replica from the others. One that restarts under the same name leads again at once [default: random]
+    #[arg(long, env = "MUSTER_IDENTITY", value_name = "NAME")]
+    identity: Option<String>,
+    /// Where the replicas keep their Lease
+    #[arg(long, env = "MUSTER_NAMESPACE", default_value = "muster-system")]
+    namespace: String,
+    /// Serve /metrics, /healthz and /readyz here, such as 0.0.0.0:8080
+    #[arg(long, env = "MUSTER_METRICS_ADDRESS", value_name = "ADDRESS")]
+    metrics_address: Option<SocketAddr>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let is_terminal = std::io::stderr().is_terminal();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(is_terminal).with_target(false).init();
-    let mut terminate = signal(SignalKind::terminate())?;
-    // Every step can be taken up again by the next start, so there is nothing to finish first.
-    tokio::select! {
-        outcome = serve(args) => outcome,
-        _ = terminate.recv() => Ok(()),
-        _ = tokio::signal::ctrl_c() => Ok(()),
-    }
-}
-
-async fn serve(Args { connection, hetzner, server_url, agent, mut settings }: Args) -> Result<()> {
+    let Args { connection, hetzner, server_url, agent, mut settings, identity, namespace, metrics_address } = args;
     let cluster_name = settings.cluster_name.clone().context("the cluster has no name: give --cluster-name")?;
     ensure!(server_url.starts_with("https://"), "--server-url is {server_url}: it must begin with https://");
     let hetzner = hetzner.connect()?.context("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
@@ -52,8 +54,34 @@ async fn serve(Args { connection, hetzner, server_url, agent, mut settings }: Ar
     let joining = Joining { server_url, agent, deadline: settings.join_deadline };
     joining.check()?;
 
-    let mut snapshot = Snapshot { settings, seed: fastrand::u64(..), ..Snapshot::default() };
-    snapshot.cloud.project = Some(Project { owner, ..Project::default() });
-    let executor = Executor::new(client.clone(), hetzner.clone(), joining);
-    Scaler::new(&client, hetzner, executor, snapshot).run().await
+    let metrics = Metrics::default();
+    if let Some(address) = metrics_address {
+        metrics.serve(address, hetzner.clone()).await?;
+    }
+    let identity = identity.unwrap_or_else(|| format!("muster-{:016x}", fastrand::u64(..)));
+    let election = Election::new(&client, &namespace, identity);
+    let lead = async {
+        loop {
+            let tenure = election.win().await;
+            // Another replica may have acted meanwhile, so each tenure starts knowing nothing.
+            let mut snapshot = Snapshot { settings: settings.clone(), seed: fastrand::u64(..), ..Snapshot::default() };
+            snapshot.cloud.project = Some(Project { owner: owner.clone(), ..Project::default() });
+            let executor = Executor::new(client.clone(), hetzner.clone(), joining.clone());
+            tokio::select! {
+                biased;
+                () = election.keep(tenure) => warn!("lost the lead, and stopped acting"),
+                never = Scaler::new(&client, hetzner.clone(), executor, snapshot, metrics.clone()).run() => match never {},
+            }
+            metrics.forget();
+        }
+    };
+    // Every step can be taken up again by the next start, so there is nothing to finish first.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        () = lead => {}
+        _ = terminate.recv() => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    election.resign().await;
+    Ok(())
 }

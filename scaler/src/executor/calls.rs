@@ -1,78 +1,72 @@
 //! The requests that change something at Hetzner.
 
-use muster_shared::resources::Machine;
+use muster_shared::{keys, resources::Machine};
 use secrecy::SecretString;
 use tracing::{info, warn};
 
 use crate::{
-    hetzner::{Fault, Hetzner, Switch},
-    planner::Order,
+    hetzner::Hetzner,
+    planner::{Act, GroupStep, Order},
     project::Outcome,
-    snapshot::{Owner, Power},
+    snapshot::Owner,
 };
 
 pub enum Request {
     Order { order: Box<Order>, user_data: SecretString, is_first: bool },
-    Power { id: i64, switch: Switch },
-    Delete { id: i64, even_if_off: bool },
+    Act(i64, Act),
 }
 
 impl Request {
     pub async fn send(self, hetzner: impl Hetzner, owner: Owner, machine: Machine) -> Outcome {
-        let name = machine.name();
         let outcome = match self {
             Self::Order { order, user_data, is_first } => {
                 let result = hetzner.create(&order, &user_data).await;
-                Ok(Outcome::Ordered { order, is_first, result })
+                Outcome::Ordered { order, is_first, result }
             }
-            Self::Power { id, switch } => power(&hetzner, &owner, &machine, id, switch).await,
-            Self::Delete { id, even_if_off } => delete(&hetzner, &owner, &machine, id, even_if_off).await,
+            Self::Act(id, act) => match hetzner.server(id).await {
+                Ok(Some(mut server)) if act.suits(&server, &owner, &machine) => {
+                    server.labels.extend(machine.metadata.uid.clone().map(|uid| (keys::MACHINE_UID.into(), uid)));
+                    Outcome::Acted { id, result: hetzner.act(id, &act, &server.labels).await, act }
+                }
+                Ok(server) => Outcome::Spared(id, server),
+                Err(fault) => Outcome::Unread(fault),
+            },
         };
-        let outcome = outcome.unwrap_or_else(Outcome::Failed);
-        match &outcome {
-            Outcome::Ordered { result: Ok(created), .. } => {
-                info!(machine = name, server = created.server.id, "ordered its server")
-            }
-            Outcome::Ordered { result: Err(fault), .. } => warn!(machine = name, "cannot order its server: {fault}"),
-            Outcome::Deleted(id) => info!(machine = name, server = id, "deleted its server"),
-            Outcome::Failed(fault) => warn!(machine = name, "cannot act on its server, and will try again: {fault}"),
-            Outcome::Seen(..) => {}
-        }
+        log(machine.name(), &outcome);
         outcome
     }
 }
 
-/// The listing may be a minute old, so what makes a server ours is read once more.
-async fn delete(
-    hetzner: &impl Hetzner,
-    owner: &Owner,
-    machine: &Machine,
-    id: i64,
-    even_if_off: bool,
-) -> Result<Outcome, Fault> {
-    match hetzner.server(id).await? {
-        Some(server)
-            if owner.bought(&server, machine)
-                && !server.delete_protected
-                && (even_if_off || server.power == Power::On) =>
-        {
-            hetzner.delete(id).await.map(|()| Outcome::Deleted(id))
-        }
-        other => Ok(Outcome::Seen(id, other)),
+pub async fn change_groups(hetzner: impl Hetzner, step: GroupStep) -> Outcome {
+    let result = hetzner.change_groups(&step).await;
+    match (&step, &result) {
+        (GroupStep::Create { name, .. }, Ok(())) => info!("made the placement group {name}"),
+        (GroupStep::Create { name, .. }, Err(fault)) => warn!("cannot make the placement group {name}: {fault}"),
+        (GroupStep::Delete(id), Ok(())) => info!("deleted the empty placement group {id}"),
+        (GroupStep::Delete(id), Err(fault)) => warn!("cannot delete the empty placement group {id}: {fault}"),
     }
+    Outcome::Grouped(step, result)
 }
 
-async fn power(
-    hetzner: &impl Hetzner,
-    owner: &Owner,
-    machine: &Machine,
-    id: i64,
-    switch: Switch,
-) -> Result<Outcome, Fault> {
-    let server = hetzner.server(id).await?;
-    if server.as_ref().is_some_and(|server| owner.bought(server, machine) && server.power == Power::On) {
-        hetzner.power(id, switch).await?;
-        info!(machine = machine.name(), server = id, ?switch, "switched its server");
+fn log(machine: &str, outcome: &Outcome) {
+    let (to_do, done) = match outcome {
+        Outcome::Acted { act: Act::Attach(_), .. } => ("attach", "attached"),
+        Outcome::Acted { act: Act::PowerOn, .. } => ("start", "started"),
+        Outcome::Acted { act: Act::PowerOff, .. } => ("power off", "powered off"),
+        Outcome::Acted { act: Act::Reset, .. } => ("reset", "reset"),
+        Outcome::Acted { act: Act::Relabel, .. } => ("relabel", "relabelled"),
+        Outcome::Acted { act: Act::Delete { .. }, .. } => ("delete", "deleted"),
+        Outcome::Ordered { .. } => ("order", "ordered"),
+        _ => ("read", "read"),
+    };
+    match outcome {
+        Outcome::Ordered { result: Ok(created), .. } => info!(machine, server = created.server.id, "{done} its server"),
+        Outcome::Acted { id, result: Ok(_), .. } => info!(machine, server = id, "{done} its server"),
+        Outcome::Ordered { result: Err(fault), .. }
+        | Outcome::Acted { result: Err(fault), .. }
+        | Outcome::Unread(fault) => {
+            warn!(machine, "cannot {to_do} its server: {fault}");
+        }
+        Outcome::Spared(..) | Outcome::Grouped(..) => {}
     }
-    Ok(Outcome::Seen(id, server))
 }

@@ -118,7 +118,12 @@ fn notices<'p>(plan: &'p Plan, cluster: &Cluster) -> Vec<Notice<'p>> {
     for keep in &plan.keep {
         let needs_a_person = matches!(
             keep.why.reason,
-            KeepReason::NotOurs | KeepReason::ServerNotVisible | KeepReason::PoolMissing | KeepReason::NotReady
+            KeepReason::NotOurs
+                | KeepReason::ManyNodesDown
+                | KeepReason::HeldForDebugging
+                | KeepReason::ServerNotVisible
+                | KeepReason::PoolMissing
+                | KeepReason::NotReady
         );
         add(
             node_or_machine(&keep.machine),
@@ -129,7 +134,10 @@ fn notices<'p>(plan: &'p Plan, cluster: &Cluster) -> Vec<Notice<'p>> {
         );
     }
     for remove in &plan.remove {
-        let (reason, failed) = (format!("{:?}", remove.why.reason), remove.why.reason == RemovalReason::NeverJoined);
+        let (reason, failed) = (
+            format!("{:?}", remove.why.reason),
+            matches!(remove.why.reason, RemovalReason::NeverJoined | RemovalReason::Unhealthy),
+        );
         add(node_or_machine(&remove.machine), "", &reason, &format!("removing: {}", remove.why.detail), failed);
         // The pool outlives the machine, so this is where people look afterwards.
         let pool = cluster.machines.get(&remove.machine).and_then(|machine| cluster.pools.get(&machine.spec.pool));
@@ -142,13 +150,16 @@ fn notices<'p>(plan: &'p Plan, cluster: &Cluster) -> Vec<Notice<'p>> {
         );
     }
     for pool in cluster.pools.values() {
-        for condition in pool
-            .status
-            .iter()
-            .flat_map(|status| &status.conditions)
-            .filter(|condition| condition.type_ == "Ready" && condition.status == "False")
+        for condition in
+            pool.status.iter().flat_map(|status| &status.conditions).filter(|condition| condition.status == "False")
         {
-            add(Some(pool.object_ref(&())), "", &condition.reason, &condition.message, true);
+            add(
+                Some(pool.object_ref(&())),
+                if condition.type_ == "Ready" { "" } else { "(health)" },
+                &condition.reason,
+                &condition.message,
+                true,
+            );
         }
     }
     notices

@@ -19,12 +19,13 @@ pub use tickets::Joining;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
-use self::{calls::Request, events::Announcer};
+pub use self::calls::{Request, change_groups};
+use self::events::Announcer;
 use crate::{
-    hetzner::{Hetzner, Switch},
+    hetzner::Hetzner,
     planner::{EVICTION_INTERVAL, Plan, Step},
     project::Outcome,
-    snapshot::{Call, Snapshot},
+    snapshot::{Call, GROUP_CALL, Snapshot},
 };
 
 /// Requests to the API server.
@@ -89,8 +90,14 @@ impl<H: Hetzner> Executor<H> {
     pub async fn carry_out(&mut self, plan: &Plan, snapshot: &mut Snapshot, now: Timestamp) -> Progress {
         let mut errors = Vec::new();
         let wrote = self.create_machines(plan, snapshot, &mut errors, now).await
+            | self.reclaim(plan, snapshot, &mut errors, now).await
             | self.take_steps(plan, snapshot, &mut errors, now).await
             | self.update_pools(plan, snapshot, &mut errors, now).await;
+        if let (Some(step), Some(project)) = (plan.group_step.clone(), &mut snapshot.cloud.project) {
+            project.calls.insert(GROUP_CALL.into(), Call::InFlight);
+            let call = change_groups(self.hetzner.clone(), step);
+            self.calls.spawn(async move { (GROUP_CALL.into(), call.await) });
+        }
         self.announcer.announce(plan, snapshot, now);
 
         let failed = !errors.is_empty();
@@ -112,8 +119,10 @@ impl<H: Hetzner> Executor<H> {
         errors: &mut Vec<anyhow::Error>,
         now: Timestamp,
     ) -> bool {
-        let writes =
-            plan.create.iter().map(async |create| (create, objects::create_machine(&self.client, create).await));
+        let writes = plan
+            .create
+            .iter()
+            .map(async |create| (create, objects::create_machine(&self.client, &create.name, &create.spec).await));
         let (mut wrote, errors_before) = (false, errors.len());
         for (create, result) in stream::iter(writes).buffered(AT_ONCE).collect::<Vec<_>>().await {
             match result {
@@ -136,6 +145,26 @@ impl<H: Hetzner> Executor<H> {
         // A write that seemed to fail may have landed. Drawing the same name again makes the second one fail too.
         if wrote && errors.len() == errors_before {
             snapshot.seed = fastrand::u64(..);
+        }
+        wrote
+    }
+
+    async fn reclaim(
+        &self,
+        plan: &Plan,
+        snapshot: &mut Snapshot,
+        errors: &mut Vec<anyhow::Error>,
+        now: Timestamp,
+    ) -> bool {
+        let mut wrote = false;
+        for (name, spec) in &plan.reclaim {
+            match objects::create_machine(&self.client, name, spec).await {
+                Ok(machine) => {
+                    info!(machine = name, "taking back a live server that had lost its Machine");
+                    wrote |= snapshot.cluster.apply(machine, now);
+                }
+                Err(error) => errors.push(error.context(format!("cannot create the Machine {name}"))),
+            }
         }
         wrote
     }
@@ -205,10 +234,7 @@ impl<H: Hetzner> Executor<H> {
                 let remaining = drain::remaining_pods(client, &name, now).await.context("cannot list its pods")?;
                 anyhow::ensure!(remaining.is_empty(), Overtaken);
             }
-            Step::PowerOff(id) => errand.request = Some(Request::Power { id: *id, switch: Switch::Off }),
-            Step::DeleteServer { id, even_if_off } => {
-                errand.request = Some(Request::Delete { id: *id, even_if_off: *even_if_off })
-            }
+            Step::Act(id, act) => errand.request = Some(Request::Act(*id, act.clone())),
             Step::DeleteNode => {
                 objects::delete_node(client, &name, node_uid()?).await.context("cannot delete its Node")?
             }

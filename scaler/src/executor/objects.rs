@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use super::Overtaken;
-use crate::planner::{Create, NodeEdit, PoolStep};
+use crate::planner::{NodeEdit, PoolStep};
 
-pub async fn create_machine(client: &Client, create: &Create) -> Result<Machine> {
-    let mut machine = Machine::new(&create.name, create.spec.clone());
+pub async fn create_machine(client: &Client, name: &str, spec: &MachineSpec) -> Result<Machine> {
+    let mut machine = Machine::new(name, spec.clone());
     hold(&mut machine);
     Ok(Api::all(client.clone()).create(&PostParams::default(), &machine).await?)
 }

@@ -18,6 +18,7 @@ use super::{calls::Request, objects};
 use crate::{cluster, commands::AgentDownload, planner::Order, user_data::UserData};
 
 /// What every new server is told.
+#[derive(Clone)]
 pub struct Joining {
     pub server_url: String,
     pub agent: AgentDownload,

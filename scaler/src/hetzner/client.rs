@@ -7,17 +7,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use hcloud::models::{CreateServerRequest, CreateServerRequestFirewalls, CreateServerRequestPublicNet};
-use muster_shared::{sha256_hex, values::NameOrId};
-use reqwest::{Method, RequestBuilder};
+use hcloud::models::{
+    AttachServerToNetworkRequest, CreatePlacementgroupRequest, CreateServerRequest, CreateServerRequestFirewalls,
+    CreateServerRequestPublicNet, ReplaceServerRequest, create_placementgroup_request,
+};
+use muster_shared::{resources::Labels, sha256_hex, values::NameOrId};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Action, Cause, Created, Fault, Filter, Hetzner, Standing, Switch, replies};
+use super::{Action, Cause, Created, Fault, Filter, Hetzner, Standing, replies};
 use crate::{
-    planner::Order,
-    snapshot::{Catalog, Found, Lookup, Server},
+    planner::{Act, GroupStep, Order},
+    snapshot::{Catalog, Found, Group, Lookup, Server},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(15);
@@ -48,7 +51,7 @@ pub struct Client {
 #[derive(Default)]
 struct State {
     token: SecretString,
-    requests_left: Option<u32>,
+    standing: Standing,
 }
 
 impl Access {
@@ -65,7 +68,7 @@ impl Access {
             token.as_ref().is_some_and(|token| token.expose_secret().bytes().all(|byte| byte.is_ascii_graphic()));
         ensure!(is_one_word, "the Hetzner token is empty, or more than one word: give the token alone, as UTF-8");
         let http = reqwest::Client::builder().user_agent(concat!("muster/", env!("CARGO_PKG_VERSION"))).build()?;
-        let state = Arc::new(Mutex::new(State { token: token.unwrap_or_default(), requests_left: None }));
+        let state = Arc::new(Mutex::new(State { token: token.unwrap_or_default(), standing: Standing::default() }));
         Ok(Some(Client {
             http,
             endpoint: self.endpoint.trim_end_matches('/').into(),
@@ -101,19 +104,32 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Value, Fault> {
+        self.state().standing.requests += 1;
+        let reply = self.exchange(request).await;
+        if let Err(fault) = &reply {
+            *self.state().standing.errors.entry(fault.code.clone()).or_default() += 1;
+        }
+        reply
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> Result<Value, Fault> {
         let no_answer =
             |error: reqwest::Error| Fault::unknown(format!("{:#}", anyhow::Error::new(error.without_url())));
         let response = request.send().await.map_err(no_answer)?;
         let left = response.headers().get("ratelimit-remaining").and_then(|left| left.to_str().ok()?.parse().ok());
         // Actions have a budget of their own.
         if left.is_some() && !response.url().path().contains("/actions") {
-            self.state().requests_left = left;
+            self.state().standing.requests_left = left;
         }
         let (status, body) = (response.status(), response.bytes().await.map_err(no_answer)?);
         if !status.is_success() {
             return Err(Fault::from_reply(status.as_u16(), &body));
         }
-        serde_json::from_slice(&body).map_err(Fault::unknown)
+        if status == StatusCode::NO_CONTENT {
+            Ok(Value::Null)
+        } else {
+            serde_json::from_slice(&body).map_err(Fault::unknown)
+        }
     }
 
     /// `None` if there is no such thing.
@@ -150,6 +166,10 @@ impl Client {
     }
 }
 
+fn selector(labels: &Labels) -> (&'static str, String) {
+    ("label_selector", labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","))
+}
+
 /// The error names the field but not its value, which could be a root password.
 fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, Fault> {
     serde_path_to_error::deserialize(json)
@@ -168,10 +188,7 @@ impl Hetzner for Client {
     async fn servers(&self, filter: Filter) -> Result<Vec<Server>, Fault> {
         let filter = match filter {
             Filter::Named(name) => ("name", name),
-            Filter::Labelled(labels) => (
-                "label_selector",
-                labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
-            ),
+            Filter::Labelled(labels) => selector(&labels),
         };
         let servers: Vec<replies::Server> = self.all("servers", &[filter, ("sort", "id".into())]).await?;
         Ok(servers.into_iter().map(Server::from).collect())
@@ -233,24 +250,54 @@ impl Hetzner for Client {
             public_net: Some(Box::new(public_net)),
             labels: Some(order.labels.clone().into_iter().collect()),
             user_data: Some(user_data.expose_secret().into()),
+            start_after_create: Some(order.start),
+            placement_group: order.placement_group,
             ..CreateServerRequest::default()
         };
         Ok(decode::<replies::Created>(&self.send(self.request(Method::POST, "servers").json(&request)).await?)?.into())
     }
 
-    async fn power(&self, id: i64, switch: Switch) -> Result<(), Fault> {
-        let action = match switch {
-            Switch::Off => "poweroff",
+    async fn act(&self, id: i64, act: &Act, labels: &Labels) -> Result<Option<i64>, Fault> {
+        let action = |name: &str| self.request(Method::POST, &format!("servers/{id}/actions/{name}"));
+        let request = match act {
+            Act::Attach(subnet) => {
+                let to = AttachServerToNetworkRequest {
+                    ip_range: Some(subnet.range.clone()),
+                    ..AttachServerToNetworkRequest::new(subnet.network)
+                };
+                action("attach_to_network").json(&to)
+            }
+            Act::PowerOn => action("poweron"),
+            Act::PowerOff => action("poweroff"),
+            Act::Reset => action("reset"),
+            Act::Relabel => {
+                let change = ReplaceServerRequest { labels: Some(labels.clone().into_iter().collect()), name: None };
+                self.request(Method::PUT, &format!("servers/{id}")).json(&change)
+            }
+            Act::Delete { .. } => self.request(Method::DELETE, &format!("servers/{id}")),
         };
-        self.send(self.request(Method::POST, &format!("servers/{id}/actions/{action}"))).await.map(drop)
+        Ok(self.send(request).await?["action"]["id"].as_i64())
     }
 
-    async fn delete(&self, id: i64) -> Result<(), Fault> {
-        self.send(self.request(Method::DELETE, &format!("servers/{id}"))).await.map(drop)
+    async fn groups(&self, labels: &Labels) -> Result<Vec<Group>, Fault> {
+        self.all("placement_groups", &[selector(labels)]).await
+    }
+
+    async fn change_groups(&self, step: &GroupStep) -> Result<(), Fault> {
+        let request = match step {
+            GroupStep::Create { name, labels } => {
+                let mut group =
+                    CreatePlacementgroupRequest::new(name.clone(), create_placementgroup_request::Type::Spread);
+                group.labels = Some(labels.clone().into_iter().collect());
+                self.request(Method::POST, "placement_groups").json(&group)
+            }
+            GroupStep::Delete(id) => self.request(Method::DELETE, &format!("placement_groups/{id}")),
+        };
+        self.send(request).await.map(drop)
     }
 
     fn standing(&self) -> Standing {
         let token_mark = sha256_hex(self.token().expose_secret().as_bytes());
-        Standing { requests_left: self.state().requests_left, token_mark }
+        Standing { token_mark, ..self.state().standing.clone() }
     }
 }

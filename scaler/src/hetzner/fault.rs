@@ -6,6 +6,8 @@ use serde_json::Value;
 #[error("{detail}")]
 pub struct Fault {
     pub cause: Cause,
+    /// Hetzner's own.
+    pub code: String,
     pub detail: String,
 }
 
@@ -29,7 +31,11 @@ const LONGEST_MESSAGE: usize = 300;
 
 impl Fault {
     pub fn unknown(detail: impl std::fmt::Display) -> Self {
-        Self { cause: Cause::Unknown, detail: format!("Hetzner gave no usable answer ({detail})") }
+        Self {
+            cause: Cause::Unknown,
+            code: "no_answer".into(),
+            detail: format!("Hetzner gave no usable answer ({detail})"),
+        }
     }
 
     /// Only Hetzner's own error body is believed. A bare 404 may come from a proxy, and says nothing of a server.
@@ -50,7 +56,7 @@ impl Fault {
             ("resource_limit_exceeded", _) => Cause::Quota,
             ("unauthorized" | "forbidden" | "token_readonly", _) => Cause::Token,
             ("rate_limit_exceeded", _) | (_, 429) => Cause::RateLimit,
-            ("locked" | "conflict" | "maintenance", _) => Cause::Busy,
+            ("locked" | "conflict" | "maintenance" | "server_already_attached", _) => Cause::Busy,
             ("uniqueness_error", _) => Cause::NameTaken,
             ("not_found", 404) => Cause::NotFound,
             (_, 400..500) => Cause::Rejected,
@@ -62,7 +68,11 @@ impl Fault {
             _ => "",
         };
         let said: String = said.chars().take(LONGEST_MESSAGE).collect();
-        Self { cause, detail: format!("Hetzner answered {code} ({said}){advice}") }
+        Self {
+            cause,
+            code: code.chars().take(64).collect(),
+            detail: format!("Hetzner answered {code} ({said}){advice}"),
+        }
     }
 }
 

@@ -4,14 +4,16 @@ mod client;
 mod fault;
 mod replies;
 
+use std::collections::BTreeMap;
+
 pub use client::Access;
 pub use fault::{Cause, Fault};
 use muster_shared::resources::Labels;
 use secrecy::SecretString;
 
 use crate::{
-    planner::Order,
-    snapshot::{Catalog, Found, Lookup, Server},
+    planner::{Act, GroupStep, Order},
+    snapshot::{Catalog, Found, Group, Lookup, Server},
 };
 
 pub trait Hetzner: Clone + Send + Sync + 'static {
@@ -21,8 +23,10 @@ pub trait Hetzner: Clone + Send + Sync + 'static {
     fn look_up(&self, lookup: &Lookup) -> impl Reply<Option<Found>>;
     fn actions(&self, ids: &[i64]) -> impl Reply<Vec<Action>>;
     fn create(&self, order: &Order, user_data: &SecretString) -> impl Reply<Created>;
-    fn power(&self, id: i64, switch: Switch) -> impl Reply<()>;
-    fn delete(&self, id: i64) -> impl Reply<()>;
+    /// Returns the action that does it, if that takes time. `labels` are for [`Act::Relabel`].
+    fn act(&self, id: i64, act: &Act, labels: &Labels) -> impl Reply<Option<i64>>;
+    fn groups(&self, labels: &Labels) -> impl Reply<Vec<Group>>;
+    fn change_groups(&self, step: &GroupStep) -> impl Reply<()>;
     fn standing(&self) -> Standing;
 }
 
@@ -32,11 +36,6 @@ impl<T, F: Future<Output = Result<T, Fault>> + Send> Reply<T> for F {}
 pub enum Filter {
     Labelled(Labels),
     Named(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Switch {
-    Off,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +57,9 @@ pub struct Action {
 pub struct Standing {
     /// What the last reply said was left of the project's hourly requests.
     pub requests_left: Option<u32>,
+    pub requests: u64,
+    /// By Hetzner's code.
+    pub errors: BTreeMap<String, u64>,
     /// Changes when the token does, and does not give it away.
     pub token_mark: String,
 }

@@ -51,7 +51,11 @@ impl From<Server> for snapshot::Server {
         Self {
             id: server.id,
             name: server.name,
-            power: if server.status == "off" { Power::Off } else { Power::On },
+            power: match server.status.as_str() {
+                "running" => Power::On,
+                "off" => Power::Off,
+                _ => Power::Changing,
+            },
             created: server.created,
             labels: server.labels,
             server_type: server.server_type.name,
@@ -113,10 +117,13 @@ pub struct Thing {
     subnets: Vec<Subnet>,
     #[serde(default)]
     routes: Vec<Route>,
+    servers: Option<Vec<i64>>,
+    load_balancers: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Deserialize)]
 struct Subnet {
+    ip_range: Option<String>,
     gateway: Option<Ipv4Addr>,
 }
 
@@ -131,6 +138,9 @@ impl From<Thing> for Found {
             id: thing.id,
             gateway: thing.subnets.iter().find_map(|subnet| subnet.gateway),
             routes_out: thing.routes.iter().any(|route| route.destination == "0.0.0.0/0"),
+            subnets: thing.subnets.into_iter().filter_map(|subnet| subnet.ip_range).collect(),
+            servers: thing.servers.unwrap_or_default(),
+            load_balancers: thing.load_balancers.map_or(0, |all| all.len()),
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Inventory<'a> {
     pub assets: Vec<Asset<'a>>,
     /// Servers with this cluster's label and no Machine.
     pub strays: Vec<&'a Server>,
+    /// By pool: why so many nodes are down that none is repaired.
+    pub outbreaks: BTreeMap<&'a str, String>,
     by_pool: BTreeMap<&'a str, Vec<AssetId>>,
 }
 
@@ -82,7 +84,12 @@ impl<'a> Inventory<'a> {
                 claimed.insert(server.id);
             }
         }
-        Self { strays: servers.filter(|server| !claimed.contains(&server.id)).collect(), assets, by_pool }
+        Self {
+            strays: servers.filter(|server| !claimed.contains(&server.id)).collect(),
+            assets,
+            by_pool,
+            outbreaks: BTreeMap::new(),
+        }
     }
 
     pub fn ids_in(&self, pool: &str) -> &[AssetId] {
@@ -93,6 +100,10 @@ impl<'a> Inventory<'a> {
         self.ids_in(pool).iter().map(|&id| &self.assets[id])
     }
 
+    pub fn strays_in(&self, pool: &str) -> impl Iterator<Item = &'a Server> {
+        self.strays.iter().copied().filter(move |server| server.labels.get(keys::POOL).is_some_and(|own| own == pool))
+    }
+
     pub fn named(&self, name: &str) -> Option<AssetId> {
         self.assets.binary_search_by_key(&name, |asset| asset.name).ok()
     }
@@ -100,8 +111,7 @@ impl<'a> Inventory<'a> {
     /// How many machines count against the pool's `max`, and what they cost.
     pub fn usage(&self, scene: &Scene, pool: &str) -> (usize, Money) {
         let machines = self.in_pool(pool).filter(|asset| asset.counts()).map(Asset::monthly_cost);
-        let strays = self.strays.iter().filter(|server| server.labels.get(keys::POOL).is_some_and(|own| own == pool));
-        let costs = machines.chain(strays.map(|server| scene.catalog.price_of(server)));
+        let costs = machines.chain(self.strays_in(pool).map(|server| scene.catalog.price_of(server)));
         costs.fold((0, Money::ZERO), |(count, total), cost| (count + 1, total + cost))
     }
 
@@ -131,7 +141,7 @@ impl<'a> Asset<'a> {
     fn new(scene: &Scene<'a>, name: &'a str, machine: &'a Machine, holding: Holding<'a>) -> Self {
         let mut spec = machine.spec.clone();
         if let (Holding::Held(server), Some(purchase)) = (holding, &mut spec.server) {
-            purchase.id = Some(server.id);
+            (purchase.id, purchase.reclaimed_from) = (Some(server.id), None);
         }
         let is_own = |node: &&Node| {
             let node_server = node.provider_id.strip_prefix("hcloud://").and_then(|id| id.parse::<i64>().ok());
@@ -151,6 +161,10 @@ impl<'a> Asset<'a> {
         self.spec.server.is_some()
     }
 
+    pub fn server_id(&self) -> Option<i64> {
+        self.spec.server.as_ref()?.id
+    }
+
     pub fn has_joined(&self) -> bool {
         self.node.is_some() || self.spec.joined_at.is_some()
     }
@@ -166,7 +180,8 @@ impl<'a> Asset<'a> {
     }
 
     pub fn is_staying(&self) -> bool {
-        self.counts() && self.spec.removal.is_none()
+        let is_held = self.kept.as_ref().is_some_and(|why| why.reason == KeepReason::HeldForDebugging);
+        self.counts() && self.spec.removal.is_none() && !is_held
     }
 
     pub fn is_ready(&self) -> bool {
@@ -225,7 +240,10 @@ impl<'a> Asset<'a> {
 
     /// Begins a removal, or gives a new reason to one that is under way.
     pub fn remove(&mut self, scene: &Scene, reason: RemovalReason, detail: String) {
-        self.spec.removal.get_or_insert(Removal { reason, since: scene.stamp(), drained_at: None }).reason = reason;
+        self.spec
+            .removal
+            .get_or_insert(Removal { reason, since: scene.stamp(), drained_at: None, power_off: false })
+            .reason = reason;
         (self.kept, self.removal_detail) = (None, Some(detail));
     }
 

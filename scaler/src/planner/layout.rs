@@ -18,7 +18,7 @@ use super::{
     lessons::Memory,
     lifecycle::{self, TO_BE_DELETED},
     scene::Scene,
-    template::Template,
+    template::{GIB, Template},
 };
 use crate::snapshot::{Binding, Keeper, Node, Pod};
 
@@ -51,7 +51,8 @@ impl<'a> Layout<'a> {
             owner.into_iter().for_each(|id| layout.host_of[id] = Some(host));
         }
         for (id, asset) in inventory.assets.iter().enumerate() {
-            let is_coming = !asset.has_joined() && asset.is_staying() && asset.kept.is_none();
+            let is_coming =
+                !asset.has_joined() && asset.is_staying() && asset.kept.is_none() && asset.is_warming(scene);
             if let Some(site) = is_coming.then(|| expected_site(scene, memory, asset)).flatten() {
                 let mut host = Host::new(site, Access::Soon, scene.tenants);
                 host.expect_daemons(scene.tenants);
@@ -170,6 +171,13 @@ fn anticipate(scene: &Scene, memory: &Memory, asset: &Asset, node: &Node, site: 
     let cordoned_to_leave = node.cordon_cause.as_deref() == Some(CordonCause::Removal.as_str());
     site.taints.retain(|taint| taint.key != TO_BE_DELETED && !(cordoned_to_leave && taint.key == UNSCHEDULABLE));
     site.bought_as = asset.spec.server.as_ref().map(|purchase| (asset.spec.pool.clone(), purchase.server_type.clone()));
+    // Room that a node only claims to have must not get another machine removed.
+    if let Some(listed) =
+        asset.spec.server.as_ref().and_then(|purchase| scene.catalog.server_type(&purchase.server_type))
+    {
+        site.allocatable.cpu = site.allocatable.cpu.min(i64::from(listed.cores) * 1000);
+        site.allocatable.memory = site.allocatable.memory.min((listed.memory * GIB) as i64);
+    }
     if let Some(expected) = asset.is_warming(scene).then(|| expected_site(scene, memory, asset)).flatten() {
         site.labels = expected.labels.into_iter().chain(std::mem::take(&mut site.labels)).collect();
         site.volume_limits =

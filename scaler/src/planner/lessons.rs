@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_shared::{
     resources::{Capacity, JoinFailures, NodePool, Refusal, RemovalReason},
     values::Period,
@@ -30,6 +31,8 @@ pub struct Lessons {
     pub measured: BTreeMap<String, Capacity>,
     pub refusals: Vec<Refusal>,
     pub join_failures: Option<JoinFailures>,
+    /// By server id.
+    pub recent_purchases: BTreeMap<String, Time>,
 }
 
 impl Memory<'_> {
@@ -75,7 +78,11 @@ fn lessons_of(scene: &Scene, inventory: &Inventory, name: &str, pool: &NodePool)
     let mut measured = status.measured;
     measured.extend(measurements(scene, inventory.in_pool(name)));
     let join_failures = join_failures(status.join_failures.filter(|_| unedited), inventory.in_pool(name));
-    Lessons { measured, refusals, join_failures }
+    let mut recent_purchases = status.recent_purchases;
+    let purchase = |asset: &Asset| Some((asset.server_id()?.to_string(), Time(asset.created(scene))));
+    recent_purchases.extend(inventory.in_pool(name).filter_map(purchase));
+    recent_purchases.retain(|_, at| !scene.has_lasted(Period::minutes(60), at));
+    Lessons { measured, refusals, join_failures, recent_purchases }
 }
 
 /// The median report of each type, so that one machine cannot move it.

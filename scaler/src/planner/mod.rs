@@ -16,6 +16,8 @@ mod lessons;
 mod lifecycle;
 mod market;
 mod naming;
+mod orphans;
+mod outdated;
 mod packing;
 mod plan;
 mod pools;
@@ -36,12 +38,15 @@ use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, s
 use crate::snapshot::Snapshot;
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
+    if snapshot.cluster.uninstalling {
+        return lifecycle::let_go(&snapshot.cluster);
+    }
     let tenants = Tenants::new(&snapshot.cluster);
     let scene = Scene::new(snapshot, &tenants, now);
     let mut inventory = Inventory::take(&scene);
     lifecycle::pass_verdicts(&scene, &mut inventory);
     let mut memory = lessons::recall(&scene, &inventory);
-    let market = Market::survey(&scene, &memory);
+    let market = Market::survey(&scene, &inventory, &memory);
     lifecycle::withdraw_hopeless_orders(&scene, &market, &mut inventory);
 
     let mut layout = Layout::new(&scene, &inventory, &memory);
@@ -54,6 +59,7 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
 
     naming::write_orders(&scene, &basket, &mut plan);
     lifecycle::write_steps(&scene, &market, &mut inventory, &mut plan);
+    orphans::write_claims(&scene, &inventory, &mut plan);
     pools::write_reports(&scene, &market, &inventory, memory, &mut plan);
     plan.next_look = scene.alarm();
     plan

@@ -6,6 +6,7 @@ use muster_shared::resources::{MachineSpec, PrivateNetwork, Purchase};
 
 use super::{
     growth::{Basket, Wish},
+    outdated,
     plan::{Create, Plan},
     scene::Scene,
 };
@@ -77,6 +78,7 @@ fn machine_spec(scene: &Scene, wish: &Wish, pods: Vec<String>, has_network: bool
             monthly_cost: offer.price,
             replaces: wish.replaces.clone(),
             pods,
+            profile_hash: Some(outdated::profile_hash(scene, &offer.pool.spec.node.profile)),
             ..Purchase::default()
         }),
         node: offer.node_settings(),

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use jiff::Timestamp;
 use muster_shared::{
-    resources::{Labels, MachineSpec, NodePoolStatus, RemovalReason, Taint},
+    keys,
+    resources::{Labels, Machine, MachineSpec, NodePoolStatus, RemovalReason, Subnet, Taint},
     values::Money,
 };
 use serde::Serialize;
 
 use super::reasons::{KeepReason, WaitReason, Why};
-use crate::snapshot::Arch;
+use crate::snapshot::{Arch, Owner, Power, Server};
 
 /// Serialises as `muster plan -o json` prints it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -34,6 +35,11 @@ pub struct Plan {
     /// By pool.
     #[serde(skip)]
     pub pool_steps: BTreeMap<String, PoolStep>,
+    #[serde(skip)]
+    pub group_step: Option<GroupStep>,
+    /// New Machines, by name, for live servers that have lost theirs.
+    #[serde(skip)]
+    pub reclaim: Vec<(String, MachineSpec)>,
     /// When the plan could next change through time alone.
     #[serde(skip)]
     pub next_look: Option<Timestamp>,
@@ -124,15 +130,46 @@ pub enum Step {
     Uncordon,
     /// Asks the API server afresh, and fails if a pod has still to leave.
     ConfirmEmpty,
-    PowerOff(i64),
-    /// Reads the server afresh, and deletes it only if it is still this Machine's and, unless
-    /// `even_if_off`, still running.
-    DeleteServer {
-        id: i64,
-        even_if_off: bool,
-    },
+    /// Reads the server afresh, and acts only if that is still right.
+    Act(i64, Act),
     DeleteNode,
     DeleteMachine,
+}
+
+/// Something to do to a server.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Act {
+    Attach(Subnet),
+    PowerOn,
+    PowerOff,
+    Reset,
+    /// Puts this Machine's UID on a server that has lost its own.
+    Relabel,
+    Delete {
+        even_if_off: bool,
+    },
+}
+
+impl Act {
+    /// The listing may be a minute old, so this is asked again of the server as it is at the last moment.
+    pub fn suits(&self, server: &Server, owner: &Owner, machine: &Machine) -> bool {
+        let reclaimed_from = machine.spec.server.as_ref().and_then(|purchase| purchase.reclaimed_from.as_ref());
+        let is_reclaimed = reclaimed_from.is_some() && server.labels.get(keys::MACHINE_UID) == reclaimed_from;
+        match self {
+            Self::Relabel => owner.has(server) && is_reclaimed,
+            _ if !owner.bought(server, machine) => false,
+            Self::Attach(_) => server.private_address.is_none(),
+            Self::PowerOn => server.power == Power::Off,
+            Self::PowerOff | Self::Reset => server.power == Power::On,
+            Self::Delete { even_if_off } => !server.delete_protected && (*even_if_off || server.power == Power::On),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GroupStep {
+    Create { name: String, labels: Labels },
+    Delete(i64),
 }
 
 /// A create request, but for the ticket.
@@ -146,6 +183,9 @@ pub struct Order {
     pub ssh_keys: Vec<i64>,
     pub firewalls: Vec<i64>,
     pub network: Option<i64>,
+    /// False for a server that is attached to its subnet first.
+    pub start: bool,
+    pub placement_group: Option<i64>,
     /// Set for a server that reaches the internet through its private network.
     pub gateway: Option<Ipv4Addr>,
     pub public_ipv4: bool,

@@ -12,10 +12,14 @@ use super::{
     inventory::{Asset, Inventory},
     lessons::{Lessons, Memory},
     market::{Market, Stall},
+    orphans, outdated,
     plan::{CostChange, Plan, PoolStep},
-    reasons::{Obstacle, Why, counted},
+    reasons::{Alarm, Obstacle, Why, counted},
     scene::Scene,
 };
+
+/// The log and `muster plan` name all.
+const ORPHANS_NAMED: usize = 5;
 
 pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut memory: Memory, plan: &mut Plan) {
     for (name, pool) in &scene.cluster.pools {
@@ -29,6 +33,7 @@ pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut 
             stall.and_then(Stall::standstill)
         };
         match (&obstacle, stall) {
+            (Some(_), _) if is_deleted && servers == 0 => {}
             (Some(why), _) => plan.warnings.push(format!("pool {name} cannot buy: {}", why.detail)),
             (None, Some(stall)) => plan.warnings.extend(unused_entries(scene, stall)),
             (None, None) => {}
@@ -45,15 +50,9 @@ pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut 
     for ((kind, name), cause) in &scene.cluster.unreadable {
         plan.warnings.push(format!("{kind} {name} cannot be read, and is left alone until it is corrected: {cause}"));
     }
-    for server in &inventory.strays {
-        plan.warnings.push(format!(
-            "server {} has this cluster's label but no Machine, and costs {} a month; Muster leaves it alone. \
-             To delete it: hcloud server delete {}",
-            server.name,
-            scene.catalog.price_of(server),
-            server.id
-        ));
-    }
+    plan.warnings.extend(inventory.strays.iter().map(|server| orphans::describe(scene, server)));
+    plan.warnings.extend(inventory.outbreaks.iter().map(|(pool, cause)| format!("pool {pool}: {cause}")));
+    plan.warnings.extend(market.crowded_networks());
     plan.monthly_cost = cost_change(scene, inventory, plan);
 }
 
@@ -81,22 +80,12 @@ fn status(
 ) -> NodePoolStatus {
     let name = pool.name_any();
     let (machines, monthly_cost) = inventory.usage(scene, &name);
-    let (status, reason, message) = match obstacle {
-        Some(why) => ("False", why.reason.as_str(), why.detail),
-        None if pool.spec.hetzner.is_some() => ("True", "Ready", "the pool can buy servers".into()),
-        None => ("True", "Ready", "the pool holds joined machines only".into()),
-    };
-    let mut conditions = pool.status.iter().flat_map(|status| &status.conditions);
-    let unchanged = conditions.find(|condition| condition.type_ == "Ready" && condition.status == status);
-    let ready = Condition {
-        type_: "Ready".into(),
-        status: status.into(),
-        reason: reason.into(),
-        message,
-        observed_generation: pool.metadata.generation,
-        last_transition_time: unchanged
-            .map_or_else(|| scene.stamp(), |condition| condition.last_transition_time.clone()),
-    };
+    let able =
+        if pool.spec.hetzner.is_some() { "the pool can buy servers" } else { "the pool holds joined machines only" };
+    let ready = condition(scene, pool, ("Ready", able), obstacle.map(|why| (why.reason.as_str(), why.detail)));
+    let alarm = alarm(scene, inventory, &name).map(|why| (why.reason.as_str(), why.detail));
+    let healthy = condition(scene, pool, ("Healthy", "nothing needs attention"), alarm);
+    let outdated = inventory.in_pool(&name).filter(|asset| outdated::why(scene, asset).is_some());
     NodePoolStatus {
         machines: machines as u32,
         ready: inventory.in_pool(&name).filter(|asset| asset.is_ready()).count() as u32,
@@ -105,7 +94,40 @@ fn status(
         refusals: lessons.refusals,
         join_failures: lessons.join_failures,
         observed_generation: pool.metadata.generation,
-        conditions: vec![ready],
+        outdated: outdated.map(|asset| asset.name.into()).collect(),
+        recent_purchases: lessons.recent_purchases,
+        conditions: vec![ready, healthy],
+    }
+}
+
+fn alarm(scene: &Scene, inventory: &Inventory, pool: &str) -> Option<Why<Alarm>> {
+    if let Some(cause) = inventory.outbreaks.get(pool) {
+        return Some(Alarm::ManyNodesDown.because(cause));
+    }
+    let orphans: Vec<_> =
+        inventory.strays_in(pool).take(ORPHANS_NAMED).map(|server| orphans::describe(scene, server)).collect();
+    (!orphans.is_empty()).then(|| Alarm::OrphanedServers.because(orphans.join("; ")))
+}
+
+/// `trouble` is the reason and message with which it is false.
+fn condition(
+    scene: &Scene,
+    pool: &NodePool,
+    (name, all_is_well): (&str, &str),
+    trouble: Option<(&str, String)>,
+) -> Condition {
+    let status = if trouble.is_some() { "False" } else { "True" };
+    let (reason, message) = trouble.unwrap_or((name, all_is_well.into()));
+    let mut before = pool.status.iter().flat_map(|status| &status.conditions);
+    let unchanged = before.find(|condition| condition.type_ == name && condition.status == status);
+    Condition {
+        type_: name.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: pool.metadata.generation,
+        last_transition_time: unchanged
+            .map_or_else(|| scene.stamp(), |condition| condition.last_transition_time.clone()),
     }
 }
 

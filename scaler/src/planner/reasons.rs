@@ -17,6 +17,7 @@ macro_rules! reasons {
         pub enum $name { $($variant),* }
 
         impl $name {
+            #[cfg(test)]
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             pub fn as_str(self) -> &'static str {
@@ -50,6 +51,8 @@ reasons! {
         RefusedBefore,
         PoolAtMax,
         OverBudget,
+        NetworkFull,
+        PurchaseCap,
         SoldOut,
         PoolUnusable,
         AwaitingServers,
@@ -71,6 +74,8 @@ reasons! {
         Starting,
         Rebooting,
         NotReady,
+        ManyNodesDown,
+        HeldForDebugging,
         PoweredOff,
         Protected,
         LocalVolumes,
@@ -110,6 +115,14 @@ reasons! {
         RateLimited,
         OrderRejected,
         JoinsFailing,
+    }
+}
+
+reasons! {
+    /// Why a pool needs a person's attention.
+    Alarm {
+        ManyNodesDown,
+        OrphanedServers,
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_shared::{drain::OVERDUE, values::Period};
 
 use super::fit::{TenantId, Tenants};
-use crate::snapshot::{Catalog, Cluster, ControlPlane, Keeper, Project, Settings, Snapshot};
+use crate::snapshot::{Call, Catalog, Cluster, ControlPlane, Keeper, Project, Settings, Snapshot, Source};
 
 pub struct Scene<'a> {
     pub snapshot: &'a Snapshot,
@@ -60,6 +60,14 @@ impl<'a> Scene<'a> {
         self.has_passed(period.after(since.0))
     }
 
+    /// Where a timer starts. What happened while nobody was watching is unknown.
+    pub fn watched(&self, since: &Time) -> Timestamp {
+        match self.snapshot.source {
+            Source::Watches { complete_since } => since.0.max(complete_since),
+            Source::Files | Source::Listing => since.0,
+        }
+    }
+
     pub fn look_again_in(&self, period: Period) {
         self.has_passed(period.after(self.now));
     }
@@ -76,6 +84,15 @@ impl<'a> Scene<'a> {
     /// Why the view of Hetzner cannot be relied on.
     pub fn staleness(&self) -> Option<&'a str> {
         self.project?.stale.as_deref()
+    }
+
+    /// Whether a request about this Machine's server is under way, or has only just failed.
+    pub fn has_open_call(&self, machine: &str) -> bool {
+        match self.project.and_then(|project| project.calls.get(machine)) {
+            Some(Call::InFlight) => true,
+            Some(Call::Resting { until }) => !self.has_passed(*until),
+            _ => false,
+        }
     }
 
     pub fn residents(&self, node: &str) -> &[TenantId] {

@@ -9,7 +9,7 @@ use muster_shared::{
 use super::{fit::Site, scene::Scene};
 use crate::snapshot::{HETZNER_CSI, Resources, ServerType, clamp, zone_of};
 
-const GIB: f64 = (1u64 << 30) as f64;
+pub const GIB: f64 = (1u64 << 30) as f64;
 const GB: f64 = 1e9;
 /// Firmware and kernel keep 4.4% to 6.9% of the advertised memory.
 const USABLE_MEMORY: f64 = 0.925;
@@ -102,7 +102,7 @@ impl Template<'_> {
 pub fn is_plausible(capacity: &Capacity, server_type: &ServerType) -> bool {
     let share = |reported: Quantity, advertised: f64| reported.units() as f64 / advertised;
     capacity.cpu == Quantity::from_units(server_type.cores.into())
-        && (0.85..=1.0).contains(&share(capacity.memory, server_type.memory * GIB))
-        && (0.5..=1.1).contains(&share(capacity.ephemeral_storage, server_type.disk * GB))
-        && (32..=512).contains(&capacity.pods)
+        && (0.88..=0.99).contains(&share(capacity.memory, server_type.memory * GIB))
+        && (0.75..=1.1).contains(&share(capacity.ephemeral_storage, server_type.disk * GB))
+        && (PODS..=512).contains(&capacity.pods)
 }

@@ -3,8 +3,6 @@
 mod outcomes;
 mod reading;
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 pub use outcomes::Outcome;
 
@@ -13,10 +11,9 @@ pub use outcomes::Outcome;
 pub struct Tracker {
     listed_at: Option<Timestamp>,
     catalog_at: Option<Timestamp>,
+    groups_at: Option<Timestamp>,
     /// Since when a server has been changing, so that the listing is read more often.
     stirred_at: Option<Timestamp>,
-    /// By action: the new server that it works on.
-    actions: BTreeMap<i64, i64>,
     /// Failed readings in a row, and when to try again.
     retry: Option<(u32, Timestamp)>,
     /// Until when the rest of the request budget is left to the project's other tools.

@@ -1,12 +1,12 @@
 //! What the answer to an order or a deletion means for the next plan.
 
 use jiff::Timestamp;
-use muster_shared::{keys, values::Period};
+use muster_shared::{keys, resources::Labels, values::Period};
 
 use super::Tracker;
 use crate::{
     hetzner::{Cause, Created, Fault},
-    planner::Order,
+    planner::{Act, GroupStep, Order},
     snapshot::{Absence, Call, Cluster, Hold, HoldCause, Project, Server, Snapshot},
 };
 
@@ -27,10 +27,17 @@ pub enum Outcome {
         is_first: bool,
         result: Result<Created, Fault>,
     },
-    Deleted(i64),
-    /// The server as it was last read, or `None` if Hetzner does not know it.
-    Seen(i64, Option<Server>),
-    Failed(Fault),
+    /// With the action that does it, if that takes time.
+    Acted {
+        id: i64,
+        act: Act,
+        result: Result<Option<i64>, Fault>,
+    },
+    /// The act no longer suited the server as it was last read. `None` if Hetzner does not know it.
+    Spared(i64, Option<Server>),
+    /// The server could not be read, so nothing was sent.
+    Unread(Fault),
+    Grouped(GroupStep, Result<(), Fault>),
 }
 
 impl Tracker {
@@ -39,7 +46,7 @@ impl Tracker {
         let rest = |period: Period| Some(Call::Resting { until: period.after(now) });
         let call = match outcome {
             Outcome::Ordered { result: Ok(Created { server, actions }), .. } => {
-                self.actions.extend(actions.into_iter().map(|action| (action, server.id)));
+                project.actions.extend(actions.into_iter().map(|action| (action, server.id)));
                 self.stirred_at = Some(now);
                 project.token_in_doubt = false;
                 project.servers.entry(server.id).or_insert(server);
@@ -47,29 +54,55 @@ impl Tracker {
             }
             Outcome::Ordered { order, is_first, result: Err(fault) } => {
                 let made_none = is_first && !matches!(fault.cause, Cause::Unknown | Cause::NameTaken);
-                note_refusal(project, &snapshot.cluster, &order, fault, now);
+                if fault.cause == Cause::SoldOut {
+                    project.sold_out.insert((order.server_type, order.location), SOLD_OUT_FOR.after(now));
+                }
+                self.groups_at = self.groups_at.filter(|_| fault.cause != Cause::Rejected);
+                hold_pools(project, &snapshot.cluster, &order.labels, fault, now);
                 Some(if made_none { Call::Refused } else { Call::Unknown { since: now, missing_at: None } })
             }
-            Outcome::Deleted(id) => {
+            Outcome::Acted { id, act: Act::Delete { .. }, result: Ok(_) } => {
                 project.servers.remove(&id);
                 project.absent.insert(id, Absence::DeletedByUs);
                 project.holds.retain(|_, hold| hold.cause != HoldCause::Quota);
+                self.groups_at = None;
                 None
             }
-            Outcome::Seen(id, Some(server)) => {
+            Outcome::Acted { id, act, result } => {
+                let cause = result.as_ref().err().map(|fault| fault.cause);
+                match (act, &result) {
+                    // A reset whose answer was lost counts, since a second could hit a node that is just recovering.
+                    (Act::Reset, _) if cause.is_none_or(|cause| cause == Cause::Unknown) => {
+                        drop(project.resets.insert(id, now))
+                    }
+                    (Act::Attach(_), Err(fault)) if fault.cause == Cause::Rejected => {
+                        drop(project.failed.insert(id, fault.detail.clone()))
+                    }
+                    _ => {}
+                }
+                project.actions.extend(result.ok().flatten().map(|action| (action, id)));
+                // Whatever came of it, the server may no longer be as it was listed.
+                (self.listed_at, self.stirred_at) = (None, Some(now));
+                cause.and_then(|cause| rest(pause_after(cause)))
+            }
+            Outcome::Spared(id, Some(server)) => {
                 project.servers.insert(id, server);
                 rest(BUSY_FOR)
             }
-            Outcome::Seen(id, None) => {
+            Outcome::Spared(id, None) => {
                 project.servers.remove(&id);
                 project.absent.insert(id, Absence::NotFound);
                 None
             }
-            Outcome::Failed(fault) => rest(match fault.cause {
-                Cause::Token => BAD_TOKEN_FOR,
-                Cause::RateLimit | Cause::Rejected => RATE_LIMITED_FOR,
-                _ => BUSY_FOR,
-            }),
+            Outcome::Unread(fault) => rest(pause_after(fault.cause)),
+            Outcome::Grouped(step, result) => {
+                self.groups_at = None;
+                let pause = result.as_ref().err().map(|fault| pause_after(fault.cause));
+                if let (GroupStep::Create { labels, .. }, Err(fault)) = (step, result) {
+                    hold_pools(project, &snapshot.cluster, &labels, fault, now);
+                }
+                pause.and_then(rest)
+            }
         };
         match call {
             Some(call) => project.calls.insert(machine.into(), call),
@@ -78,13 +111,18 @@ impl Tracker {
     }
 }
 
-fn note_refusal(project: &mut Project, cluster: &Cluster, order: &Order, fault: Fault, now: Timestamp) {
+fn pause_after(cause: Cause) -> Period {
+    match cause {
+        Cause::Token => BAD_TOKEN_FOR,
+        Cause::RateLimit | Cause::Rejected | Cause::Quota => RATE_LIMITED_FOR,
+        _ => BUSY_FOR,
+    }
+}
+
+/// `labels` are those of what could not be made, and name its pool.
+fn hold_pools(project: &mut Project, cluster: &Cluster, labels: &Labels, fault: Fault, now: Timestamp) {
     let (cause, period) = match fault.cause {
-        Cause::Unknown | Cause::NameTaken => return,
-        Cause::SoldOut => {
-            project.sold_out.insert((order.server_type.clone(), order.location.clone()), SOLD_OUT_FOR.after(now));
-            return;
-        }
+        Cause::Unknown | Cause::NameTaken | Cause::SoldOut => return,
         Cause::Quota => (HoldCause::Quota, REFUSED_FOR),
         Cause::Token => (HoldCause::Token, BAD_TOKEN_FOR),
         Cause::RateLimit => (HoldCause::RateLimit, RATE_LIMITED_FOR),
@@ -97,9 +135,7 @@ fn note_refusal(project: &mut Project, cluster: &Cluster, order: &Order, fault: 
     };
     project.token_in_doubt = cause == HoldCause::Token;
     let concerns_all = matches!(cause, HoldCause::Token | HoldCause::RateLimit);
-    for (name, pool) in
-        cluster.pools.iter().filter(|(name, _)| concerns_all || order.labels.get(keys::POOL) == Some(name))
-    {
+    for (name, pool) in cluster.pools.iter().filter(|(name, _)| concerns_all || labels.get(keys::POOL) == Some(name)) {
         let hold = Hold {
             cause,
             detail: fault.detail.clone(),

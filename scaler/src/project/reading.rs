@@ -9,7 +9,7 @@ use super::Tracker;
 use crate::{
     hetzner::{Cause, Fault, Filter, Hetzner},
     planner::ORDER_SETTLES,
-    snapshot::{Absence, Answer, Call, Catalog, Cloud, Cluster, HoldCause, Project, Settings, Snapshot},
+    snapshot::{Absence, Answer, Call, Catalog, Cloud, Cluster, GROUP_CALL, HoldCause, Project, Settings, Snapshot},
 };
 
 /// Of the project's 3,600 requests an hour, this many are left to its other tools.
@@ -42,8 +42,9 @@ impl Tracker {
         if std::mem::replace(&mut self.token_mark, token_mark) != self.token_mark {
             // The new token may even be for another project.
             project.holds.retain(|_, hold| hold.cause != HoldCause::Token);
+            project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
             project.lookups.clear();
-            (self.listed_at, self.retry) = (None, None);
+            (self.listed_at, self.groups_at, self.retry) = (None, None, None);
         }
         self.next_read = None;
         if self.retry.is_some_and(|(_, at)| !self.is_due(at, now)) {
@@ -80,7 +81,10 @@ fn forget_the_departed(project: &mut Project, cluster: &Cluster, now: Timestamp)
     let named: BTreeSet<_> = cluster.machines.values().filter_map(server_of).collect();
     project.absent.retain(|id, _| named.contains(id));
     project.failed.retain(|id, _| project.servers.contains_key(id));
-    project.calls.retain(|name, call| *call == Call::InFlight || cluster.machines.contains_key(name));
+    project
+        .calls
+        .retain(|name, call| *call == Call::InFlight || name == GROUP_CALL || cluster.machines.contains_key(name));
+    project.resets.retain(|id, _| named.contains(id));
     project.holds.retain(|pool, _| cluster.pools.contains_key(pool));
     project.sold_out.retain(|_, until| *until > now);
 }
@@ -98,6 +102,7 @@ impl<H: Hetzner> Reading<'_, H> {
         self.confirm_by_id().await?;
         self.search_by_name().await?;
         self.look_up_what_pools_name().await?;
+        self.list_groups().await?;
         self.has_expired(self.tracker.listed_at, self.listing_interval());
         Ok(())
     }
@@ -119,7 +124,7 @@ impl<H: Hetzner> Reading<'_, H> {
             let has_none = machine.spec.private_network.as_ref().is_some_and(|network| network.address.is_none());
             has_none && machine.spec.removal.is_none() && server_of(machine).is_some()
         };
-        let is_changing = !self.tracker.actions.is_empty() || self.cluster.machines.values().any(awaits_address);
+        let is_changing = !self.project.actions.is_empty() || self.cluster.machines.values().any(awaits_address);
         let pause = self
             .tracker
             .stirred_at
@@ -132,18 +137,18 @@ impl<H: Hetzner> Reading<'_, H> {
 
     /// If this fails, the join deadline still catches a server that never starts.
     async fn follow_actions(&mut self) {
-        self.tracker.actions.retain(|_, server| self.project.servers.contains_key(server));
-        let ids: Vec<_> = self.tracker.actions.keys().copied().collect();
+        self.project.actions.retain(|_, server| self.project.servers.contains_key(server));
+        let ids: Vec<_> = self.project.actions.keys().copied().collect();
         let Ok(actions) = self.hetzner.actions(&ids).await else { return };
         let mut running = std::collections::BTreeMap::new();
         for action in actions {
-            match (self.tracker.actions.get(&action.id), action.outcome) {
+            match (self.project.actions.get(&action.id), action.outcome) {
                 (Some(&server), None) => drop(running.insert(action.id, server)),
                 (Some(&server), Some(Err(cause))) => drop(self.project.failed.entry(server).or_insert(cause)),
                 _ => {}
             }
         }
-        self.tracker.actions = running;
+        self.project.actions = running;
     }
 
     async fn list(&mut self) -> Result<(), Fault> {
@@ -215,6 +220,24 @@ impl<H: Hetzner> Reading<'_, H> {
         Ok(())
     }
 
+    async fn list_groups(&mut self) -> Result<(), Fault> {
+        let spreads =
+            self.cluster.pools.values().any(|pool| pool.spec.hetzner.as_ref().is_some_and(|hetzner| hetzner.spread));
+        // A group goes on listing a deleted server for a while, and cannot be cleaned up until it has stopped.
+        let is_behind = self
+            .project
+            .groups
+            .iter()
+            .flat_map(|group| &group.servers)
+            .any(|id| !self.project.servers.contains_key(id));
+        let lasts = self.intervals(if is_behind { MISSING_LASTS } else { FOUND_LASTS });
+        if (spreads || !self.project.groups.is_empty()) && self.has_expired(self.tracker.groups_at, lasts) {
+            self.project.groups = self.hetzner.groups(&self.project.owner.labels()).await?;
+            self.tracker.groups_at = Some(self.now);
+        }
+        Ok(())
+    }
+
     async fn look_up_what_pools_name(&mut self) -> Result<(), Fault> {
         let mut wanted = BTreeSet::new();
         for pool in self.cluster.pools.values() {
@@ -234,11 +257,16 @@ impl<H: Hetzner> Reading<'_, H> {
                 MISSING_LASTS
             });
             if self.has_expired(known.map(|answer| answer.at), lasts) {
-                let found = match self.hetzner.look_up(&lookup).await {
+                let mut found = match self.hetzner.look_up(&lookup).await {
                     // A name that Hetzner cannot even parse is one pool's mistake, and must not stop the others.
                     Err(fault) if fault.cause == Cause::Rejected => None,
                     other => other?,
                 };
+                found.iter_mut().for_each(|network| {
+                    network
+                        .servers
+                        .retain(|id| !self.project.servers.get(id).is_some_and(|server| self.project.owner.has(server)))
+                });
                 self.project.lookups.insert(lookup, Answer { found, at: self.now });
             }
         }

@@ -38,6 +38,12 @@ pub struct Project {
     pub taken_names: BTreeSet<String>,
     /// By type and location: until when to leave it alone.
     pub sold_out: BTreeMap<(String, String), Timestamp>,
+    /// By action: the server that Hetzner is still working on.
+    pub actions: BTreeMap<i64, i64>,
+    /// By id: when a server was last reset.
+    pub resets: BTreeMap<i64, Timestamp>,
+    /// This cluster's placement groups.
+    pub groups: Vec<Group>,
     /// By id: new servers that Hetzner could not finish, and why.
     pub failed: BTreeMap<i64, String>,
     /// Whether the last answer to an order was that the token may not order.
@@ -91,7 +97,19 @@ pub enum Power {
     On,
     /// A new server passes through this too.
     Off,
+    Changing,
 }
+
+#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+pub struct Group {
+    pub id: i64,
+    pub name: String,
+    pub labels: Labels,
+    pub servers: Vec<i64>,
+}
+
+/// Stands in [`Project::calls`] for the one request about a placement group. No Machine can have this name.
+pub const GROUP_CALL: &str = "placement groups";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absence {
@@ -111,7 +129,7 @@ pub enum Call {
         since: Timestamp,
         missing_at: Option<Timestamp>,
     },
-    /// A deletion or power-off is not to be sent again before this time.
+    /// No request is sent before this time.
     Resting {
         until: Timestamp,
     },
@@ -168,9 +186,17 @@ pub struct Found {
     pub gateway: Option<Ipv4Addr>,
     /// Whether a network routes traffic for the internet to a NAT server.
     pub routes_out: bool,
+    pub subnets: Vec<String>,
+    /// Those in a network that Muster did not buy.
+    pub servers: Vec<i64>,
+    pub load_balancers: usize,
 }
 
 impl Project {
+    pub fn is_working_on(&self, server: i64) -> bool {
+        self.actions.values().any(|id| *id == server)
+    }
+
     pub fn found(&self, lookup: &Lookup) -> Option<&Found> {
         self.lookups.get(lookup)?.found.as_ref()
     }

@@ -39,6 +39,10 @@ pub struct Cluster {
     pub attachments: Table<Attachment>,
     /// Our own objects that could not be read, by kind and name, with the reason.
     pub unreadable: BTreeMap<(String, String), String>,
+    /// Whether one of Muster's CRDs is being deleted, which takes every object of that kind with it.
+    pub uninstalling: bool,
+    /// The API server's own version, once that matters.
+    pub api_version: Option<String>,
     shared: Shared,
 }
 
@@ -121,7 +125,13 @@ kind!(NodeProfile, profiles: NodeProfile, |profile, _, _| Some(without_bookkeepi
 kind!(core::Node, nodes: Node, |node, _, _| Some(Node::new(&node)));
 kind!(coordination::Lease, leases: Lease, |lease, _, now| Some(Lease::new(&lease, now)),
     // Renewals are most of an idle cluster's traffic. Only a node that comes back to life is news.
-    fn update(old: &mut Lease, new: Lease, now: Timestamp) -> bool { std::mem::replace(old, new).fresh_until <= now },
+    fn update(old: &mut Lease, new: Lease, now: Timestamp) -> bool {
+        let before = *old;
+        if new.renewal != old.renewal {
+            *old = Lease { seen_renewed: true, ..new };
+        }
+        *old != before && (before.fresh_until <= now || !before.seen_renewed)
+    },
     fn key(metadata: &ObjectMeta) -> String { metadata.name.clone().unwrap_or_default() });
 kind!(core::Pod, pods: Pod, |pod, shared, now| Pod::new(&pod, shared, now),
     fn update(old: &mut Pod, new: Pod, _: Timestamp) -> bool { update_pod(old, new) });

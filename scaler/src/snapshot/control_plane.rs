@@ -12,7 +12,7 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn of(cluster: &Cluster, settings: &Settings) -> Self {
-        // A worker can give itself the role in a Node's status, but then it has a Machine or no role.
+        // A worker may be able to give itself the role.
         let unmanaged = || cluster.nodes.iter().filter(|(name, _)| !cluster.machines.contains_key(*name));
         let servers: Vec<&Node> =
             unmanaged().map(|(_, node)| node).filter(|node| node.labels.contains_key(keys::CONTROL_PLANE)).collect();
@@ -31,7 +31,12 @@ impl ControlPlane {
     }
 }
 
+/// Whether `version` is an older Kubernetes release than `other`, whatever their k3s builds.
+pub fn is_older(version: &str, other: &str) -> bool {
+    version_order(version).iter().take(3).lt(version_order(other).iter().take(3))
+}
+
 /// Sorts `v1.9.0+k3s1` before `v1.10.0+k3s1`.
-pub fn version_order(version: &str) -> Vec<u64> {
+fn version_order(version: &str) -> Vec<u64> {
     version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
 }

@@ -66,12 +66,20 @@ impl Node {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lease {
     pub fresh_until: Timestamp,
+    /// By the node's clock.
+    pub renewal: Option<Timestamp>,
+    /// At first sight every Lease is taken to be fresh. Only a renewal proves it.
+    pub seen_renewed: bool,
 }
 
 impl Lease {
     /// Counts from when the renewal was seen, since the node's clock may be wrong.
     pub fn new(lease: &coordination::Lease, now: Timestamp) -> Self {
         let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(40);
-        Self { fresh_until: Period::seconds(seconds.clamp(1, 300).unsigned_abs().into()).after(now) }
+        Self {
+            fresh_until: Period::seconds(seconds.clamp(1, 300).unsigned_abs().into()).after(now),
+            renewal: lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref()).map(|time| time.0),
+            seen_renewed: false,
+        }
     }
 }

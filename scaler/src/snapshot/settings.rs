@@ -5,7 +5,7 @@ use muster_shared::{
     values::{NameOrId, Period},
 };
 
-use super::{Arch, Lookup};
+use super::{Arch, Found, Lookup, Project};
 
 /// The scaler's defaults and time limits. None of them is about one pool.
 #[derive(Clone, Debug, clap::Args)]
@@ -124,6 +124,10 @@ impl Settings {
 }
 
 impl Recipe<'_> {
+    pub fn network_in<'p>(&self, project: &'p Project) -> Option<&'p Found> {
+        project.found(&Lookup::Network(self.network?.clone()))
+    }
+
     /// What must exist in the project before a server of this architecture can be ordered.
     pub fn lookups(&self, arch: Arch) -> BTreeSet<Lookup> {
         let named = |names: &[NameOrId]| names.iter().filter(|name| !name.0.is_empty()).cloned().collect::<Vec<_>>();

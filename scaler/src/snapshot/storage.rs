@@ -20,6 +20,7 @@ pub struct Claim {
     /// `ReadWriteOncePod`.
     pub exclusive: bool,
     pub deleting: bool,
+    pub lost: bool,
 }
 
 impl Claim {
@@ -31,6 +32,7 @@ impl Claim {
             selected_node: claim.annotations().get("volume.kubernetes.io/selected-node").cloned(),
             exclusive: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
             deleting: claim.metadata.deletion_timestamp.is_some(),
+            lost: claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost")),
         }
     }
 }

@@ -79,6 +79,12 @@ pub struct MachineSpec {
     /// Since when its pods have fitted on a cheaper server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaceable_since: Option<Time>,
+    /// Since when its Node has been silent or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub down_since: Option<Time>,
+    /// When its server was reset for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reset_at: Option<Time>,
     /// The last removal that was called off. No other is tried for a while.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Setback>,
@@ -98,12 +104,36 @@ pub struct Purchase {
     /// Hetzner's id, once the order has been accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<i64>,
+    /// The id of the image that it was ordered with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<i64>,
+    /// A hash of its NodeProfile as it then was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile_hash: Option<String>,
+    /// The id of its placement group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement_group: Option<i64>,
+    /// Set until the server has been attached to its subnet and started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_attach: Option<Subnet>,
+    /// For a server that lost its Machine: the UID on its label, until that has been replaced by this one's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reclaimed_from: Option<String>,
     /// Machines that are drained once this one is Ready.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<String>,
     /// The waiting pods that it was bought for, as namespace/name, until they have been placed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+}
+
+/// Part of a private network.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Subnet {
+    /// The network's id.
+    pub network: i64,
+    /// The subnet, such as 10.0.1.0/24.
+    pub range: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +153,9 @@ pub struct Removal {
     /// When the last pod had left. From then on the removal is not undone.
     #[serde(default, rename = "drainedAt", skip_serializing_if = "Option::is_none")]
     pub drained_at: Option<Time>,
+    /// Whether the scaler powers the server off, because its volumes did not detach.
+    #[serde(default, rename = "powerOff", skip_serializing_if = "std::ops::Not::not")]
+    pub power_off: bool,
 }
 
 /// Something that did not work out.
@@ -139,19 +172,21 @@ pub enum RemovalReason {
     Idle,
     Underused,
     Replaced,
+    Outdated,
     OverLimit,
     MemberRemoved,
     PoolDeleted,
     Requested,
     NeverJoined,
+    Unhealthy,
     ServerGone,
     Left,
 }
 
 impl RemovalReason {
-    /// A removal that only saves money is undone when it stays blocked. The others never give up.
+    /// A removal that can wait is undone when it stays blocked. The others never give up.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Idle | Self::Underused | Self::Replaced | Self::OverLimit)
+        matches!(self, Self::Idle | Self::Underused | Self::Replaced | Self::Outdated | Self::OverLimit)
     }
 }
 

@@ -64,6 +64,15 @@ pub struct NodePoolSpec {
     /// When servers that are no longer needed go back.
     #[serde(default)]
     pub scale_down: ScaleDown,
+    /// What is done about servers that fail.
+    #[serde(default)]
+    pub repair: Repair,
+    /// Whether servers with an older image, profile or cluster version are replaced. True unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replace_outdated: Option<bool>,
+    /// The most servers to buy in any hour. Twice `max`, plus 5, unless set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purchases_per_hour: Option<Count>,
 }
 
 /// Free room, summed over the pool's machines.
@@ -95,6 +104,13 @@ pub struct HetznerSettings {
     /// Name or id of the private network to attach. An empty string attaches none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<NameOrId>,
+    /// The subnet of that network in which servers get their address, such as 10.0.1.0/24. By default Hetzner chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$"))]
+    pub subnet: Option<String>,
+    /// Whether servers go into placement groups, each of which keeps up to ten on different physical hosts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spread: bool,
     /// Names or ids of up to five firewalls for the public interface.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 5))]
@@ -162,6 +178,31 @@ impl Default for ScaleDown {
     }
 }
 
+/// What is done about servers that fail.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Repair {
+    /// Whether a node that has gone silent is reset and then replaced.
+    pub enabled: bool,
+    /// How long it must have been silent before it is reset.
+    pub not_ready_for: Period,
+    /// How long it has to come back after that.
+    pub after_reset: Period,
+    /// How long one server that missed its join deadline is kept, so that it can be examined. It is billed meanwhile.
+    pub hold_failed_for: Period,
+}
+
+impl Default for Repair {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            not_ready_for: Period::minutes(10),
+            after_reset: Period::minutes(5),
+            hold_failed_for: Period::seconds(0),
+        }
+    }
+}
+
 /// What the scaler sees of the pool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -181,10 +222,16 @@ pub struct NodePoolStatus {
     /// Servers in a row that missed their join deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub join_failures: Option<JoinFailures>,
+    /// Machines with an older image, profile or cluster version.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outdated: Vec<String>,
+    /// By server id: when each server of the last hour was bought.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub recent_purchases: BTreeMap<String, Time>,
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Ready` says whether the pool can buy servers, and if not, why.
+    /// `Ready` says whether the pool can buy servers, and `Healthy` whether it needs no person's attention.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

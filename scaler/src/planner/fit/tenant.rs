@@ -139,6 +139,9 @@ impl<'a> Storage<'a> {
     fn add(&mut self, name: &'a str, cluster: &'a Cluster) -> Result<(), Why<WaitReason>> {
         let not_ready = |what: &str| WaitReason::VolumeNotReady.because(format!("the claim {name} {what}"));
         let claim = cluster.claims.get(name).ok_or_else(|| not_ready("does not exist"))?;
+        if claim.lost {
+            return Err(not_ready("has lost its volume"));
+        }
         if let Some(volume) = &claim.volume {
             let volume =
                 cluster.volumes.get(volume).ok_or_else(|| not_ready(&format!("names a missing volume, {volume}")))?;

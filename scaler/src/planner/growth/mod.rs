@@ -73,7 +73,7 @@ pub fn grow<'m, 'a>(
     layout: &Layout<'a>,
     plan: &mut Plan,
 ) -> Basket<'m, 'a> {
-    let mut allowance = market.allowance(scene, inventory);
+    let mut allowance = market.allowance.clone();
     let members = reserves::for_members(market, inventory, &mut allowance, &mut plan.warnings);
     let buyer = Buyer { scene, inventory, layout, market, demand: Demand::new(scene, inventory, layout), allowance };
     let start = buyer.try_out(members);

@@ -72,6 +72,6 @@ impl<'a> Want<'a> {
     fn lacks_spare(&self, inventory: &Inventory, layout: &Layout, id: AssetId) -> bool {
         let asset = &inventory.assets[id];
         let hosts = inventory.ids_in(&asset.spec.pool).iter().filter_map(|&other| layout.host_of[other]);
-        asset.pool.is_some_and(|pool| spare_shortfall(pool, &self.world, hosts).is_some())
+        asset.pool.is_some_and(|pool| spare_shortfall(pool, &self.world, hosts, &[]).is_some())
     }
 }

@@ -5,7 +5,7 @@ use muster_shared::{resources::NodePool, values::Money};
 use super::{Basket, Buyer, Wish};
 use crate::{
     planner::{
-        fit::{Access, HostId, World},
+        fit::{Access, HostId, TenantId, World},
         inventory::Inventory,
         market::{self, Market, Offer, Stall},
         packing::Allowance,
@@ -28,6 +28,8 @@ pub fn for_members<'m, 'a>(
             let offer = market::on_sale(offers, &left).first().copied();
             match (existing, offer) {
                 (Some(asset), _) if asset.counts() => continue,
+                // Its server has only lost its Machine.
+                (None, _) if inventory.strays_in(stall.name).any(|server| server.name == member.name) => continue,
                 (None, Some(offer)) => {
                     left.spend(&offer.limits, offer.price);
                     wishes.push(Wish::new(offer, CreateReason::Member));
@@ -44,7 +46,7 @@ pub fn for_members<'m, 'a>(
                 // Its name is free once the old Machine has gone.
                 (Some(_), _) => {}
             }
-            [&mut left, &mut *allowance].into_iter().for_each(|limits| limits.spend(&stall.limits(), Money::ZERO));
+            [&mut left, &mut *allowance].into_iter().for_each(|limits| limits.spend(&stall.limits, Money::ZERO));
         }
     }
     wishes
@@ -75,13 +77,23 @@ pub fn for_min<'m, 'a>(market: &'m Market<'a>, inventory: &Inventory, basket: &B
 }
 
 /// How much CPU and memory these hosts lack of the pool's `spare`, if any.
-pub fn spare_shortfall(pool: &NodePool, world: &World, hosts: impl Iterator<Item = HostId>) -> Option<Resources> {
+/// The scheduler chooses where `movers` go, so each that could land on these hosts is counted as doing so.
+pub fn spare_shortfall(
+    pool: &NodePool,
+    world: &World,
+    hosts: impl Iterator<Item = HostId>,
+    movers: &[TenantId],
+) -> Option<Resources> {
     let spare = pool.spec.spare?;
     let mut lacking =
         Resources { cpu: clamp(spare.cpu.millis()), memory: clamp(spare.memory.units()), ..Resources::default() };
-    for host in hosts.map(|host| &world.hosts()[host]).filter(|host| host.access != Access::Closed) {
-        take_off(&mut lacking, &host.free);
+    let hosts: Vec<_> = hosts.map(|host| &world.hosts()[host]).filter(|host| host.access != Access::Closed).collect();
+    for &pod in movers.iter().filter(|&&pod| hosts.iter().any(|host| world.admits(pod, host).is_ok())) {
+        let Resources { cpu, memory, .. } = world.tenants[pod].pod.needs.requests;
+        lacking.cpu += if lacking.cpu > 0 { cpu } else { 0 };
+        lacking.memory += if lacking.memory > 0 { memory } else { 0 };
     }
+    hosts.iter().for_each(|host| take_off(&mut lacking, &host.free));
     (lacking != Resources::default()).then_some(lacking)
 }
 
@@ -93,7 +105,7 @@ fn take_off(lacking: &mut Resources, free: &Resources) {
 fn lacking_spare(buyer: &Buyer, stall: &Stall, basket: &Basket) -> Option<Resources> {
     let existing = buyer.inventory.ids_in(stall.name).iter().filter_map(|&id| buyer.layout.host_of[id]);
     let planned = (buyer.first_new_host()..).zip(&basket.wishes).filter(|(_, wish)| wish.offer.pool_name == stall.name);
-    spare_shortfall(stall.pool, &basket.world, existing.chain(planned.map(|(host, _)| host)))
+    spare_shortfall(stall.pool, &basket.world, existing.chain(planned.map(|(host, _)| host)), &[])
 }
 
 pub fn for_spare<'m, 'a>(buyer: &Buyer<'_, 'a>, market: &'m Market<'a>, basket: &Basket) -> Vec<Wish<'m, 'a>> {

@@ -5,10 +5,14 @@ use muster_shared::{
     resources::{Machine, Taint},
 };
 
-use crate::planner::{
-    inventory::{Asset, Holding},
-    layout::is_passing,
-    scene::Scene,
+use crate::{
+    planner::{
+        inventory::{Asset, Holding},
+        layout::is_passing,
+        plan::Act,
+        scene::Scene,
+    },
+    snapshot::Power,
 };
 
 /// An agent writes what it likes, and this ends up in events.
@@ -30,6 +34,9 @@ pub fn note_progress(scene: &Scene, asset: &mut Asset) {
         Holding::Held(server) => {
             let awaited = asset.spec.private_network.as_mut().filter(|network| network.address.is_none());
             awaited.into_iter().for_each(|network| network.address.clone_from(&server.private_address));
+            if server.private_address.is_some() && server.power == Power::On {
+                asset.spec.server.iter_mut().for_each(|purchase| purchase.to_attach = None);
+            }
         }
         _ => {}
     }
@@ -42,6 +49,21 @@ pub fn note_progress(scene: &Scene, asset: &mut Asset) {
         asset.spec.ready_at.get_or_insert_with(|| scene.stamp());
     }
     asset.spec.joined_at.get_or_insert_with(|| scene.stamp());
+}
+
+/// What a server needs before it can join or be managed.
+pub fn next_act(asset: &Asset) -> Option<Act> {
+    let purchase = asset.spec.server.as_ref().filter(|_| asset.spec.removal.is_none())?;
+    match (asset.holding, &purchase.to_attach) {
+        (Holding::Disowned(server), _) => {
+            let from = purchase.reclaimed_from.as_ref()?;
+            (server.labels.get(keys::MACHINE_UID) == Some(from)).then_some(Act::Relabel)
+        }
+        (Holding::Held(server), Some(subnet)) if server.power == Power::Off && asset.machine.stage().is_none() => {
+            Some(if server.private_address.is_some() { Act::PowerOn } else { Act::Attach(subnet.clone()) })
+        }
+        _ => None,
+    }
 }
 
 /// Fills in what neither `muster invite` nor a reusable ticket can know. The agent waits for it.

@@ -3,9 +3,11 @@
 
 use muster_shared::{
     keys,
+    resources::Subnet,
     values::{NameOrId, Period},
 };
 
+use super::groups::Groups;
 use crate::{
     planner::{
         inventory::{Asset, Holding, Inventory},
@@ -52,15 +54,21 @@ pub fn withdraw_hopeless_orders(scene: &Scene, market: &Market, inventory: &mut 
 pub struct Desk<'s, 'a> {
     scene: &'s Scene<'a>,
     in_flight: usize,
+    pub groups: Groups,
 }
 
 impl<'s, 'a> Desk<'s, 'a> {
-    pub fn new(scene: &'s Scene<'a>) -> Self {
+    pub fn new(scene: &'s Scene<'a>, inventory: &Inventory) -> Self {
         let calls = scene.project.iter().flat_map(|project| project.calls.values());
-        Self { scene, in_flight: calls.filter(|call| **call == Call::InFlight).count() }
+        Self {
+            scene,
+            in_flight: calls.filter(|call| **call == Call::InFlight).count(),
+            groups: Groups::new(scene, inventory),
+        }
     }
 
-    pub fn order_for(&mut self, market: &Market, asset: &Asset) -> Option<Order> {
+    /// Notes on the Machine what its server is ordered with.
+    pub fn order_for(&mut self, market: &Market, asset: &mut Asset) -> Option<Order> {
         let (scene, attempts) = (self.scene, asset.spec.tickets.len());
         let is_due = match asset.holding {
             Holding::Ordering(None) => attempts == 0,
@@ -71,7 +79,17 @@ impl<'s, 'a> Desk<'s, 'a> {
         };
         let most = if scene.project?.token_in_doubt { 1 } else { MOST_IN_FLIGHT };
         let offer = (is_due && self.in_flight < most).then(|| offer_of(market, asset))??;
-        let order = order(scene, market, asset, offer)?;
+        let mut order = order(scene, market, asset, offer)?;
+        let (purchase, hetzner) = (asset.spec.server.as_mut()?, offer.pool.spec.hetzner.as_ref()?);
+        if hetzner.spread && purchase.placement_group.is_none() {
+            purchase.placement_group = Some(self.groups.take_place(offer.pool_name)?);
+        }
+        // A create request cannot name a subnet, so such a server is made stopped, and attached afterwards.
+        if let Some(range) = hetzner.subnet.clone() {
+            purchase.to_attach = order.network.take().map(|network| Subnet { network, range });
+        }
+        (order.start, order.placement_group) = (purchase.to_attach.is_none(), purchase.placement_group);
+        purchase.image = Some(order.image);
         self.in_flight += 1;
         Some(order)
     }
@@ -83,7 +101,7 @@ fn order(scene: &Scene, market: &Market, asset: &Asset, offer: &Offer) -> Option
     let ids = |names: &[NameOrId], kind: fn(NameOrId) -> Lookup| {
         names.iter().filter_map(|name| Some(project.found(&kind(name.clone()))?.id)).collect()
     };
-    let network = recipe.network.and_then(|network| project.found(&Lookup::Network(network.clone())));
+    let network = recipe.network_in(project);
     let mut labels = recipe.hetzner.labels.clone();
     labels.extend(project.owner.labels());
     labels.insert(keys::POOL.into(), offer.pool_name.into());
@@ -100,6 +118,8 @@ fn order(scene: &Scene, market: &Market, asset: &Asset, offer: &Offer) -> Option
         gateway: network
             .filter(|network| !recipe.public_ipv4 && (network.routes_out || !recipe.public_ipv6))
             .and_then(|network| network.gateway),
+        start: true,
+        placement_group: None,
         public_ipv4: recipe.public_ipv4,
         public_ipv6: recipe.public_ipv6,
         labels,

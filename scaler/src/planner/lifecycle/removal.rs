@@ -5,15 +5,15 @@ use muster_shared::{
     values::Period,
 };
 
-use super::TO_BE_DELETED;
+use super::{TO_BE_DELETED, act_on};
 use crate::{
     planner::{
         inventory::{Asset, Holding},
-        plan::Step,
+        plan::{Act, Step},
         reasons::counted,
         scene::Scene,
     },
-    snapshot::{Absence, Call, Node, Power, Server},
+    snapshot::{Absence, Node, Power, Server},
 };
 
 /// Time for the scheduler to see the taint, and for the scaler to see what it placed before that.
@@ -82,12 +82,7 @@ fn drain(
     if remaining == 0 { String::new() } else { format!("it is draining, with {} to go", counted(remaining, "pod")) }
 }
 
-pub fn has_waited_for_volumes(scene: &Scene, asset: &Asset) -> bool {
-    let drained_at = asset.spec.removal.as_ref().and_then(|removal| removal.drained_at.as_ref());
-    drained_at.is_some_and(|since| scene.has_lasted(scene.settings.detach_timeout, since))
-}
-
-fn dispose(scene: &Scene, asset: &Asset, removal: &Removal, steps: &mut Vec<Step>) -> String {
+fn dispose(scene: &Scene, asset: &mut Asset, removal: &Removal, steps: &mut Vec<Step>) -> String {
     let delete_node = asset.node.map(|_| Step::DeleteNode);
     match asset.holding {
         Holding::Held(server) => return return_server(scene, asset, server, removal, steps),
@@ -106,12 +101,13 @@ fn dispose(scene: &Scene, asset: &Asset, removal: &Removal, steps: &mut Vec<Step
     String::new()
 }
 
-fn return_server(scene: &Scene, asset: &Asset, server: &Server, removal: &Removal, steps: &mut Vec<Step>) -> String {
-    match scene.project.and_then(|project| project.calls.get(asset.name)) {
-        Some(Call::InFlight) => return String::new(),
-        Some(Call::Resting { until }) if !scene.has_passed(*until) => return String::new(),
-        _ => {}
-    }
+fn return_server(
+    scene: &Scene,
+    asset: &mut Asset,
+    server: &Server,
+    removal: &Removal,
+    steps: &mut Vec<Step>,
+) -> String {
     if server.delete_protected {
         return format!(
             "its server has delete protection: hcloud server disable-protection {} delete rebuild",
@@ -130,16 +126,18 @@ fn return_server(scene: &Scene, asset: &Asset, server: &Server, removal: &Remova
     let attached = attachments
         .filter(|attachment| !attachment.volume.as_ref().is_some_and(|volume| in_use.contains(&volume)))
         .count();
-    let waited = has_waited_for_volumes(scene, asset);
-    if attached > 0 && !waited {
+    let has_waited =
+        || removal.drained_at.as_ref().is_some_and(|since| scene.has_lasted(scene.settings.detach_timeout, since));
+    if attached > 0 && !has_waited() {
         return format!("{} must detach first", counted(attached, "volume"));
     }
     // Deleting the Node releases its volumes by force, which is safe only once nothing can write to them.
-    if attached > 0 && server.power == Power::On {
-        steps.push(Step::PowerOff(server.id));
+    if attached > 0 && server.power != Power::Off {
+        asset.spec.removal.iter_mut().for_each(|removal| removal.power_off = true);
+        steps.extend(act_on(scene, asset, Act::PowerOff));
         return format!("{} did not detach in time, so it is powered off first", counted(attached, "volume"));
     }
-    let even_if_off = waited || removal.reason == RemovalReason::Requested || !asset.has_joined();
-    steps.push(Step::DeleteServer { id: server.id, even_if_off });
+    let even_if_off = removal.power_off || removal.reason == RemovalReason::Requested || !asset.has_joined();
+    steps.extend(act_on(scene, asset, Act::Delete { even_if_off }));
     String::new()
 }

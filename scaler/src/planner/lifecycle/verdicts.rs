@@ -5,15 +5,19 @@ use muster_shared::{
     values::Period,
 };
 
-use super::joining::last_word;
+use super::{
+    joining::last_word,
+    repair::{self, Diagnosis},
+};
 use crate::{
     planner::{
         inventory::{Asset, AssetId, Holding, Inventory},
         protections::{self, Disruptions},
+        reasons::{KeepReason, Why, clock},
         scene::Scene,
         shrink,
     },
-    snapshot::{Absence, Call},
+    snapshot::Absence,
 };
 
 const INVITATION_LASTS: Period = Period::minutes(24 * 60);
@@ -25,18 +29,27 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
             let (machines, cost) = inventory.usage(scene, &asset.spec.pool);
             shrink::excess(inventory, pool, machines, cost).is_none()
         });
+    let hold = held_for_debugging(scene, inventory, asset);
+    let outbreak = inventory.outbreaks.get(asset.spec.pool.as_str()).cloned();
     let asset = &mut inventory.assets[id];
     let is_requested = asset.machine.metadata.deletion_timestamp.is_some();
     if !is_requested && (scene.staleness().is_some() || matches!(asset.holding, Holding::Unconfirmed)) {
         return;
     }
     // Nothing is called off once the server may be on its way to deletion.
+    let powers_off = asset.spec.removal.as_ref().is_some_and(|removal| removal.power_off);
     let is_open = !asset.is_drained()
-        || matches!(asset.holding, Holding::Held(_) if !is_being_deleted(scene, asset) && !super::removal::has_waited_for_volumes(scene, asset));
+        || (matches!(asset.holding, Holding::Held(_)) && !powers_off && !scene.has_open_call(asset.name));
     let shield = (!is_requested && is_open && !matches!(asset.holding, Holding::Gone(_)))
         .then(|| protections::shield(scene, asset))
         .flatten();
-    match (compelled(scene, asset), asset.removal_reason(), shield) {
+    let (compulsion, patient) = match (compelled(scene, asset), repair::diagnose(scene, asset, outbreak)) {
+        (None, Some(Diagnosis::Replace(detail))) => (Some((RemovalReason::Unhealthy, detail)), None),
+        (None, Some(Diagnosis::Keep(why))) => (None, Some(why)),
+        (compulsion, _) => (compulsion, None),
+    };
+    match (compulsion, asset.removal_reason(), shield) {
+        (Some((RemovalReason::NeverJoined, _)), None, None) if hold.is_some() => asset.kept = hold,
         (Some((reason, _)), _, Some(why)) if reason != RemovalReason::Left => {
             asset.reinstate();
             asset.kept = Some(why);
@@ -53,10 +66,27 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
         }
         (None, ..) => {}
     }
+    if asset.spec.removal.is_none() {
+        asset.kept = asset.kept.take().or(patient);
+    }
 }
 
-fn is_being_deleted(scene: &Scene, asset: &Asset) -> bool {
-    scene.project.is_some_and(|project| project.calls.get(asset.name) == Some(&Call::InFlight))
+/// Of a pool's servers that missed their deadline, the first may be kept for a while.
+fn held_for_debugging(scene: &Scene, inventory: &Inventory, asset: &Asset) -> Option<Why<KeepReason>> {
+    let hold = asset.pool?.spec.repair.hold_failed_for;
+    let could_be_held = |asset: &&Asset| {
+        matches!(asset.holding, Holding::Held(_))
+            && !asset.has_joined()
+            && asset.machine.spec.removal.is_none()
+            && scene.has_passed(asset.join_deadline(scene))
+            && !scene.has_passed(hold.after(asset.join_deadline(scene)))
+    };
+    let pool = inventory.in_pool(&asset.spec.pool);
+    let first =
+        could_be_held(&asset).then(|| pool.filter(could_be_held).min_by_key(|other| other.created(scene)))??;
+    let (until, report) = (clock(hold.after(asset.join_deadline(scene))), last_word(asset.machine));
+    (first.name == asset.name)
+        .then(|| KeepReason::HeldForDebugging.because(format!("it did not join ({report}), and is held until {until}")))
 }
 
 fn compelled(scene: &Scene, asset: &Asset) -> Option<(RemovalReason, String)> {
@@ -81,8 +111,7 @@ fn compelled(scene: &Scene, asset: &Asset) -> Option<(RemovalReason, String)> {
         Holding::Disowned(_) => return None,
         _ => {}
     }
-    let (pool, id) = (asset.pool, asset.spec.server.as_ref().and_then(|purchase| purchase.id));
-    let failure = id.and_then(|id| scene.project?.failed.get(&id));
+    let (pool, failure) = (asset.pool, asset.server_id().and_then(|id| scene.project?.failed.get(&id)));
     let is_listed = |name: &String| pool.is_none_or(|pool| pool.spec.members.iter().any(|member| member.name == *name));
     if pool.is_some_and(|pool| pool.metadata.deletion_timestamp.is_some()) {
         Some((RemovalReason::PoolDeleted, format!("pool {} is being deleted", asset.spec.pool)))

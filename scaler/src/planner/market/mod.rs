@@ -1,5 +1,6 @@
 //! What each pool could buy, at what price, and what stands in the way.
 
+mod limits;
 mod obstacles;
 
 use std::{cell::OnceCell, collections::BTreeMap};
@@ -9,12 +10,13 @@ use muster_shared::{
     values::Money,
 };
 
+pub use self::limits::Bound;
 use super::{
     fit::{Access, Host},
     inventory::Inventory,
     lessons::Memory,
-    packing::{Allowance, Limit, LimitId},
-    reasons::{Obstacle, WaitReason, Why, counted},
+    packing::{Allowance, LimitId},
+    reasons::{Obstacle, Why},
     scene::Scene,
     template::{self, Template},
 };
@@ -23,6 +25,10 @@ use crate::snapshot::{Recipe, ServerType};
 pub struct Market<'a> {
     /// By pool. Only pools that buy have one.
     pub stalls: BTreeMap<&'a str, Stall<'a>>,
+    /// What is left under every limit.
+    pub allowance: Allowance,
+    /// By limit: what it is about.
+    pub bounds: Vec<Bound<'a>>,
 }
 
 /// One pool's part of the market.
@@ -36,7 +42,7 @@ pub struct Stall<'a> {
     pub member_offers: Vec<Vec<Offer<'a>>>,
     /// What stops every purchase.
     obstacle: Option<Why<Obstacle>>,
-    limit: LimitId,
+    pub limits: Vec<LimitId>,
 }
 
 /// One type in one location, as one pool would buy it.
@@ -55,20 +61,21 @@ pub struct Offer<'a> {
 }
 
 impl<'a> Market<'a> {
-    pub fn survey(scene: &Scene<'a>, memory: &Memory) -> Self {
-        let mut stalls = BTreeMap::new();
+    pub fn survey(scene: &Scene<'a>, inventory: &Inventory, memory: &Memory) -> Self {
+        let mut market = Self { stalls: BTreeMap::new(), allowance: Allowance::default(), bounds: Vec::new() };
         for (name, pool) in &scene.cluster.pools {
             let Some(hetzner) = &pool.spec.hetzner else { continue };
             let recipe = scene.settings.recipe(hetzner);
             let obstacle = obstacles::of_pool(scene, name, pool, &recipe, memory);
-            let (offers, member_offers, limit) = (Vec::new(), Vec::new(), stalls.len());
-            let mut stall = Stall { name, pool, recipe, offers, member_offers, obstacle, limit };
+            let limits = market.add_limits(scene, inventory, memory, name, pool);
+            let mut stall =
+                Stall { name, pool, recipe, offers: Vec::new(), member_offers: Vec::new(), obstacle, limits };
             stall.offers = stall.list(scene, memory, None);
             stall.member_offers =
                 pool.spec.members.iter().map(|member| stall.list(scene, memory, Some(member))).collect();
-            stalls.insert(name.as_str(), stall);
+            market.stalls.insert(name.as_str(), stall);
         }
-        Self { stalls }
+        market
     }
 
     /// Every pool's offers, cheapest first.
@@ -77,42 +84,9 @@ impl<'a> Market<'a> {
         offers.sort_by_key(|offer| offer.price);
         offers
     }
-
-    /// What is left under every limit.
-    pub fn allowance(&self, scene: &Scene, inventory: &Inventory) -> Allowance {
-        let left = |stall: &Stall| {
-            let (machines, cost) = inventory.usage(scene, stall.name);
-            let money = stall.pool.spec.monthly_budget.map(|budget| budget.saturating_sub(cost));
-            Limit { servers: stall.max().saturating_sub(machines), money }
-        };
-        Allowance(self.stalls.values().map(left).collect())
-    }
-
-    /// Which limit keeps this offer from being bought.
-    pub fn limit_on(&self, offer: &Offer, allowance: &Allowance) -> Option<Why<WaitReason>> {
-        let stall = self.stalls.get(offer.pool_name)?;
-        let Limit { servers, money } = allowance.0[stall.limit];
-        if servers == 0 {
-            let detail = format!("pool {} is at its max of {}", stall.name, counted(stall.max(), "machine"));
-            return Some(WaitReason::PoolAtMax.because(detail));
-        }
-        let (left, budget) = (money.filter(|left| *left < offer.price)?, stall.pool.spec.monthly_budget?);
-        Some(WaitReason::OverBudget.because(format!(
-            "a {} costs {} a month, and pool {} has {left} left of its monthlyBudget of {budget}",
-            offer.server_type.name, offer.price, stall.name
-        )))
-    }
 }
 
 impl<'a> Stall<'a> {
-    pub fn max(&self) -> usize {
-        self.pool.spec.max.map_or(0, |max| max.get())
-    }
-
-    pub fn limits(&self) -> Vec<LimitId> {
-        vec![self.limit]
-    }
-
     /// Why the pool can buy nothing at all.
     pub fn standstill(&self) -> Option<Why<Obstacle>> {
         self.obstacle.clone().or_else(|| why_none(&self.offers, &self.recipe))
@@ -134,7 +108,7 @@ impl<'a> Stall<'a> {
                     member,
                     server_type,
                     price,
-                    limits: self.limits(),
+                    limits: self.limits.clone(),
                     obstacle: (self.obstacle.clone())
                         .or_else(|| obstacles::of_offer(scene, self.name, &self.recipe, server_type, &location)),
                     measured: memory.measured(self.name, &server_type.name),

@@ -13,7 +13,7 @@ use crate::{
         reasons::{Obstacle, Why, clock},
         scene::Scene,
     },
-    snapshot::{HoldCause, Lookup, Recipe, ServerType},
+    snapshot::{HoldCause, Recipe, ServerType},
 };
 
 const JOIN_FAILURES_TOLERATED: u32 = 2;
@@ -43,7 +43,7 @@ fn out_of_reach(scene: &Scene, pool: &NodePool, recipe: &Recipe) -> Option<Why<O
         let detail = "its servers would have no address: set hetzner.network, publicIPv4 or publicIPv6";
         return Some(Obstacle::NoAddress.because(detail));
     }
-    let network = recipe.network.and_then(|network| project.found(&Lookup::Network(network.clone())));
+    let network = recipe.network_in(project);
     let has_mirror =
         scene.cluster.profiles.get(&pool.spec.node.profile).is_some_and(|profile| profile.spec.mirror.is_some());
     let may_have_k3s = recipe.image.id().is_some() || recipe.image.0.contains('=');
@@ -108,6 +108,13 @@ pub fn of_offer(
     {
         let detail =
             format!("the Hetzner project has no {missing}: create it, or correct the pool or the scaler's default");
+        return Some(Obstacle::NotInProject.because(detail));
+    }
+    if let Some(subnet) = &recipe.hetzner.subnet
+        && !recipe.network_in(project).is_some_and(|network| network.subnets.contains(subnet))
+    {
+        let detail =
+            format!("its network has no subnet {subnet}: create it, or correct hetzner.network or hetzner.subnet");
         return Some(Obstacle::NotInProject.because(detail));
     }
     let until = *project.sold_out.get(&(server_type.name.clone(), location.into()))?;

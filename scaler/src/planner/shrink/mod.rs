@@ -22,6 +22,7 @@ use super::{
     inventory::{Asset, AssetId, Holding, Inventory},
     layout::Layout,
     market::Market,
+    outdated,
     protections::{self, Disruptions},
     reasons::{KeepReason, Why, clock, counted},
     scene::Scene,
@@ -174,7 +175,10 @@ impl<'s, 'a> Shrinker<'s, 'a> {
         }
         let (reason, detail) = match (excess, successor) {
             (Some(detail), _) => (RemovalReason::OverLimit, detail),
-            (None, Some((name, _))) => (RemovalReason::Replaced, format!("{name} takes its place")),
+            (None, Some((name, _))) => match outdated::why(scene, asset) {
+                Some(cause) => (RemovalReason::Outdated, format!("{cause}, and {name} takes its place")),
+                None => (RemovalReason::Replaced, format!("{name} takes its place")),
+            },
             (None, None) => {
                 let since = asset.machine.spec.unneeded_since.clone().unwrap_or_else(|| scene.stamp());
                 asset.kept = timing::wait(scene, candidate.pool, asset, &since, Lead::Removal);
@@ -215,25 +219,37 @@ impl<'s, 'a> Shrinker<'s, 'a> {
             );
             return Err(KeepReason::RecentlyBlocked.because(detail));
         }
-        let Some(tally) = self.tallies.get_mut(pool) else { return Ok(()) };
-        if tally.staying <= spec.min.get() && !regardless {
+        if self.tallies.get(pool).is_some_and(|tally| tally.staying <= spec.min.get()) && !regardless {
             return Err(KeepReason::PoolAtMin.because(format!("pool {pool} has a min of {}", spec.min.0)));
         }
         let mut evacuation = Move::out_of(&mut self.world, &[candidate.host]);
-        let homeless = evacuation.settle(&mut self.world, &self.targets);
-        let objection = match homeless {
+        let at_risk = self.spare_at_risk(&evacuation, pool, None);
+        let objection = match evacuation.settle(&mut self.world, &self.targets) {
             Some(pod) => Some(KeepReason::PodsDoNotFit.because(moves::nowhere_else(scene, pod))),
-            None => spare_shortfall(candidate.pool, &self.world, tally.hosts.iter().copied())
-                .map(|_| KeepReason::Spare.because(format!("without it, pool {pool} would lack its spare room"))),
+            None => at_risk
+                .map(|short| KeepReason::Spare.because(format!("without it, pool {short} could lack its spare room"))),
         };
         if let Some(why) = objection.filter(|_| !regardless) {
             evacuation.undo(&mut self.world);
             return Err(why);
         }
-        (tally.staying, tally.cost) =
-            (tally.staying.saturating_sub(1), tally.cost.saturating_sub(asset.monthly_cost()));
+        if let Some(tally) = self.tallies.get_mut(pool) {
+            tally.staying = tally.staying.saturating_sub(1);
+            tally.cost = tally.cost.saturating_sub(asset.monthly_cost());
+        }
         self.disruptions = disruptions;
         Ok(())
+    }
+
+    /// A pool that this move could leave without its spare room. It would buy what the move was meant to save.
+    fn spare_at_risk(&self, evacuation: &Move, own_pool: &str, new: Option<HostId>) -> Option<&'a str> {
+        let movers = evacuation.pods();
+        self.scene.cluster.pools.iter().filter(|(_, pool)| pool.spec.spare.is_some()).find_map(|(name, pool)| {
+            let (is_own, tally) = (name == own_pool, self.tallies.get(name.as_str())?);
+            let hosts = || tally.hosts.iter().copied().chain(new.filter(|_| is_own));
+            let lacking = spare_shortfall(pool, &self.world, hosts(), &movers)?;
+            (is_own || Some(lacking) != spare_shortfall(pool, &self.world, hosts(), &[])).then_some(name.as_str())
+        })
     }
 }
 

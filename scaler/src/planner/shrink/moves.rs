@@ -25,10 +25,14 @@ impl Move {
         Self { closed, from, to: Vec::new() }
     }
 
+    pub fn pods(&self) -> Vec<TenantId> {
+        self.from.iter().map(|(pod, _)| *pod).collect()
+    }
+
     /// Seats the pods on these hosts. Returns one that found no room.
     pub fn settle(&mut self, world: &mut World, targets: &[HostId]) -> Option<TenantId> {
         let tenants = world.tenants;
-        let mut pods: Vec<_> = self.from.iter().map(|(pod, _)| *pod).collect();
+        let mut pods = self.pods();
         tenants.rank(&mut pods);
         let mut hopeless = None;
         let left = sweep(pods, tenants, |pod| {

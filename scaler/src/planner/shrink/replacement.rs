@@ -1,6 +1,7 @@
-//! Finds one cheaper server for the pods of one or a few machines of a pool.
+//! Finds one new server for the pods of an outdated machine, or a cheaper one for those of a few machines.
 //!
-//! Every replacement lowers the bill by a margin, so no series of them can return to where it began.
+//! Every replacement brings a machine up to date or lowers the bill by a margin, so no series of them can
+//! return to where it began.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,9 +16,10 @@ use super::{
 use crate::{
     planner::{
         fit::Access,
-        growth::{Basket, Wish, spare_shortfall},
+        growth::{Basket, Wish},
         inventory::{Asset, AssetId, Inventory},
         market::{Market, Offer, Stall},
+        outdated,
         plan::CreateReason,
         reasons::KeepReason,
         scene::Scene,
@@ -74,11 +76,18 @@ pub fn propose<'m, 'a>(
         by_pool.entry(inventory.assets[candidate.asset].machine.spec.pool.as_str()).or_default().push(candidate);
     }
     for (name, mut candidates) in by_pool {
-        let replaces = |asset: &Asset| asset.spec.server.as_ref().is_some_and(|purchase| !purchase.replaces.is_empty());
-        let is_on = shrinker.tallies.get(name).is_some_and(|tally| tally.may_drain > 0);
-        let Some(stall) = market.stalls.get(name).filter(|_| is_on && !inventory.in_pool(name).any(replaces)) else {
+        let replaces =
+            |asset: &&Asset| asset.spec.server.as_ref().is_some_and(|purchase| !purchase.replaces.is_empty());
+        let (Some(stall), Some(tally)) = (market.stalls.get(name), shrinker.tallies.get(name)) else { continue };
+        let (most, mut under_way) = (tally.may_drain, inventory.in_pool(name).filter(replaces).count());
+        candidates.retain(|candidate| candidate.successor.is_none());
+        for candidate in candidates.iter().filter(|_| stall.pool.spec.replace_outdated != Some(false)) {
+            let old = (candidate, &mut inventory.assets[candidate.asset]);
+            under_way += usize::from(under_way < most && renew(shrinker, market, stall, old, basket));
+        }
+        if most == 0 || under_way > 0 {
             continue;
-        };
+        }
         candidates.sort_by_key(|candidate| {
             (
                 inventory.assets[candidate.asset].machine.spec.replaceable_since.is_none(),
@@ -135,15 +144,40 @@ fn holds<'a>(shrinker: &mut Shrinker<'_, 'a>, offer: &Offer<'a>, old: &[Candidat
             offer.host(scene).site.appeal(needs) >= world.hosts()[candidate.host].site.appeal(needs)
         })
     });
-    let Some(tally) = shrinker.tallies.get(offer.pool_name).filter(|_| is_as_welcome) else { return false };
     let new = world.push(offer.host(scene).clone());
     world.set_access(new, Access::Open);
     let mut evacuation = Move::out_of(world, &old.iter().map(|candidate| candidate.host).collect::<Vec<_>>());
-    let holds = evacuation.settle(world, &[new]).is_none()
-        && spare_shortfall(offer.pool, world, tally.hosts.iter().copied().chain([new])).is_none();
-    evacuation.undo(world);
-    world.pop();
+    let holds = is_as_welcome
+        && shrinker.spare_at_risk(&evacuation, offer.pool_name, Some(new)).is_none()
+        && evacuation.settle(&mut shrinker.world, &[new]).is_none();
+    evacuation.undo(&mut shrinker.world);
+    shrinker.world.pop();
     holds
+}
+
+/// Orders a successor for an outdated machine, whatever it costs. Says whether the machine now has one.
+fn renew<'m, 'a>(
+    shrinker: &mut Shrinker<'_, 'a>,
+    market: &Market,
+    stall: &'m Stall<'a>,
+    (old, asset): (&Candidate, &mut Asset),
+    basket: &mut Basket<'m, 'a>,
+) -> bool {
+    let Some(cause) = outdated::why(shrinker.scene, asset) else { return false };
+    let mut offers: Vec<_> = stall.offers.iter().filter(|offer| offer.obstacle.is_none()).collect();
+    offers.sort_by_key(|offer| (!offer.is_within(&basket.allowance), !offer.seems_in_stock()));
+    let Some(offer) = offers.into_iter().find(|offer| holds(shrinker, offer, std::slice::from_ref(old))) else {
+        return false;
+    };
+    if let Some(limit) = market.limit_on(offer, &basket.allowance) {
+        asset.kept = Some(KeepReason::NoRoomForReplacement.because(format!("{cause}, but {}", limit.detail)));
+        return false;
+    }
+    basket.allowance.spend(&offer.limits, offer.price);
+    basket.wishes.push(Wish { replaces: vec![asset.name.into()], ..Wish::new(offer, CreateReason::Replacement) });
+    asset.kept =
+        Some(KeepReason::AwaitingReplacement.because(format!("{cause}; it is drained once its successor is Ready")));
+    true
 }
 
 fn begin<'m, 'a>(

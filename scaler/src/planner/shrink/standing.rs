@@ -40,7 +40,8 @@ fn in_service(scene: &Scene, asset: &Asset, awaited: Option<&str>, replaces: &[S
         KeepReason::Starting.because("its Node is not yet Ready and free of startup taints")
     } else if asset.node.is_none() {
         KeepReason::NotReady.because("its Node has been deleted")
-    } else if !asset.is_ready() {
+    } else if !asset.is_ready() && (asset.spec.ready_at.is_some() || !scene.is_alive(asset.name)) {
+        // One that is alive but was never Ready is of no use to anyone, and goes like any idle machine.
         KeepReason::NotReady.because("its Node is not Ready")
     } else if awaits_pods {
         KeepReason::WaitingPods.because("pods that it was bought for are still waiting")

@@ -4,13 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_shared::{resources::NodePool, values::Period};
 
-use crate::{
-    planner::{
-        inventory::Asset,
-        reasons::{KeepReason, Why, clock},
-        scene::Scene,
-    },
-    snapshot::Source,
+use crate::planner::{
+    inventory::Asset,
+    reasons::{KeepReason, Why, clock},
+    scene::Scene,
 };
 
 const HOUR: u64 = 3600;
@@ -28,11 +25,7 @@ pub enum Lead {
 /// Why it does not go yet, given that it could have gone from `since` on.
 pub fn wait(scene: &Scene, pool: &NodePool, asset: &Asset, since: &Time, lead: Lead) -> Option<Why<KeepReason>> {
     let rules = pool.spec.scale_down;
-    // What happened while nobody was watching is unknown.
-    let since = match scene.snapshot.source {
-        Source::Watches { complete_since } => since.0.max(complete_since),
-        Source::Files | Source::Listing => since.0,
-    };
+    let since = scene.watched(since);
     let (state, fate) = match lead {
         Lead::Removal => ("been unneeded", "go"),
         Lead::Replacement => ("been larger or dearer than its pods need", "be replaced"),

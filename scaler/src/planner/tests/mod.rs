@@ -5,7 +5,10 @@ mod case;
 mod properties;
 mod returning;
 
-use super::{KeepReason, WaitReason, reasons::Obstacle};
+use super::{
+    KeepReason, WaitReason,
+    reasons::{Alarm, Obstacle},
+};
 
 #[test]
 fn the_manual_lists_every_reason() {
@@ -16,6 +19,7 @@ fn the_manual_lists_every_reason() {
     let reasons = (WaitReason::ALL.iter().map(|reason| reason.as_str()))
         .chain(KeepReason::ALL.iter().map(|reason| reason.as_str()))
         .chain(Obstacle::ALL.iter().map(|reason| reason.as_str()))
+        .chain(Alarm::ALL.iter().map(|reason| reason.as_str()))
         .chain(removals.iter().map(|reason| reason.as_str().unwrap()));
     let missing: Vec<_> = reasons.filter(|reason| !manual.contains(&format!("| `{reason}` |"))).collect();
     assert_eq!(missing, [""; 0]);

@@ -22,12 +22,14 @@ enum Counts<'a> {
 
 type ScopeKey<'a> = (KeyId, Vec<&'a str>, Option<&'a [AnyOf]>, Option<&'a [Toleration]>);
 
+type Selection<'a> = (TallyId, Vec<&'a PodSet>);
+
 struct Index<'a> {
     topology: Topology<'a>,
     known: HashMap<(Counts<'a>, KeyId, Option<ScopeId>), TallyId>,
     known_scopes: HashMap<ScopeKey<'a>, ScopeId>,
     /// Tallies of selected pods under one label that such a pod must have, or under `None`.
-    by_label: HashMap<Option<(&'a str, &'a str)>, Vec<(TallyId, Vec<&'a PodSet>)>>,
+    by_label: HashMap<Option<(&'a str, &'a str)>, Vec<Selection<'a>>>,
     /// From the tally of a set to that of the pods which repel it.
     repelled_by: HashMap<TallyId, TallyId>,
 }

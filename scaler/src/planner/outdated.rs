@@ -1,0 +1,37 @@
+//! Whether a machine differs from what its pool would buy today.
+
+use muster_shared::{resources::NodeProfileSpec, sha256_hex};
+
+use super::{inventory::Asset, scene::Scene};
+use crate::snapshot::{Lookup, is_older};
+
+/// Fields that are not set are left out of the hash, so a release that adds one outdates nothing.
+pub fn profile_hash(scene: &Scene, name: &str) -> String {
+    let spec = scene.cluster.profiles.get(name).map(|profile| profile.spec.clone()).unwrap_or_default();
+    // The agent follows this field while it runs.
+    let spec = NodeProfileSpec { shutdown_timeout: None, ..spec };
+    sha256_hex(&serde_json::to_vec(&spec).unwrap_or_default())[..16].into()
+}
+
+/// What is not recorded on a Machine, as for a server that was taken back, does not outdate it.
+pub fn why(scene: &Scene, asset: &Asset) -> Option<String> {
+    let (pool, purchase, node) = (asset.pool?, asset.spec.server.as_ref()?, asset.node?);
+    let (recipe, profile) = (scene.settings.recipe(pool.spec.hetzner.as_ref()?), &pool.spec.node.profile);
+    let arch = scene.catalog.server_type(&purchase.server_type).map(|server_type| server_type.architecture);
+    let image = arch.and_then(|arch| scene.project?.found(&Lookup::Image(recipe.image.clone(), arch)));
+    if purchase.image.zip(image).is_some_and(|(own, current)| own != current.id) {
+        return Some(format!("the pool's image, {}, is no longer the one that it runs", recipe.image));
+    }
+    // Files need not hold the profiles.
+    let can_tell = scene.project.is_some() || scene.cluster.profiles.contains_key(profile);
+    if can_tell && purchase.profile_hash.as_ref().is_some_and(|own| *own != profile_hash(scene, profile)) {
+        return Some(format!("the profile {profile} has changed"));
+    }
+    let is_pinned = scene.cluster.profiles.get(profile).is_some_and(|profile| profile.spec.k3s_version.is_some());
+    let (own, current) = (asset.spec.cluster_version.as_ref()?, scene.control_plane.version.as_ref()?);
+    // A node may have been upgraded in place. And since workers can write Nodes' versions, the API server must agree.
+    let is_behind = is_older(own, current)
+        && is_older(&node.kubelet_version, current)
+        && is_older(own, scene.cluster.api_version.as_ref()?);
+    (is_behind && !is_pinned).then(|| format!("it runs {own}, and the cluster {current}"))
+}

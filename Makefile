@@ -1,4 +1,4 @@
-.PHONY: dist vm-test build test demo lint crds
+.PHONY: dist vm-test build test demo chaos lint crds
 
 # The lab looks for muster and muster-agent beside its own binary.
 build:
@@ -9,6 +9,9 @@ test: build
 
 demo: build
 	$(or $(CARGO_TARGET_DIR),target)/debug/muster-lab demo
+
+chaos: build
+	$(or $(CARGO_TARGET_DIR),target)/debug/muster-lab chaos --seed $(or $(SEED),1)
 
 lint:
 	cargo fmt --all --check

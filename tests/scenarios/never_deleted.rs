@@ -9,12 +9,6 @@ async fn lab() -> Lab {
     Lab::options().cloud_controller(CloudController::HetznerKeepingNodes).baked_image().listing_often().start().await
 }
 
-/// Stops a machine, and has its Lease run out in a second instead of in forty.
-async fn fall_silent(lab: &Lab, name: &str) {
-    lab.host(name).await.power_off();
-    lab.patch("leases", &format!("kube-node-lease/{name}"), json!({"spec": {"leaseDurationSeconds": 1}})).await;
-}
-
 #[tokio::test]
 async fn foreign_nodes_count_as_capacity_and_are_never_touched() {
     let lab = Lab::options().cloud_controller(CloudController::None).baked_image().listing_often().start().await;
@@ -72,7 +66,7 @@ async fn protected_stateful_and_powered_off_machines_stay_until_a_person_asks() 
     let bound = async || lab.list("persistentvolumes").await[0]["status"]["phase"] == "Bound";
     lab.eventually("the volume is bound", bound).await;
     lab.hetzner.switch(&off, Power::Off);
-    fall_silent(&lab, &off).await;
+    lab.hang(&off).await;
     lab.scaler_has_listed().await;
 
     lab.patch("nodepools", "workers", json!({"spec": {"min": 0}})).await;
@@ -142,7 +136,7 @@ async fn the_node_of_a_vanished_server_goes_only_once_its_lease_is_stale() {
     lab.hetzner.with(|project| project.servers.insert(id, hidden));
 
     lab.hetzner.switch(&name, Power::Delete);
-    fall_silent(&lab, &name).await;
+    lab.hang(&name).await;
     lab.gone(&name).await;
     assert_ne!(lab.settled("workers", 1).await[0], name);
 }

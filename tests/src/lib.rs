@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod binaries;
+pub mod chaos;
 pub mod cluster;
 pub mod csi;
 pub mod fleet;

@@ -3,6 +3,7 @@
 mod demo;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
@@ -25,6 +26,15 @@ enum Command {
     },
     /// Shows a Deployment growing and shrinking, with the servers bought and returned for it.
     Demo,
+    /// Runs the scaler under a random mix of faults, and then checks that no harm was done.
+    Chaos {
+        /// Chooses the faults and their order.
+        #[arg(long)]
+        seed: u64,
+        /// About how long the faults go on.
+        #[arg(long, default_value_t = 120)]
+        seconds: u64,
+    },
     /// The stand-in for k3s, which lab machines start.
     #[command(hide = true)]
     K3s { release: String, arguments: Vec<String> },
@@ -48,6 +58,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         match command {
             Command::Up { cloud_controller, no_scaler } => up(cloud_controller, no_scaler).await,
             Command::Demo => demo::run().await,
+            Command::Chaos { seed, seconds } => muster_lab::chaos::run(seed, Duration::from_secs(seconds)).await,
             Command::K3s { release, arguments } => muster_lab::k3s::main(&release, &arguments).await,
         }
     };

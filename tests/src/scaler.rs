@@ -23,6 +23,14 @@ impl Scaler {
         Self { binary, log, environment: Mutex::new(environment), run: Mutex::default() }
     }
 
+    /// A further replica with the same settings, which has yet to be started.
+    pub fn replica(&self, identity: &str) -> Self {
+        let replica =
+            Self::new(self.binary.clone(), self.log.with_file_name(format!("{identity}.log")), self.environment());
+        replica.set_env("MUSTER_IDENTITY", identity);
+        replica
+    }
+
     /// Its whole configuration.
     pub fn environment(&self) -> BTreeMap<String, String> {
         lock(&self.environment).clone()

@@ -23,14 +23,21 @@ use crate::snapshot::{Catalog, Cluster};
 pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Cluster> {
     let mut objects = Objects::default();
     for path in paths {
-        let add =
-            |objects: &mut Objects| document::all_in(text::read(path)?)?.into_iter().try_for_each(|it| objects.add(it));
-        add(&mut objects).with_context(|| text::name_of(path))?;
+        add_file(&mut objects, path).with_context(|| text::name_of(path))?;
     }
     replicas::add(&mut objects)?;
     admission::apply_defaults(&mut objects);
     budgets::fill_status(&mut objects);
     Ok(objects.into_cluster(now))
+}
+
+fn add_file(objects: &mut Objects, path: &Path) -> Result<()> {
+    let values = text::read(path)?;
+    // A command that failed before a pipe or a redirection leaves this.
+    if values.iter().all(serde_json::Value::is_null) {
+        eprintln!("warning: {} is empty", text::name_of(path));
+    }
+    document::all_in(values)?.into_iter().try_for_each(|document| objects.add(document))
 }
 
 pub fn read_catalog(path: &Path) -> Result<Catalog> {

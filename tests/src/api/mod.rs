@@ -17,6 +17,9 @@ use serde_json::{Value, json};
 use crate::json::Json;
 pub use watch::Watch;
 
+/// Tells the lab's own requests, its kubelets' among them, from Muster's in the audit log.
+pub const USER_AGENT: &str = "muster-lab";
+
 /// How a client proves who it is.
 #[derive(Clone)]
 pub enum Credential {
@@ -81,6 +84,7 @@ impl Api {
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}{path}", self.url)).timeout(Duration::from_secs(60));
+        let request = request.header("user-agent", USER_AGENT);
         match &self.credential {
             Credential::Token(token) => request.bearer_auth(token),
             Credential::Password { user, password } => request.basic_auth(user, Some(password)),

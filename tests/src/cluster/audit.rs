@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::json::Json;
 use crate::process::read_log;
 
-/// Every write but heartbeats. Bodies are kept for Nodes and Machines, never for Secrets.
+/// Every write but heartbeats. Bodies are kept for Nodes, Machines and bindings, never for Secrets.
 pub fn policy() -> Value {
     json!({
         "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
@@ -16,7 +16,7 @@ pub fn policy() -> Value {
             {"level": "None", "users": ["system:apiserver"]},
             {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
             {"level": "Request", "resources": [
-                {"group": "", "resources": ["nodes"]},
+                {"group": "", "resources": ["nodes", "pods/binding"]},
                 {"group": "muster.k3s", "resources": ["machines", "machines/status"]},
             ]},
             {"level": "Metadata"},
@@ -29,6 +29,8 @@ pub fn policy() -> Value {
 pub struct Write {
     pub at: jiff::Timestamp,
     pub user: String,
+    /// The client's `User-Agent`.
+    pub agent: String,
     pub verb: String,
     /// The plural, with any subresource: `pods/eviction`.
     pub resource: String,
@@ -52,6 +54,7 @@ pub fn read(log: &Path) -> Vec<Write> {
         Some(Write {
             at: event["requestReceivedTimestamp"].text().parse().ok()?,
             user: event["user"]["username"].text().to_owned(),
+            agent: event["userAgent"].text().to_owned(),
             verb: event["verb"].text().to_owned(),
             resource: resource.trim_end_matches('/').to_owned(),
             name: object["name"].text().to_owned(),

@@ -146,6 +146,22 @@ impl Cluster {
         *lock(&self.supervisor.advertised) = address.map(str::to_owned);
     }
 
+    /// The identity that every k3s node holds beside its own, with the rights that k3s gives it from 1.32 on.
+    pub async fn k3s_controller(&self) -> Result<Api> {
+        let (name, rbac) = ("system:k3s-controller", "rbac.authorization.k8s.io");
+        let object = |kind| json!({"apiVersion": format!("{rbac}/v1"), "kind": kind, "metadata": {"name": name}});
+        let (mut role, mut binding) = (object("ClusterRole"), object("ClusterRoleBinding"));
+        role["rules"] = json!([
+            {"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch"]},
+            {"apiGroups": [""], "resources": ["nodes/status"], "verbs": ["patch", "update"]},
+        ]);
+        binding["roleRef"] = json!({"apiGroup": rbac, "kind": "ClusterRole", "name": name});
+        binding["subjects"] = json!([{"apiGroup": rbac, "kind": "User", "name": name}]);
+        self.admin.apply(&role).await?;
+        self.admin.apply(&binding).await?;
+        self.client(Credential::Certificate(self.supervisor.pki.client.client(name, None)?))
+    }
+
     /// A client that goes through the k3s server address.
     pub fn client(&self, credential: Credential) -> Result<Api> {
         Api::new(self.front.url(), self.ca(), credential)

@@ -34,6 +34,7 @@ impl Project {
             next.push(self.begin("start_server", server.id, 3));
         }
         let root_password = server.ssh_keys.is_empty().then(|| format!("root-{}", random_hex(16)));
+        self.root_passwords.extend(root_password.clone());
         let shown = server.render(self);
         self.servers.insert(server.id, server);
         Reply::created(json!({"server": shown, "action": action, "next_actions": next, "root_password": root_password}))

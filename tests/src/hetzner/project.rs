@@ -32,6 +32,8 @@ pub struct Project {
     pub deleted: Vec<Server>,
     /// Every request, oldest first.
     pub ledger: Vec<Call>,
+    /// Those that were handed out for servers without an SSH key.
+    pub root_passwords: Vec<String>,
     pub(super) actions: Vec<Action>,
     pub(super) resources: BTreeMap<&'static str, Vec<Value>>,
     pub(super) power: UnboundedSender<(Power, Server)>,
@@ -57,6 +59,7 @@ impl Project {
             servers: BTreeMap::new(),
             deleted: Vec::new(),
             ledger: Vec::new(),
+            root_passwords: Vec::new(),
             actions: Vec::new(),
             resources,
             power,

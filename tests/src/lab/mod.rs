@@ -180,6 +180,15 @@ impl Lab {
         lock(&self.kubelets).remove(name);
     }
 
+    /// Stops a machine dead, and skips the forty seconds in which its Lease runs out and its Node turns NotReady.
+    pub async fn hang(&self, name: &str) {
+        self.host(name).await.power_off();
+        self.patch("leases", &format!("kube-node-lease/{name}"), json!({"spec": {"leaseDurationSeconds": 1}})).await;
+        let silent = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": crate::json::now()});
+        // A scaler that already knows the server to be gone may be quicker.
+        let _ = self.cluster.admin.merge_status("nodes", name, json!({"conditions": [silent]})).await;
+    }
+
     /// Runs kubectl as admin.
     pub async fn kubectl(&self, arguments: &[&str]) -> Output {
         let mut command = Command::new(self.cluster.kubectl());

@@ -17,6 +17,8 @@ mod metrics;
 mod planner;
 mod project;
 mod scaler;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod table;
 mod user_data;

@@ -27,7 +27,7 @@ mod scene;
 mod shrink;
 mod template;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use jiff::Timestamp;
 pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES};

@@ -73,7 +73,7 @@ impl Tracker {
                 match (act, &result) {
                     // A reset whose answer was lost counts, since a second could hit a node that is just recovering.
                     (Act::Reset, _) if cause.is_none_or(|cause| cause == Cause::Unknown) => {
-                        drop(project.resets.insert(id, now))
+                        project.resets.insert(id, now);
                     }
                     (Act::Attach(_), Err(fault)) if fault.cause == Cause::Rejected => {
                         drop(project.failed.insert(id, fault.detail.clone()))

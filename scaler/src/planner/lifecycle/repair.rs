@@ -59,8 +59,11 @@ fn is_in_service(asset: &Asset) -> bool {
 
 /// When many fail together, the cause is the network or the control plane, and new servers would fail too.
 fn outbreak<'i>(assets: impl Iterator<Item = &'i Asset<'i>> + Clone, whose: &str) -> Option<String> {
-    let (failed, all) =
-        (assets.clone().filter(|asset| has_failed(asset)).count(), assets.filter(|asset| is_in_service(asset)).count());
+    let all = assets.clone().filter(|asset| is_in_service(asset)).count();
+    // A Node that was deleted and one that went silent have no cause in common.
+    let (missing, silent): (Vec<_>, Vec<_>) =
+        assets.filter(|asset| has_failed(asset)).partition(|asset| asset.node.is_none());
+    let failed = missing.len().max(silent.len());
     (failed > 1 && failed * 3 > all).then(|| {
         format!("{failed} of {whose} {all} servers are not Ready, so none is reset or replaced: check the network and the control plane")
     })

@@ -6,7 +6,8 @@ use super::{
 };
 
 /// The effort grows with the problem, so that a handful of pods is planned in no time.
-const STEPS_PER_ITEM: u64 = 25_000;
+const STEPS_PER_ITEM_AND_KIND: u64 = 4_000;
+const MOST_KINDS: u64 = 6;
 const MOST_STEPS: u64 = 4_000_000;
 /// Each bin is composed from at most this many kinds of item, and then topped up from all.
 const WINDOW: usize = 32;
@@ -74,7 +75,8 @@ impl<'p> Search<'p> {
 
     pub fn run(mut self) -> Vec<Bin> {
         let total: u64 = self.demand.iter().map(|(_, count)| u64::from(*count)).sum();
-        let budget = (total.saturating_sub(1) * STEPS_PER_ITEM).min(MOST_STEPS);
+        let budget = (total.saturating_sub(1) * (self.items.len() as u64).min(MOST_KINDS) * STEPS_PER_ITEM_AND_KIND)
+            .min(MOST_STEPS);
         let (mut best, values) = self.correct_values(budget / 3);
         let mut allowance = self.allowance.clone();
         best.bins.iter().for_each(|bin| allowance.spend(&self.shapes[bin.shape].limits, self.shapes[bin.shape].price));

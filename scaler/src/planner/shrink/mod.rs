@@ -159,23 +159,18 @@ impl<'s, 'a> Shrinker<'s, 'a> {
 
     fn decide(&mut self, inventory: &mut Inventory<'a>, candidate: &Candidate<'a>) {
         let scene = self.scene;
-        let successor = candidate
-            .successor
-            .map(|id| (inventory.assets[id].name, replacement::deadline(scene, &inventory.assets[id])));
+        let successor = candidate.successor.map(|id| inventory.assets[id].name);
         let pool = inventory.assets[candidate.asset].machine.spec.pool.as_str();
         let Some(tally) = self.tallies.get(pool) else { return };
         let excess = excess(inventory, candidate.pool, tally.staying, tally.cost);
         let asset = &mut inventory.assets[candidate.asset];
         if let Err(why) = self.vacate(asset, candidate, excess.is_some()) {
-            if successor.is_some_and(|(_, deadline)| scene.has_passed(deadline)) {
-                asset.abandon_removal(scene, why.detail.clone());
-            }
             asset.kept = Some(why);
             return;
         }
         let (reason, detail) = match (excess, successor) {
             (Some(detail), _) => (RemovalReason::OverLimit, detail),
-            (None, Some((name, _))) => match outdated::why(scene, asset) {
+            (None, Some(name)) => match outdated::why(scene, asset) {
                 Some(cause) => (RemovalReason::Outdated, format!("{cause}, and {name} takes its place")),
                 None => (RemovalReason::Replaced, format!("{name} takes its place")),
             },

@@ -45,9 +45,17 @@ pub fn successors(scene: &Scene, inventory: &mut Inventory) -> HashMap<AssetId, 
             old.spec.pool == asset.spec.pool
                 && old.spec.abandoned.as_ref().is_none_or(|setback| setback.at.0 < asset.created(scene))
         };
-        let pending: Vec<_> =
+        let mut pending: Vec<_> =
             purchase.replaces.iter().filter_map(|name| inventory.named(name)).filter(is_pending).collect();
-        if asset.is_staying() {
+        let (name, is_staying) = (asset.name, asset.is_staying());
+        if scene.has_passed(deadline(scene, asset)) {
+            for old in
+                pending.extract_if(.., |&mut old| inventory.assets[old].spec.removal.is_none()).collect::<Vec<_>>()
+            {
+                inventory.assets[old].abandon_removal(scene, format!("it could not hand over to {name}"));
+            }
+        }
+        if is_staying {
             successors.extend(pending.iter().map(|&old| (old, id)));
         }
         let names: Vec<_> = pending.iter().map(|&old| inventory.assets[old].name.to_owned()).collect();
@@ -57,7 +65,7 @@ pub fn successors(scene: &Scene, inventory: &mut Inventory) -> HashMap<AssetId, 
 }
 
 /// When a replacement that has not begun to drain is given up, so that two servers are not paid for good.
-pub fn deadline(scene: &Scene, successor: &Asset) -> Timestamp {
+fn deadline(scene: &Scene, successor: &Asset) -> Timestamp {
     let ready = successor.spec.ready_at.as_ref().map_or(scene.now, |time| time.0);
     Period(scene.settings.drain_timeout.0.saturating_mul(MOST_AT_ONCE as u32)).after(ready)
 }

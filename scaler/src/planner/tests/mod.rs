@@ -1,7 +1,7 @@
 //! The planner as a whole, on clusters made by hand and at random. The lab checks it against the real scheduler.
 
 mod buying;
-mod case;
+pub mod case;
 mod properties;
 mod returning;
 

@@ -167,3 +167,17 @@ fn a_lowered_max_is_enforced_without_waiting() {
     case.write(&case.plan());
     assert_eq!((removed(&case.plan()), bought(&case.plan())), (vec![OverLimit], vec![]));
 }
+
+#[test]
+fn a_successor_whose_predecessor_cannot_go_is_returned() {
+    let mut case = oversized("");
+    let (old, plan) = (case.machine_names().remove(0), after_idling(&mut case));
+    case.carry_out(&plan);
+    case.snapshot.cluster.nodes.get_mut(&old).unwrap().protected_by = Some("an annotation");
+    for minutes in [0, 50] {
+        case.wait(minutes);
+        case.write(&case.plan());
+    }
+    let plan = after_idling(&mut case);
+    assert_eq!((removed(&plan), kept(&plan)), (vec![Idle], vec![Protected]));
+}

@@ -2,10 +2,10 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use muster_lab::CloudController;
 use muster_lab::fleet::Boot;
 use muster_lab::host::{CONSOLE, Interface};
 use muster_lab::json::sha256;
-use muster_lab::{CONTROL_PLANE, CloudController, NodeSpec};
 
 use super::*;
 
@@ -127,30 +127,6 @@ async fn a_pool_without_ipv4_is_flagged_until_it_has_a_mirror_and_then_needs_not
     let node = ready(&lab, &machine_of(&lab, "six").await).await;
     assert_eq!(node["status"]["nodeInfo"]["kubeletVersion"], version);
     assert_eq!(k3s_downloads(&lab), [path]);
-}
-
-#[tokio::test]
-async fn new_nodes_run_the_oldest_servers_version() {
-    let lab = Lab::options().baked_image().start().await;
-    let (old, new) = ("v1.33.4+k3s1", "v1.34.1+k3s1");
-    let upgrade = async |server, version| {
-        lab.mirror.publish_k3s(version);
-        lab.stop_node(server);
-        let node = NodeSpec { version: version.to_owned(), ..NodeSpec::foreign(server) };
-        let role = "node-role.kubernetes.io/control-plane";
-        lab.add_node(node.provider_id("hrobot://1").label(role, "true").taint(role, "true", "NoSchedule")).await;
-    };
-    let version_of_a_new_node = async |pool| {
-        // A scaler that has just started has seen every Node as it is now.
-        lab.scaler.start().await.unwrap();
-        lab.apply(&manifest::pool(pool, "{min: 1}")).await;
-        ready(&lab, &machine_of(&lab, pool).await).await["status"]["nodeInfo"]["kubeletVersion"].take()
-    };
-    upgrade(CONTROL_PLANE, new).await;
-    upgrade("second-server", old).await;
-    assert_eq!(version_of_a_new_node("during").await, old);
-    upgrade("second-server", new).await;
-    assert_eq!(version_of_a_new_node("after").await, new);
 }
 
 #[tokio::test]

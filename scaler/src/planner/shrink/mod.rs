@@ -44,6 +44,8 @@ struct Candidate<'a> {
 /// A pool, as it is once the machines decided so far have gone.
 struct Tally {
     staying: usize,
+    /// Among those: the ones that go once their successor is Ready. No other may take their turn above `min`.
+    superseded: usize,
     cost: Money,
     hosts: Vec<HostId>,
     may_drain: usize,
@@ -70,6 +72,9 @@ pub fn shrink<'m, 'a>(
 ) {
     let mut shrinker = Shrinker::new(scene, inventory, layout, basket);
     let successors = replacement::successors(scene, inventory);
+    for old in successors.keys().map(|&old| &inventory.assets[old]).filter(|old| old.is_staying()) {
+        shrinker.tallies.get_mut(old.spec.pool.as_str()).into_iter().for_each(|tally| tally.superseded += 1);
+    }
     let mut candidates = Vec::new();
     for (id, host) in layout.host_of.iter().enumerate() {
         let successor = successors.get(&id).copied();
@@ -140,6 +145,7 @@ impl<'s, 'a> Shrinker<'s, 'a> {
             let staying = assets.clone().filter(|asset| asset.is_staying());
             let tally = Tally {
                 staying: staying.clone().count(),
+                superseded: 0,
                 cost: staying.map(Asset::monthly_cost).sum(),
                 hosts: inventory.ids_in(name).iter().filter_map(|&id| layout.host_of[id]).collect(),
                 may_drain: pool.spec.scale_down.max_at_once.of(assets.clone().count()),
@@ -214,7 +220,8 @@ impl<'s, 'a> Shrinker<'s, 'a> {
             );
             return Err(KeepReason::RecentlyBlocked.because(detail));
         }
-        if self.tallies.get(pool).is_some_and(|tally| tally.staying <= spec.min.get()) && !regardless {
+        let floor = |tally: &Tally| spec.min.get() + if candidate.successor.is_none() { tally.superseded } else { 0 };
+        if self.tallies.get(pool).is_some_and(|tally| tally.staying <= floor(tally)) && !regardless {
             return Err(KeepReason::PoolAtMin.because(format!("pool {pool} has a min of {}", spec.min.0)));
         }
         let mut evacuation = Move::out_of(&mut self.world, &[candidate.host]);
@@ -230,6 +237,7 @@ impl<'s, 'a> Shrinker<'s, 'a> {
         }
         if let Some(tally) = self.tallies.get_mut(pool) {
             tally.staying = tally.staying.saturating_sub(1);
+            tally.superseded = tally.superseded.saturating_sub(candidate.successor.iter().count());
             tally.cost = tally.cost.saturating_sub(asset.monthly_cost());
         }
         self.disruptions = disruptions;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use muster_lab::fleet::Boot;
 use muster_lab::hetzner::{Call, Fault, Reply};
+use muster_lab::net::Port;
 use muster_lab::{Json, Lab, manifest};
 use serde_json::json;
 
@@ -73,6 +74,10 @@ async fn a_quota_and_a_read_only_token_are_named_and_not_hammered() {
     lab.scaler.set_env("HCLOUD_TOKEN", "");
     lab.scaler.set_env("HCLOUD_TOKEN_FILE", token_file.to_str().unwrap());
     lab.scaler.set_env("MUSTER_LIST_INTERVAL", "1s");
+    let port = Port::reserve().unwrap();
+    lab.scaler.set_env("MUSTER_METRICS_ADDRESS", &format!("127.0.0.1:{}", port.number));
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let fetch = async |path| client.get(format!("http://127.0.0.1:{}/{path}", port.number)).send().await.unwrap();
     lab.scaler.kill();
     lab.hetzner.with(|project| project.primary_ip_quota = 100);
     let before = lab.orders().len();
@@ -80,9 +85,12 @@ async fn a_quota_and_a_read_only_token_are_named_and_not_hammered() {
     assert!(lab.pool_reports("workers", "TokenRefused").await.contains("forbidden"));
     lab.scaler_has_listed().await;
     assert!(lab.orders().len() - before <= 3);
+    assert!(fetch("metrics").await.text().await.unwrap().contains(r#"muster_hetzner_errors_total{code="forbidden"}"#));
+    assert_eq!([fetch("healthz").await.status(), fetch("readyz").await.status()], [200, 503]);
 
     std::fs::write(&token_file, lab.hetzner.token()).unwrap();
     lab.settled("workers", 5).await;
+    assert_eq!(fetch("readyz").await.status(), 200);
     assert!(lab.hetzner.deleted().is_empty());
 }
 
@@ -146,4 +154,90 @@ async fn a_server_that_fails_after_its_order_was_accepted_is_replaced() {
     lab.gone(&failed).await;
     lab.settled("workers", 1).await;
     assert_eq!(lab.orders().len(), 2);
+}
+
+#[tokio::test]
+async fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() {
+    let lab = Lab::options().baked_image().listing_often().start().await;
+    lab.fleet.before_boot(|_, _| Boot::Held);
+    let pool = |number| manifest::pool(&format!("p{number}"), if number <= 20 { "min: 2" } else { "" });
+    lab.apply(&(1..=23).map(pool).collect::<String>()).await;
+    lab.eventually("40 servers run", async || lab.fleet.hosts().len() == 40).await;
+    lab.scaler_has_listed().await;
+
+    // A listing stands for a minute, so 150 requests an hour are 2.5 a listing.
+    let before = lab.hetzner.ledger().len();
+    let calls = lab.eventually("the catalog has been read again, and 15 listings made", async || {
+        let calls = lab.hetzner.ledger().split_off(before);
+        let listings = calls.iter().filter(|call| call.is("GET", "/servers")).count();
+        (listings >= 15 && calls.iter().any(|call| call.is("GET", "/pricing"))).then_some((listings, calls))
+    });
+    let (listings, calls) = calls.await;
+    assert!(calls.len() * 2 <= listings * 5, "{calls:?}");
+
+    let before = lab.hetzner.with(|project| {
+        project.budget.leave(200);
+        project.ledger.len()
+    });
+    lab.eventually("the scaler has seen how few are left", async || lab.hetzner.ledger().len() > before).await;
+    lab.heartbeats(muster_lab::CONTROL_PLANE, 1).await;
+    let before = lab.hetzner.ledger().len();
+    lab.heartbeats(muster_lab::CONTROL_PLANE, 1).await;
+    assert_eq!(lab.hetzner.ledger().len(), before);
+}
+
+#[tokio::test]
+async fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet() {
+    let lab = Lab::options().baked_image().listing_often().start().await;
+    lab.hetzner.with(|project| project.add_network("wide", "10.8.0.0/16", &["10.8.1.0/24", "10.8.2.0/24"]));
+    let theirs = json!({"name": "theirs", "type": "spread"});
+    assert_eq!(crate::stand_ins::hetzner::call(&lab.hetzner, "POST", "/placement_groups", theirs).await.0, 201);
+    let groups = || lab.hetzner.with(|project| project.all("placement_groups"));
+
+    lab.apply(&manifest::pool(
+        "workers",
+        "{min: 9, max: 12, hetzner: {spread: true, network: wide, subnet: 10.8.2.0/24}}",
+    ))
+    .await;
+    lab.settled("workers", 9).await;
+    lab.patch("nodepools", "workers", json!({"spec": {"min": 12}})).await;
+    lab.settled("workers", 12).await;
+    assert_eq!(groups().iter().map(|group| group["servers"].items().len()).collect::<Vec<_>>(), [0, 10, 2]);
+    assert!(lab.servers().iter().all(|server| server.private_ip().unwrap().octets()[..3] == [10, 8, 2]));
+    assert!(lab.orders().iter().all(|order| order.status == 201));
+
+    lab.delete("nodepools", "workers").await;
+    lab.nothing_left().await;
+    lab.eventually("its groups are gone", async || groups().len() == 1).await;
+    assert_eq!(groups()[0].name(), "theirs");
+}
+
+#[tokio::test]
+async fn a_full_network_and_the_hourly_cap_stop_purchases_before_hetzner_has_to() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.fleet.before_boot(|_, _| Boot::Held);
+    lab.hetzner.with(|project| {
+        let crowded = project.add_network("crowded", "10.8.0.0/16", &["10.8.1.0/24"]);
+        (0..99).for_each(|index| {
+            drop(project.add_server(json!({"name": format!("other-{index}"), "networks": [crowded]})))
+        });
+    });
+    for (pool, spec, reason) in
+        [("crowded", "hetzner: {network: crowded}", "NetworkFull"), ("capped", "purchasesPerHour: 1", "PurchaseCap")]
+    {
+        lab.apply(&manifest::pool(pool, spec)).await;
+        lab.apply(&manifest::deployment(
+            pool,
+            2,
+            "1500m",
+            &format!("spec: {{nodeSelector: {{muster.k3s/pool: {pool}}}}}"),
+        ))
+        .await;
+        let told =
+            async || lab.list(&format!("events?fieldSelector=involvedObject.kind=Pod,reason={reason}")).await.pop();
+        lab.eventually(&format!("a pod is told {reason}"), told).await;
+    }
+    lab.eventually("both first servers are ordered", async || lab.orders().len() >= 2).await;
+    lab.scaler_has_looked().await;
+    assert_eq!(lab.orders().iter().map(|order| order.status).collect::<Vec<_>>(), [201, 201]);
 }

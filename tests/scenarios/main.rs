@@ -9,6 +9,8 @@ mod life_cycle;
 mod never_deleted;
 mod ordering;
 mod pools;
+mod repair;
+mod resilience;
 mod resources;
 mod scale_down;
 mod stand_ins;

@@ -1,5 +1,7 @@
 //! What the scaler leaves alone, however idle it looks.
 
+use std::collections::BTreeSet;
+
 use muster_lab::hetzner::{Fault, Power, Reply};
 use muster_lab::{CloudController, Json, Lab, NodeSpec, SCALER, csi, manifest};
 use serde_json::json;
@@ -86,7 +88,7 @@ async fn protected_stateful_and_powered_off_machines_stay_until_a_person_asks() 
 }
 
 #[tokio::test]
-async fn servers_without_a_machine_of_their_own_are_counted_but_never_deleted() {
+async fn a_server_without_a_machine_is_taken_back_or_reported_but_never_deleted() {
     let lab = lab().await;
     let namesake = lab.hetzner.with(|project| project.add_server(json!({"name": "database"})));
     lab.apply(&manifest::pool("named", "members: [{name: database}]")).await;
@@ -95,28 +97,33 @@ async fn servers_without_a_machine_of_their_own_are_counted_but_never_deleted() 
     lab.delete("nodepools", "named").await;
     lab.gone(&member).await;
 
-    lab.apply(&manifest::pool("workers", "{min: 2, max: 2}")).await;
-    let [orphan, relabelled] = <[String; 2]>::try_from(lab.settled("workers", 2).await).unwrap();
+    lab.apply(&manifest::pool("workers", "{min: 3, max: 3}")).await;
+    let [dead, alive, relabelled] = <[String; 3]>::try_from(lab.settled("workers", 3).await).unwrap();
     // What a restore of etcd from an older backup leaves: the server, and no Machine.
     lab.scaler.kill();
-    lab.patch("machines", &orphan, json!({"metadata": {"finalizers": null}})).await;
-    lab.delete("machines", &orphan).await;
+    lab.hang(&dead).await;
+    for orphan in [&dead, &alive] {
+        lab.patch("machines", orphan, json!({"metadata": {"finalizers": null}})).await;
+        lab.delete("machines", orphan).await;
+    }
     lab.hetzner.with(|project| project.server_mut(&relabelled).labels["muster.k3s/machine-uid"] = json!("another"));
     lab.scaler.start().await.unwrap();
-    lab.scaler_has_looked().await;
+    lab.eventually("the server whose node lives is taken back", async || {
+        let machine = lab.get("machines", &alive).await.unwrap_or_default();
+        lab.hetzner.server(&alive).unwrap().labels["muster.k3s/machine-uid"] == machine["metadata"]["uid"]
+    })
+    .await;
     let plan = lab.plan(&[]).await;
-    assert!(plan["warnings"].items().iter().any(|warning| warning.text().contains(&orphan)), "{plan}");
-    assert!(plan["create"].items().is_empty(), "{plan}");
+    let warning = plan["warnings"].items().iter().map(Json::text).find(|warning| warning.contains(&dead));
+    assert!(warning.is_some_and(|text| text.contains("5.99") && text.contains("hcloud server delete")), "{plan}");
+    lab.event("workers", "OrphanedServers").await;
 
     lab.patch("nodepools", "workers", json!({"spec": {"min": 0, "max": 0}})).await;
+    lab.gone(&alive).await;
     lab.scaler_has_listed().await;
-    lab.scaler_has_looked().await;
-    let left: Vec<_> = lab.servers().into_iter().map(|server| server.name).collect();
-    assert!(
-        left.len() == 3 && [&namesake.name, &orphan, &relabelled].iter().all(|name| left.contains(name)),
-        "{left:?}"
-    );
-    assert_eq!(lab.workers().await.len(), 2);
+    let left: BTreeSet<_> = lab.servers().into_iter().map(|server| server.name).collect();
+    assert_eq!(left, BTreeSet::from([namesake.name, dead, relabelled]));
+    assert_eq!((lab.workers().await.len(), lab.orders().iter().filter(|order| order.status == 201).count()), (2, 4));
 }
 
 #[tokio::test]
@@ -157,9 +164,12 @@ async fn nothing_goes_while_the_cloud_cannot_be_listed() {
     for name in &names {
         lab.event(name, "ViewIncomplete").await;
     }
-    lab.scaler_has_listed().await;
-    lab.scaler_has_looked().await;
-    assert_eq!(lab.settled("workers", 3).await, names);
+    for (status, code) in [(429, "rate_limit_exceeded"), (401, "unauthorized"), (503, "unavailable")] {
+        lab.hetzner.replace_faults(move |_| Some(Fault::Refuse(Reply::error(status, code, "no"))));
+        lab.eventually(code, async || lab.pool_reports("workers", "CloudViewStale").await.contains(code)).await;
+        lab.scaler_has_looked().await;
+        assert_eq!(lab.settled("workers", 3).await, names);
+    }
 
     lab.hetzner.clear_faults();
     lab.nothing_left().await;

@@ -1,5 +1,5 @@
 //! The lab itself. A stand-in that is too lenient would make every other scenario worthless.
 
-mod hetzner;
+pub mod hetzner;
 mod k3s;
 mod processes;

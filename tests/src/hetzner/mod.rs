@@ -103,6 +103,11 @@ impl Hetzner {
         lock(&self.simulation.hooks).push(Box::new(hook));
     }
 
+    /// Makes `hook` the only one, with no request slipping through in between.
+    pub fn replace_faults(&self, hook: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
+        *lock(&self.simulation.hooks) = vec![Box::new(hook)];
+    }
+
     pub fn clear_faults(&self) {
         lock(&self.simulation.hooks).clear();
     }

@@ -112,6 +112,17 @@ impl Lab {
         self.eventually("the scaler lists its servers again", async || listings() >= before + 3).await;
     }
 
+    /// Waits until a node has renewed its Lease so many more times, eight seconds apart. It is for
+    /// showing that nothing happens when the scaler gives no sign of having looked.
+    pub async fn heartbeats(&self, node: &str, count: usize) {
+        let key = format!("kube-node-lease/{node}");
+        let renewed = async || self.get("leases", &key).await.unwrap_or_default()["spec"]["renewTime"].take();
+        for _ in 0..count {
+            let last = renewed().await;
+            self.eventually(&format!("{node} renews its Lease"), async || renewed().await != last).await;
+        }
+    }
+
     /// Every request to create a server, whatever its answer.
     pub fn orders(&self) -> Vec<Call> {
         self.hetzner.ledger().into_iter().filter(|call| call.is("POST", "/servers")).collect()

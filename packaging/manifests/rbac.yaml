@@ -45,6 +45,11 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, volumeattachments]
     verbs: [list, watch]
+  # The address that new machines join.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [list, watch]
   # To tell a Machine that somebody deleted from one that goes with its CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

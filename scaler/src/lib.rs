@@ -13,6 +13,7 @@ mod commands;
 mod executor;
 mod files;
 mod hetzner;
+mod http;
 mod metrics;
 mod planner;
 mod project;

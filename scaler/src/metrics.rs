@@ -1,25 +1,18 @@
-//! Shows the last plan to Prometheus and to probes.
+//! The last plan in numbers.
 
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicU64},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
-use axum::{
-    Router,
-    http::{StatusCode, header::CONTENT_TYPE},
-    routing::get,
-};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
 use crate::{
-    hetzner::{Hetzner, Standing},
+    hetzner::Standing,
     planner::Plan,
     snapshot::{HoldCause, Snapshot},
 };
@@ -71,6 +64,23 @@ impl Metrics {
             .iter()
             .chain(&plan.provided_for)
             .map(|pod| (vec![("reason", pod.why.reason.as_str().into())], 1.0));
+        let bought = snapshot
+            .cluster
+            .machines
+            .values()
+            .filter(|machine| machine.spec.server.as_ref().is_some_and(|purchase| purchase.image.is_some()));
+        let mut joins: Vec<_> =
+            bought.filter_map(|machine| Some((machine.spec.ready_at.as_ref()?.0, machine))).collect();
+        joins.sort_by_key(|(ready, _)| *ready);
+        let join_times = joins.into_iter().filter_map(|(ready, machine)| {
+            let took = ready.duration_since(machine.metadata.creation_timestamp.as_ref()?.0);
+            Some((vec![("pool", machine.spec.pool.clone())], took.as_secs_f64()))
+        });
+        let budgets = snapshot
+            .cluster
+            .pools
+            .iter()
+            .filter_map(|(name, pool)| Some((vec![("pool", name.clone())], pool.spec.monthly_budget?.as_f64())));
         let project = snapshot.cloud.project.as_ref();
         let refusal = project.and_then(|project| {
             project.holds.values().find(|hold| hold.cause == HoldCause::Token && project.token_in_doubt)
@@ -80,6 +90,8 @@ impl Metrics {
                 ("pool_ready", "Whether the pool can buy servers", condition("Ready")),
                 ("pool_healthy", "Whether the pool needs no attention", condition("Healthy")),
                 ("pool_monthly_cost", "The summed monthly net prices of the pool's servers", summed(costs)),
+                ("pool_monthly_budget", "The pool's monthlyBudget", summed(budgets)),
+                ("last_join_seconds", "From purchase to Ready, for the pool's newest server", join_times.collect()),
                 ("machines", "Machines by the stage that their agent reports", summed(machines)),
                 ("waiting_pods", "Pods without a node", summed(waiting)),
                 ("decision_seconds", "How long the last plan took", [(Labels::new(), took.as_secs_f64())].into()),
@@ -96,28 +108,11 @@ impl Metrics {
         *self.readings() = Readings::default();
     }
 
-    pub async fn serve(&self, address: SocketAddr, hetzner: impl Hetzner) -> Result<()> {
-        let listener = tokio::net::TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot serve metrics on {address}"))?;
-        let (for_scrapes, for_probes) = (self.clone(), self.clone());
-        let format = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-        let readiness = move || match for_probes.readings().trouble.clone() {
-            Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, trouble),
-            None => (StatusCode::OK, "ok".into()),
-        };
-        let routes = Router::new()
-            .route(
-                "/metrics",
-                get(move || std::future::ready((format.clone(), for_scrapes.render(hetzner.standing())))),
-            )
-            .route("/readyz", get(move || std::future::ready(readiness())))
-            .route("/healthz", get("ok"));
-        tokio::spawn(axum::serve(listener, routes).into_future());
-        Ok(())
+    pub fn trouble(&self) -> Option<String> {
+        self.readings().trouble.clone()
     }
 
-    fn render(&self, standing: Standing) -> String {
+    pub fn render(&self, standing: Standing) -> String {
         let mut registry = Registry::with_prefix("muster");
         let left = standing.requests_left.map(|left| (Labels::new(), f64::from(left))).into_iter().collect();
         let budget = ("hetzner_requests_remaining", "What is left of the project's hourly requests", left);

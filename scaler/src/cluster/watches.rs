@@ -9,7 +9,8 @@ use futures::{
 };
 use jiff::Timestamp;
 use k8s_openapi::api::{
-    apps::v1 as apps, batch::v1 as batch, coordination::v1::Lease, core::v1 as core, policy, storage::v1 as storage,
+    apps::v1 as apps, batch::v1 as batch, coordination::v1::Lease, core::v1 as core, discovery::v1::EndpointSlice,
+    policy, storage::v1 as storage,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -63,20 +64,34 @@ impl Watches {
         watches.add::<storage::StorageClass>(Api::all(client.clone()));
         watches.add::<storage::CSINode>(Api::all(client.clone()));
         watches.add::<storage::VolumeAttachment>(Api::all(client.clone()));
+        let of_api_server = watcher::Config::default().fields("metadata.name=kubernetes");
+        watches.follow::<EndpointSlice, _>(
+            Api::namespaced(client.clone(), "default"),
+            of_api_server,
+            Cluster::apply::<EndpointSlice>,
+        );
         watches
     }
 
     fn add<K: Kind>(&mut self, api: Api<K>) {
-        self.follow::<K, K>(api, |cluster, object, now| cluster.apply(object, now));
+        self.follow::<K, K>(api, watcher::Config::default(), Cluster::apply);
     }
 
     /// Our own objects are read loosely, so that one that is malformed cannot fail the list of all.
     fn add_own<K: Kind>(&mut self, client: &Client) {
-        self.follow::<K, DynamicObject>(Api::all_with(client.clone(), &ApiResource::erase::<K>(&())), apply_own::<K>);
+        self.follow::<K, DynamicObject>(
+            Api::all_with(client.clone(), &ApiResource::erase::<K>(&())),
+            watcher::Config::default(),
+            apply_own::<K>,
+        );
     }
 
-    fn follow<K: Kind, Raw>(&mut self, api: Api<Raw>, apply: fn(&mut Cluster, Raw, Timestamp) -> bool)
-    where
+    fn follow<K: Kind, Raw>(
+        &mut self,
+        api: Api<Raw>,
+        config: watcher::Config,
+        apply: fn(&mut Cluster, Raw, Timestamp) -> bool,
+    ) where
         Raw: Resource + DeserializeOwned + Clone + std::fmt::Debug + Send + 'static,
     {
         let kind = K::kind(&()).into_owned();
@@ -92,7 +107,7 @@ impl Watches {
         };
         // A watcher that resumes after an error does not say when it has caught up, so each error begins a new list.
         let attempt = move || {
-            let events = watcher::watcher(api.clone(), watcher::Config::default().page_size(PAGE));
+            let events = watcher::watcher(api.clone(), config.clone().page_size(PAGE));
             let until_error = stream::unfold(Some(events.boxed()), async |events| {
                 let mut events = events?;
                 let event = events.next().await?;

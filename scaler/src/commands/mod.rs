@@ -1,5 +1,6 @@
 mod download;
 mod invite;
+mod kubeconfig;
 mod plan;
 mod run;
 mod tickets;
@@ -26,6 +27,8 @@ enum Command {
     Invite(Box<invite::Args>),
     /// List or revoke the tickets with which machines join
     Tickets(tickets::Args),
+    /// Prepare a cluster for a scaler that runs elsewhere, and print that scaler's kubeconfig
+    Kubeconfig(kubeconfig::Args),
 }
 
 impl Cli {
@@ -34,6 +37,7 @@ impl Cli {
             Command::Run(args) => run::run(args).await,
             Command::Plan(args) => plan::run(args).await,
             Command::Invite(args) => invite::run(*args).await,
+            Command::Kubeconfig(args) => kubeconfig::run(args).await,
             Command::Tickets(args) => tickets::run(args).await,
         }
     }

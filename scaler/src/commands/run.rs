@@ -1,6 +1,6 @@
-use std::{io::IsTerminal, net::SocketAddr};
+use std::{io::IsTerminal, net::SocketAddr, path::PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::warn;
 
@@ -9,6 +9,7 @@ use crate::{
     cluster::{self, Connection, Election},
     executor::{Executor, Joining},
     hetzner::Access,
+    http,
     metrics::Metrics,
     scaler::Scaler,
     snapshot::{Owner, Project, Settings, Snapshot},
@@ -20,9 +21,6 @@ pub struct Args {
     connection: Connection,
     #[command(flatten)]
     hetzner: Access,
-    /// The address at which new machines reach k3s, such as https://10.0.0.2:6443
-    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL")]
-    server_url: String,
     #[command(flatten)]
     agent: AgentDownload,
     #[command(flatten)]
@@ -36,14 +34,29 @@ pub struct Args {
     /// Serve /metrics, /healthz and /readyz here, such as 0.0.0.0:8080
     #[arg(long, env = "MUSTER_METRICS_ADDRESS", value_name = "ADDRESS")]
     metrics_address: Option<SocketAddr>,
+    /// Also serve the agent's binaries in this folder, under /agent
+    #[arg(long, env = "MUSTER_AGENT_DIR", value_name = "FOLDER", requires = "metrics_address")]
+    agent_dir: Option<PathBuf>,
+    /// How to write the log
+    #[arg(long, env = "MUSTER_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text, ignore_case = true)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let is_terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(is_terminal).with_target(false).init();
-    let Args { connection, hetzner, server_url, agent, mut settings, identity, namespace, metrics_address } = args;
+    let Args { connection, hetzner, agent, mut settings, identity, namespace, metrics_address, agent_dir, log_format } =
+        args;
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match log_format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
     let cluster_name = settings.cluster_name.clone().context("the cluster has no name: give --cluster-name")?;
-    ensure!(server_url.starts_with("https://"), "--server-url is {server_url}: it must begin with https://");
     let hetzner = hetzner.connect()?.context("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
     let client = connection.client().await?;
     let owner = Owner { cluster_name, cluster_uid: cluster::uid(&client).await? };
@@ -51,12 +64,12 @@ pub async fn run(args: Args) -> Result<()> {
         .url
         .as_ref()
         .map(|_| ["amd64", "arm64"].into_iter().filter(|arch| agent.checksum(arch).is_some()).collect());
-    let joining = Joining { server_url, agent, deadline: settings.join_deadline };
-    joining.check()?;
+    let joining = Joining { agent, deadline: settings.join_deadline };
+    joining.check(settings.server_url.as_deref().unwrap_or("https://255.255.255.255:6443"))?;
 
     let metrics = Metrics::default();
     if let Some(address) = metrics_address {
-        metrics.serve(address, hetzner.clone()).await?;
+        http::serve(address, metrics.clone(), hetzner.clone(), agent_dir).await?;
     }
     let identity = identity.unwrap_or_else(|| format!("muster-{:016x}", fastrand::u64(..)));
     let election = Election::new(&client, &namespace, identity);

@@ -17,7 +17,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Action, Cause, Created, Fault, Filter, Hetzner, Standing, replies};
+use super::{Action, Cause, Created, Fault, Filter, Hetzner, Standing, Surroundings, replies};
 use crate::{
     planner::{Act, GroupStep, Order},
     snapshot::{Catalog, Found, Group, Lookup, Server},
@@ -153,12 +153,12 @@ impl Client {
         Err(Fault::unknown(format!("the list of {collection} has more than {MOST_PAGES} pages")))
     }
 
-    async fn find(
+    async fn find<T: DeserializeOwned>(
         &self,
         collection: &str,
         name: &NameOrId,
         query: &[(&str, String)],
-    ) -> Result<Vec<replies::Thing>, Fault> {
+    ) -> Result<Vec<T>, Fault> {
         match name.id() {
             Some(id) => Ok(self.one(collection, id).await?.into_iter().collect()),
             None => self.all(collection, &[&[("name", name.0.clone())], query].concat()).await,
@@ -199,13 +199,13 @@ impl Hetzner for Client {
     }
 
     async fn look_up(&self, lookup: &Lookup) -> Result<Option<Found>, Fault> {
-        let things = match lookup {
+        let things: Vec<replies::Thing> = match lookup {
             Lookup::SshKey(name) => self.find("ssh_keys", name, &[]).await?,
             Lookup::Network(name) => self.find("networks", name, &[]).await?,
             Lookup::Firewall(name) => self.find("firewalls", name, &[]).await?,
             Lookup::Image(name, arch) => {
                 let usable = [("architecture", arch.hetzner_name().into()), ("status", "available".into())];
-                let mut images = if name.0.contains('=') {
+                let mut images: Vec<replies::Thing> = if name.0.contains('=') {
                     self.all(
                         "images",
                         &[&[("label_selector", name.0.clone()), ("type", "snapshot".into())], &usable[..]].concat(),
@@ -219,6 +219,11 @@ impl Hetzner for Client {
             }
         };
         Ok(things.into_iter().max_by_key(|thing| (thing.created, thing.id)).map(Found::from))
+    }
+
+    async fn surroundings(&self, server: &NameOrId) -> Result<Option<Surroundings>, Fault> {
+        let Some(server) = self.find::<replies::Server>("servers", server, &[]).await?.pop() else { return Ok(None) };
+        Ok(Some(server.surroundings(self.all("ssh_keys", &[]).await?)))
     }
 
     async fn actions(&self, ids: &[i64]) -> Result<Vec<Action>, Fault> {

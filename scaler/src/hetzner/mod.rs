@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 pub use client::Access;
 pub use fault::{Cause, Fault};
-use muster_shared::resources::Labels;
+use muster_shared::{resources::Labels, values::NameOrId};
 use secrecy::SecretString;
 
 use crate::{
@@ -21,6 +21,7 @@ pub trait Hetzner: Clone + Send + Sync + 'static {
     fn servers(&self, filter: Filter) -> impl Reply<Vec<Server>>;
     fn server(&self, id: i64) -> impl Reply<Option<Server>>;
     fn look_up(&self, lookup: &Lookup) -> impl Reply<Option<Found>>;
+    fn surroundings(&self, server: &NameOrId) -> impl Reply<Option<Surroundings>>;
     fn actions(&self, ids: &[i64]) -> impl Reply<Vec<Action>>;
     fn create(&self, order: &Order, user_data: &SecretString) -> impl Reply<Created>;
     /// Returns the action that does it, if that takes time. `labels` are for [`Act::Relabel`].
@@ -50,6 +51,16 @@ pub struct Action {
     pub id: i64,
     /// `None` while it runs.
     pub outcome: Option<Result<(), String>>,
+}
+
+/// What one server is attached to, and the project's SSH keys, since Hetzner does not say which a server got.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    pub server_name: String,
+    /// With the server's address in each.
+    pub networks: Vec<(i64, String)>,
+    pub firewalls: Vec<i64>,
+    pub ssh_keys: Vec<(i64, String)>,
 }
 
 /// How Muster stands with the API.

@@ -33,10 +33,12 @@ struct Named {
 #[derive(Default, Deserialize)]
 struct PublicNet {
     ipv4: Option<IgnoredAny>,
+    firewalls: Option<Vec<Thing>>,
 }
 
 #[derive(Deserialize)]
 struct PrivateNet {
+    network: Option<i64>,
     ip: Option<String>,
 }
 
@@ -44,6 +46,17 @@ struct PrivateNet {
 struct Protection {
     #[serde(default)]
     delete: bool,
+}
+
+impl Server {
+    pub fn surroundings(self, ssh_keys: Vec<Thing>) -> super::Surroundings {
+        super::Surroundings {
+            server_name: self.name,
+            networks: self.private_net.into_iter().filter_map(|net| Some((net.network?, net.ip?))).collect(),
+            firewalls: self.public_net.firewalls.into_iter().flatten().map(|firewall| firewall.id).collect(),
+            ssh_keys: ssh_keys.into_iter().map(|key| (key.id, key.name.unwrap_or_default())).collect(),
+        }
+    }
 }
 
 impl From<Server> for snapshot::Server {
@@ -111,6 +124,7 @@ impl From<Action> for super::Action {
 #[derive(Deserialize)]
 pub struct Thing {
     pub id: i64,
+    name: Option<String>,
     pub created: Option<Timestamp>,
     pub architecture: Option<String>,
     #[serde(default)]

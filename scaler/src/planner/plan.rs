@@ -175,6 +175,7 @@ pub enum GroupStep {
 /// A create request, but for the ticket.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
+    pub server_url: String,
     pub name: String,
     pub server_type: String,
     pub location: String,

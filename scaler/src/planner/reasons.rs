@@ -104,6 +104,8 @@ reasons! {
         NothingOnOffer,
         NotInProject,
         BadNameTemplate,
+        NoServerAddress,
+        NoNetwork,
         NoAddress,
         NoRouteToK3s,
         NoAgent,

@@ -1,5 +1,6 @@
 //! Keeps the snapshot's view of the Hetzner project true, with as few requests as will do.
 
+mod discovery;
 mod outcomes;
 mod reading;
 
@@ -11,6 +12,7 @@ pub use outcomes::Outcome;
 pub struct Tracker {
     listed_at: Option<Timestamp>,
     catalog_at: Option<Timestamp>,
+    discovered_at: Option<Timestamp>,
     groups_at: Option<Timestamp>,
     /// Since when a server has been changing, so that the listing is read more often.
     stirred_at: Option<Timestamp>,

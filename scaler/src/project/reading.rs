@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use muster_shared::{resources::Machine, values::Period};
 
-use super::Tracker;
+use super::{Tracker, discovery};
 use crate::{
     hetzner::{Cause, Fault, Filter, Hetzner},
     planner::ORDER_SETTLES,
@@ -24,7 +24,7 @@ const MISSING_LASTS: u32 = 2;
 struct Reading<'r, H> {
     tracker: &'r mut Tracker,
     hetzner: &'r H,
-    settings: &'r Settings,
+    settings: &'r mut Settings,
     cluster: &'r Cluster,
     catalog: &'r mut Catalog,
     project: &'r mut Project,
@@ -44,7 +44,7 @@ impl Tracker {
             project.holds.retain(|_, hold| hold.cause != HoldCause::Token);
             project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
             project.lookups.clear();
-            (self.listed_at, self.groups_at, self.retry) = (None, None, None);
+            (self.listed_at, self.groups_at, self.discovered_at, self.retry) = (None, None, None, None);
         }
         self.next_read = None;
         if self.retry.is_some_and(|(_, at)| !self.is_due(at, now)) {
@@ -101,6 +101,7 @@ impl<H: Hetzner> Reading<'_, H> {
         }
         self.confirm_by_id().await?;
         self.search_by_name().await?;
+        self.discover_defaults().await?;
         self.look_up_what_pools_name().await?;
         self.list_groups().await?;
         self.has_expired(self.tracker.listed_at, self.listing_interval());
@@ -216,6 +217,17 @@ impl<H: Hetzner> Reading<'_, H> {
                     self.tracker.is_due(settles, self.now);
                 }
             }
+        }
+        Ok(())
+    }
+
+    async fn discover_defaults(&mut self) -> Result<(), Fault> {
+        let Some(server) = discovery::model_server(self.cluster, self.settings) else { return Ok(()) };
+        if self.has_expired(self.tracker.discovered_at, self.intervals(FOUND_LASTS)) {
+            let surroundings = self.hetzner.surroundings(&server).await?.unwrap_or_default();
+            let address = self.settings.server_url(self.cluster).unwrap_or_default();
+            self.settings.discovered = discovery::defaults(&surroundings, &self.project.owner.cluster_name, &address);
+            self.tracker.discovered_at = Some(self.now);
         }
         Ok(())
     }

@@ -7,12 +7,16 @@ use std::{
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use muster_shared::{keys, resources::Labels, values::Period};
+use muster_shared::{
+    keys,
+    resources::Labels,
+    values::{NameOrId, Period},
+};
 use secrecy::SecretString;
 use serde_json::json;
 
 use crate::{
-    hetzner::{Action, Created, Fault, Filter, Hetzner, Standing},
+    hetzner::{Action, Created, Fault, Filter, Hetzner, Standing, Surroundings},
     planner::{Act, GroupStep, Order},
     snapshot::{Catalog, Found, Group, Lookup, Power, Server},
 };
@@ -178,6 +182,10 @@ impl Hetzner for Cloud {
 
     async fn look_up(&self, _: &Lookup) -> Result<Option<Found>, Fault> {
         self.request(|_| Ok(Some(Found { id: 1, subnets: vec![SUBNET.into()], ..Found::default() })))
+    }
+
+    async fn surroundings(&self, _: &NameOrId) -> Result<Option<Surroundings>, Fault> {
+        self.request(|_| Ok(None))
     }
 
     async fn actions(&self, ids: &[i64]) -> Result<Vec<Action>, Fault> {

@@ -65,6 +65,7 @@ fn cluster_at_rest() -> (Case, Vec<App>) {
     });
     let settings = &mut case.snapshot.settings;
     (settings.join_deadline, settings.drain_timeout) = (Period::minutes(4), Period::minutes(2));
+    settings.server_url = Some("https://10.0.0.2:6443".into());
     settings.network = Some(NameOrId("private".into()));
     let owner = Owner { cluster_name: "one".into(), cluster_uid: "ours".into() };
     case.snapshot.cloud.project = Some(Project { owner, ..Project::default() });

@@ -1,12 +1,12 @@
 //! The Kubernetes objects that matter, each cut down as it arrives.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
-        apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, policy,
-        storage::v1 as storage,
+        apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core,
+        discovery::v1::EndpointSlice, policy, storage::v1 as storage,
     },
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
@@ -37,6 +37,8 @@ pub struct Cluster {
     pub storage_classes: Table<StorageClass>,
     pub volume_limits: Table<VolumeLimits>,
     pub attachments: Table<Attachment>,
+    /// The one at which k3s advertises a server that is ready.
+    pub api_endpoints: Table<SocketAddr>,
     /// Our own objects that could not be read, by kind and name, with the reason.
     pub unreadable: BTreeMap<(String, String), String>,
     /// Whether one of Muster's CRDs is being deleted, which takes every object of that kind with it.
@@ -148,6 +150,17 @@ kind!(storage::VolumeAttachment, attachments: Attachment, |attachment, _, _| Som
     node: attachment.spec.node_name,
     volume: attachment.spec.source.persistent_volume_name,
 }));
+kind!(EndpointSlice, api_endpoints: SocketAddr, |slice, _, _| first_endpoint(slice));
+
+pub fn first_endpoint(slice: EndpointSlice) -> Option<SocketAddr> {
+    let port = slice.ports?.first()?.port?.try_into().ok()?;
+    let ready = slice
+        .endpoints
+        .iter()
+        .filter(|endpoint| endpoint.conditions.as_ref().is_none_or(|state| state.ready != Some(false)));
+    let address = ready.flat_map(|endpoint| &endpoint.addresses).find_map(|address| address.parse().ok())?;
+    Some(SocketAddr::new(address, port))
+}
 
 fn without_bookkeeping<K: Resource>(mut object: K) -> K {
     object.meta_mut().managed_fields = None;

@@ -5,7 +5,7 @@ use muster_shared::{
     values::{NameOrId, Period},
 };
 
-use super::{Arch, Found, Lookup, Project};
+use super::{Arch, Cluster, Found, Lookup, Project};
 
 /// The scaler's defaults and time limits. None of them is about one pool.
 #[derive(Clone, Debug, clap::Args)]
@@ -13,16 +13,19 @@ pub struct Settings {
     /// Names this cluster on its servers' labels
     #[arg(long, env = "MUSTER_CLUSTER_NAME", value_parser = host_label)]
     pub cluster_name: Option<String>,
+    /// Where new machines reach k3s, such as https://10.0.0.2:6443 [default: the address that k3s advertises]
+    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = https_url)]
+    pub server_url: Option<String>,
     /// Default image: a name, an id, or a label selector for snapshots
     #[arg(long, env = "MUSTER_IMAGE", default_value = IMAGE)]
     pub image: NameOrId,
-    /// Default SSH keys, by name or id
+    /// Default SSH keys, by name or id; "" for none [default: those named after the cluster]
     #[arg(long, env = "MUSTER_SSH_KEYS", value_delimiter = ',')]
     pub ssh_keys: Vec<NameOrId>,
-    /// Default private network, by name or id
+    /// Default private network, by name or id; "" for none [default: the k3s server's]
     #[arg(long, env = "MUSTER_NETWORK")]
     pub network: Option<NameOrId>,
-    /// Default firewalls, by name or id
+    /// Default firewalls, by name or id; "" for none [default: the k3s server's]
     #[arg(long, env = "MUSTER_FIREWALLS", value_delimiter = ',')]
     pub firewalls: Vec<NameOrId>,
     /// Default server name, from {cluster}, {pool}, {type}, {location} and {suffix}
@@ -49,6 +52,16 @@ pub struct Settings {
     /// The architectures for which machines can get the agent. `None` leaves that to the image.
     #[arg(skip)]
     pub agent_arches: Option<Vec<&'static str>>,
+    #[arg(skip)]
+    pub discovered: Discovered,
+}
+
+/// Defaults taken from one of the cluster's own servers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Discovered {
+    pub network: Option<NameOrId>,
+    pub firewalls: Vec<NameOrId>,
+    pub ssh_keys: Vec<NameOrId>,
 }
 
 const IMAGE: &str = "ubuntu-24.04";
@@ -77,6 +90,8 @@ impl Default for Settings {
             placement_patience: PLACEMENT_PATIENCE,
             list_interval: LIST_INTERVAL,
             agent_arches: None,
+            server_url: None,
+            discovered: Discovered::default(),
         }
     }
 }
@@ -84,6 +99,11 @@ impl Default for Settings {
 fn host_label(text: &str) -> Result<String, &'static str> {
     let valid = muster_shared::keys::is_host_label(text);
     valid.then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and '-'")
+}
+
+fn https_url(text: &str) -> Result<String, &'static str> {
+    let is_valid = reqwest::Url::parse(text).is_ok_and(|url| url.scheme() == "https" && url.has_host());
+    is_valid.then(|| text.trim().trim_end_matches('/').into()).ok_or("write it as https://ADDRESS:6443")
 }
 
 fn cloud_controller(text: &str) -> Result<CloudController, &'static str> {
@@ -109,13 +129,19 @@ pub struct Recipe<'a> {
 }
 
 impl Settings {
+    pub fn server_url(&self, cluster: &Cluster) -> Option<String> {
+        self.server_url.clone().or_else(|| Some(format!("https://{}", cluster.api_endpoints.values().next()?)))
+    }
+
     pub fn recipe<'a>(&'a self, hetzner: &'a HetznerSettings) -> Recipe<'a> {
+        let given_or = |given: &'a Vec<NameOrId>, discovered| if given.is_empty() { discovered } else { given };
+        let network = hetzner.network.as_ref().or(self.network.as_ref()).or(self.discovered.network.as_ref());
         Recipe {
             hetzner,
             image: hetzner.image.as_ref().unwrap_or(&self.image),
-            ssh_keys: hetzner.ssh_keys.as_ref().unwrap_or(&self.ssh_keys),
-            network: hetzner.network.as_ref().or(self.network.as_ref()).filter(|network| !network.0.is_empty()),
-            firewalls: hetzner.firewalls.as_ref().unwrap_or(&self.firewalls),
+            ssh_keys: hetzner.ssh_keys.as_ref().unwrap_or(given_or(&self.ssh_keys, &self.discovered.ssh_keys)),
+            network: network.filter(|network| !network.0.is_empty()),
+            firewalls: hetzner.firewalls.as_ref().unwrap_or(given_or(&self.firewalls, &self.discovered.firewalls)),
             name_template: hetzner.name_template.as_ref().unwrap_or(&self.name_template),
             public_ipv4: hetzner.public_ipv4.unwrap_or(true),
             public_ipv6: hetzner.public_ipv6.unwrap_or(true),

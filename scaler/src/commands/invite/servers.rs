@@ -8,6 +8,8 @@ use kube::{Api, Client, ResourceExt, api::ListParams};
 use muster_shared::keys;
 use reqwest::Url;
 
+use crate::snapshot::first_endpoint;
+
 /// On a Node: where flannel sends the traffic for its pods.
 const FLANNEL_ADDRESS: &str = "flannel.alpha.coreos.com/public-ip";
 /// One that answers is enough, and the line should stay short.
@@ -41,12 +43,6 @@ impl Servers {
         own.or_else(|| Some(format!("https://{}", self.advertised?)))
             .context("the kubeconfig's server is of no use on another machine: pass --server-url https://HOST:6443")
     }
-}
-
-fn first_endpoint(slice: EndpointSlice) -> Option<SocketAddr> {
-    let port = slice.ports?.first()?.port?.try_into().ok()?;
-    let ip = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses).find_map(|it| it.parse().ok())?;
-    Some(SocketAddr::new(ip, port))
 }
 
 fn pod_traffic_address(node: &Node) -> Option<IpAddr> {

@@ -1,5 +1,7 @@
 //! What keeps a pool from buying. Each check saves a request that would fail, or a server that could not join.
 
+use std::net::Ipv4Addr;
+
 use muster_shared::{
     keys,
     resources::{DEFAULT_PROFILE, NodePool},
@@ -13,7 +15,7 @@ use crate::{
         reasons::{Obstacle, Why, clock},
         scene::Scene,
     },
-    snapshot::{HoldCause, Recipe, ServerType},
+    snapshot::{HoldCause, Recipe, ServerType, Source},
 };
 
 const JOIN_FAILURES_TOLERATED: u32 = 2;
@@ -33,7 +35,27 @@ pub fn of_pool(scene: &Scene, name: &str, pool: &NodePool, recipe: &Recipe, memo
         let detail = format!("there is no NodeProfile {profile}: create it, or change node.profile");
         return Some(Obstacle::ProfileMissing.because(detail));
     }
-    out_of_reach(scene, pool, recipe).or_else(|| held(scene, name, pool)).or_else(|| joins_failing(scene, name, memory))
+    cannot_reach_server(scene, recipe)
+        .or_else(|| out_of_reach(scene, pool, recipe))
+        .or_else(|| held(scene, name, pool))
+        .or_else(|| joins_failing(scene, name, memory))
+}
+
+fn cannot_reach_server(scene: &Scene, recipe: &Recipe) -> Option<Why<Obstacle>> {
+    scene.project?;
+    let Some(url) = scene.settings.server_url(scene.cluster) else {
+        // An operator's shell need not know what the scaler was told.
+        let detail = "the cluster advertises no address for its API server: give the scaler --server-url";
+        return matches!(scene.snapshot.source, Source::Watches { .. })
+            .then(|| Obstacle::NoServerAddress.because(detail));
+    };
+    let address = url.trim_start_matches("https://").split([':', '/']).next()?.parse::<Ipv4Addr>().ok()?;
+    let none_is_wanted = recipe.hetzner.network.is_some() || scene.settings.network.is_some();
+    (address.is_private() && recipe.network.is_none() && !none_is_wanted).then(|| {
+        Obstacle::NoNetwork.because(format!(
+            "the server address {address} is private, and no network is known: set hetzner.network, to \"\" if a VPN leads there"
+        ))
+    })
 }
 
 fn out_of_reach(scene: &Scene, pool: &NodePool, recipe: &Recipe) -> Option<Why<Obstacle>> {

@@ -1,0 +1,89 @@
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    runtime::wait::await_condition,
+};
+use serde_json::json;
+
+use crate::cluster::{self, Connection};
+
+const NAMESPACE: &str = "muster-system";
+const SECRET: &str = "muster-kubeconfig";
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The policies come first, so that the rights are never in force without them.
+const MANIFESTS: [&str; 3] = [
+    include_str!("../../../packaging/manifests/policies.yaml"),
+    include_str!("../../../packaging/manifests/crds.yaml"),
+    include_str!("../../../packaging/manifests/rbac.yaml"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    connection: Connection,
+    /// Where the scaler reaches the API server [default: as in your own kubeconfig]
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (config, client) = (args.connection.config().await?, args.connection.client().await?);
+    for manifest in MANIFESTS {
+        for object in serde_saphyr::from_str_multiple::<DynamicObject, Vec<_>>(manifest)? {
+            apply(&client, object).await?;
+        }
+    }
+    let token = token(&client).await?;
+    eprintln!(
+        "Applied Muster's CRDs, RBAC and policies. To revoke this kubeconfig: kubectl -n {NAMESPACE} delete secret {SECRET}"
+    );
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "muster",
+        "contexts": [{"name": "muster", "context": {"cluster": "muster", "user": "muster"}}],
+        "users": [{"name": "muster", "user": {"token": token}}],
+        "clusters": [{"name": "muster", "cluster": {
+            "server": args.server.unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into()),
+            "certificate-authority-data": BASE64_STANDARD.encode(cluster::ca_bundle(&client).await?),
+        }}],
+    });
+    println!("{kubeconfig:#}");
+    Ok(())
+}
+
+async fn apply(client: &Client, object: DynamicObject) -> Result<()> {
+    let kind = GroupVersionKind::try_from(object.types.as_ref().context("a manifest has no kind")?)?;
+    let (resource, name) = (ApiResource::from_gvk(&kind), object.name_any());
+    let api: Api<DynamicObject> = match object.namespace() {
+        Some(namespace) => Api::namespaced_with(client.clone(), &namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    };
+    let applied = api.patch(&name, &PatchParams::apply("muster").force(), &Patch::Apply(&object)).await;
+    applied
+        .map(drop)
+        .with_context(|| format!("cannot apply the {} {name}: run this once as the cluster's admin", kind.kind))
+}
+
+/// A token in a Secret, unlike a requested one, does not expire under a scaler that cannot renew it.
+async fn token(client: &Client) -> Result<String> {
+    let request = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": SECRET, "namespace": NAMESPACE, "annotations": {"kubernetes.io/service-account.name": "muster"}},
+        "type": "kubernetes.io/service-account-token",
+    });
+    apply(client, serde_json::from_value(request)?).await?;
+    let token_in = |secret: Option<&Secret>| Some(secret?.data.as_ref()?.get("token")?.0.clone());
+    let filled = await_condition(Api::namespaced(client.clone(), NAMESPACE), SECRET, |secret: Option<&Secret>| {
+        token_in(secret).is_some()
+    });
+    let missing = || format!("the Secret {NAMESPACE}/{SECRET} got no token: check that the controller manager runs");
+    let secret = tokio::time::timeout(PATIENCE, filled).await.with_context(missing)??;
+    Ok(String::from_utf8(token_in(secret.as_ref()).with_context(missing)?)?)
+}

@@ -1,11 +1,12 @@
-.PHONY: dist vm-test build test demo chaos lint crds
+.PHONY: dist image vm-test build test demo chaos lint crds
 
 # The lab looks for muster and muster-agent beside its own binary.
 build:
 	cargo build --locked --workspace --bins
 
+# Scenarios mostly wait, so one more than there are cores keeps the machine busy.
 test: build
-	cargo test --locked --workspace
+	RUST_TEST_THREADS=$$(($$(nproc) + 1)) cargo test --locked --workspace
 
 demo: build
 	$(or $(CARGO_TARGET_DIR),target)/debug/muster-lab demo
@@ -24,6 +25,9 @@ crds:
 
 dist:
 	packaging/dist.sh
+
+image:
+	packaging/dist.sh image
 
 vm-test: build
 	tests/vm/run.sh

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds release files into dist/. With arguments, only those parts: amd64, arm64, scaler.
+# Builds release files into dist/. With arguments, only those parts: amd64, arm64, scaler, image.
 set -eu
 cd "$(dirname "$0")/.."
 build=${MUSTER_DIST_TARGET:-${CARGO_TARGET_DIR:-target}/dist}
@@ -28,10 +28,11 @@ provide_target() {
   fi
 }
 
-agent() (
-  arch=$1 cpu=$2
+# Builds the package $1 with the profile $2 for the architecture $3, as the static file $4.
+static() (
+  package=$1 profile=$2 arch=$3 binary=$4 cpu=x86_64
+  [ "$arch" = amd64 ] || cpu=aarch64
   target=$cpu-unknown-linux-gnu
-  binary=dist/muster-agent-linux-$arch
   linker=cc emulator=
   if [ "$(uname -m)" != "$cpu" ]; then
     linker=$cpu-linux-gnu-gcc
@@ -43,26 +44,37 @@ agent() (
   provide_target "$target"
   # Not position-independent: relocations would add half a MiB to the file, and as much to resident memory.
   RUSTFLAGS="-C target-feature=+crt-static -C relocation-model=static -C linker=$linker" \
-    cargo build --locked --package muster-agent --profile agent --target "$target" --target-dir "$build/$arch" \
+    cargo build --locked --package "$package" --profile "$profile" --target "$target" --target-dir "$build/$arch" \
     --config "target.$host.linker='cc'"
-  cp "$build/$arch/$target/agent/muster-agent" "$binary"
+  cp "$build/$arch/$target/$profile/$package" "$binary"
+  ! readelf --program-headers "$binary" | grep -q INTERP || fail "$binary is not static"
+  [ "$(${emulator:+"$emulator"} "$binary" --version)" = "$package $version" ] || fail "$binary does not run"
+)
+
+agent() (
+  arch=$1 binary=dist/muster-agent-linux-$1
+  static muster-agent agent "$arch" "$binary"
   size=$(wc -c <"$binary")
   [ "$size" -le "$most_bytes" ] || fail "$binary has $size bytes, over its limit of $most_bytes"
-  ! readelf --program-headers "$binary" | grep -q INTERP || fail "$binary is not static"
-  [ "$(${emulator:+"$emulator"} "$binary" --version)" = "muster-agent $version" ] || fail "$binary does not run"
   packaging/deb/build.sh "$binary" "$arch" "$version" "dist/muster-agent_${version}_$arch.deb"
 )
 
 [ $# -gt 0 ] || set -- amd64 arm64 scaler
 for part; do
   case $part in
-    amd64) agent amd64 x86_64 ;;
-    arm64) agent arm64 aarch64 ;;
+    amd64 | arm64) agent "$part" ;;
+    image)
+      for each in amd64 arm64; do
+        agent "$each"
+        static muster release "$each" "dist/muster-linux-$each"
+      done
+      packaging/image.sh dist "$version" dist/muster-image.tar
+      ;;
     scaler)
       cargo build --locked --package muster --release --target-dir "$build/scaler"
       cp "$build/scaler/release/muster" dist/muster
       ;;
-    *) fail "$part is not amd64, arm64 or scaler" ;;
+    *) fail "$part is not amd64, arm64, scaler or image" ;;
   esac
 done
 cd dist

@@ -4,6 +4,7 @@ mod agent;
 mod cloud_faults;
 mod differential;
 mod explaining;
+mod install;
 mod joining;
 mod life_cycle;
 mod never_deleted;

@@ -23,6 +23,9 @@ enum Command {
         /// Leaves it to you to start `muster run`.
         #[arg(long)]
         no_scaler: bool,
+        /// Installs nothing of Muster, and runs the scaler once you have installed the chart.
+        #[arg(long, conflicts_with = "no_scaler")]
+        bare: bool,
     },
     /// Shows a Deployment growing and shrinking, with the servers bought and returned for it.
     Demo,
@@ -56,7 +59,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let work = async {
         match command {
-            Command::Up { cloud_controller, no_scaler } => up(cloud_controller, no_scaler).await,
+            Command::Up { cloud_controller, no_scaler, bare } => up(cloud_controller, no_scaler, bare).await,
             Command::Demo => demo::run().await,
             Command::Chaos { seed, seconds } => muster_lab::chaos::run(seed, Duration::from_secs(seconds)).await,
             Command::K3s { release, arguments } => muster_lab::k3s::main(&release, &arguments).await,
@@ -70,11 +73,16 @@ async fn run(command: Command) -> Result<ExitCode> {
     }
 }
 
-async fn up(cloud_controller: CloudController, no_scaler: bool) -> Result<()> {
+async fn up(cloud_controller: CloudController, no_scaler: bool, bare: bool) -> Result<()> {
     let options = Lab::options().cloud_controller(cloud_controller);
+    let options = if bare { options.bare() } else { options };
     let lab = if no_scaler { options.without_scaler() } else { options }.try_start().await?;
     print!("{}", lab.exports());
     eprintln!("\nThe lab is up. Paste the lines above into another shell. Ctrl-C ends it.");
     eprintln!("Logs are in {}.", lab.folder().display());
+    if bare {
+        lab.run_installed_scaler().await?;
+        eprintln!("The chart is installed, and its scaler is running.");
+    }
     std::future::pending().await
 }

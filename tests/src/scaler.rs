@@ -14,13 +14,20 @@ pub struct Scaler {
     binary: PathBuf,
     log: PathBuf,
     environment: Mutex<BTreeMap<String, String>>,
+    arguments: Mutex<Vec<String>>,
     /// With the length that the log had when it started.
     run: Mutex<Option<(Arc<Process>, usize)>>,
 }
 
 impl Scaler {
     pub(crate) fn new(binary: PathBuf, log: PathBuf, environment: BTreeMap<String, String>) -> Self {
-        Self { binary, log, environment: Mutex::new(environment), run: Mutex::default() }
+        Self {
+            binary,
+            log,
+            environment: Mutex::new(environment),
+            arguments: Mutex::new(vec!["run".into()]),
+            run: Mutex::default(),
+        }
     }
 
     /// A further replica with the same settings, which has yet to be started.
@@ -44,6 +51,11 @@ impl Scaler {
         };
     }
 
+    /// Replaces `run` from the next start on.
+    pub fn set_arguments(&self, arguments: Vec<String>) {
+        *lock(&self.arguments) = arguments;
+    }
+
     /// `muster`, with the scaler's environment and no arguments yet.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
@@ -61,13 +73,16 @@ impl Scaler {
     pub fn spawn(&self) -> Result<()> {
         self.kill();
         let start = self.log().len();
-        *lock(&self.run) = Some((Arc::new(Process::spawn(self.command().arg("run"), &self.log)?), start));
+        *lock(&self.run) =
+            Some((Arc::new(Process::spawn(self.command().args(&*lock(&self.arguments)), &self.log)?), start));
         Ok(())
     }
 
     pub fn is_ready(&self) -> bool {
         let start = lock(&self.run).as_ref().map(|(_, start)| *start);
-        start.is_some_and(|start| self.log()[start..].split_whitespace().any(|word| word == "ready"))
+        start.is_some_and(|start| {
+            self.log()[start..].split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == "ready")
+        })
     }
 
     pub async fn ready(&self) -> Result<()> {

@@ -9,7 +9,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use self::release::Archive;
+
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+const HELM_VERSION: &str = "3.19.0";
 
 const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 
@@ -26,21 +29,11 @@ impl Binaries {
         if let Some(found) = Self::on_path(&path) {
             return Ok(found);
         }
-        let cache = cache_folder()?;
-        std::fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
-        let guard = File::create(cache.join("lock"))?;
-        guard.lock().context("cannot wait for another lab's download")?;
-
-        let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}"));
-        let complete = prefix.join("complete");
-        if !complete.exists() {
-            eprintln!("Fetching Kubernetes {KUBERNETES_VERSION} and etcd into {}, once.", prefix.display());
-            install(&prefix, &path).with_context(|| {
-                format!("cannot fetch the Kubernetes binaries; put {} on PATH instead", PROGRAMS.join(", "))
-            })?;
-            File::create(complete)?;
-        }
-        Ok(Self { folders: vec![prefix.join("bin")] })
+        let packages = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
+        let packages = [&["etcd".to_owned()], &packages[..]].concat();
+        let folder = fetch(&format!("kubernetes-{KUBERNETES_VERSION}"), &packages, || Ok(release::pinned()?.into()));
+        let advice = || format!("cannot fetch the Kubernetes binaries; put {} on PATH instead", PROGRAMS.join(", "));
+        Ok(Self { folders: vec![folder.with_context(advice)?] })
     }
 
     fn on_path(path: &OsStr) -> Option<Self> {
@@ -56,19 +49,44 @@ impl Binaries {
     }
 }
 
-fn install(prefix: &Path, path: &OsStr) -> Result<()> {
-    if let Some(micromamba) = which("micromamba", path) {
-        let _ = std::fs::remove_dir_all(prefix);
-        let packages = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"));
-        let mut create = Command::new(micromamba);
-        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-        match run(create.arg(prefix).arg("etcd").args(packages)) {
-            Ok(()) => return Ok(()),
-            Err(error) => eprintln!("{error:#}\nTrying the release downloads."),
-        }
+/// Helm, from the same sources.
+pub fn helm() -> Result<PathBuf> {
+    if let Some(found) = which("helm", &std::env::var_os("PATH").unwrap_or_default()) {
+        return Ok(found);
     }
+    let package = format!("kubernetes-helm={HELM_VERSION}");
+    let folder = fetch(&format!("helm-{HELM_VERSION}"), &[package], || Ok(vec![release::helm()?]));
+    Ok(folder.context("cannot fetch helm; put it on PATH instead")?.join("helm"))
+}
+
+/// Returns the folder with the programs, which it fills once.
+fn fetch(name: &str, packages: &[String], archives: impl FnOnce() -> Result<Vec<Archive>>) -> Result<PathBuf> {
+    let cache = cache_folder()?;
+    std::fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
+    let guard = File::create(cache.join("lock"))?;
+    guard.lock().context("cannot wait for another lab's download")?;
+
+    let prefix = cache.join(name);
+    let (bin, complete) = (prefix.join("bin"), prefix.join("complete"));
+    if !complete.exists() {
+        eprintln!("Fetching {name} into {}, once.", prefix.display());
+        if !from_conda(&prefix, packages) {
+            let _ = std::fs::remove_dir_all(&prefix);
+            archives()?.iter().try_for_each(|archive| archive.unpack(&bin))?;
+        }
+        File::create(complete)?;
+    }
+    Ok(bin)
+}
+
+fn from_conda(prefix: &Path, packages: &[String]) -> bool {
+    let Some(micromamba) = which("micromamba", &std::env::var_os("PATH").unwrap_or_default()) else { return false };
     let _ = std::fs::remove_dir_all(prefix);
-    release::pinned()?.iter().try_for_each(|archive| archive.unpack(&prefix.join("bin")))
+    let mut create = Command::new(micromamba);
+    create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    run(create.arg(prefix).args(packages))
+        .inspect_err(|error| eprintln!("{error:#}\nTrying the release downloads."))
+        .is_ok()
 }
 
 fn run(command: &mut Command) -> Result<()> {

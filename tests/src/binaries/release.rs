@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Result, bail, ensure};
 use ring::digest::{Algorithm, Context, SHA256, SHA512};
 
-use super::{KUBERNETES_VERSION, PROGRAMS, run};
+use super::{HELM_VERSION, KUBERNETES_VERSION, PROGRAMS, run};
 
 const ETCD_VERSION: &str = "3.6.5";
 
@@ -53,6 +53,22 @@ pub fn pinned() -> Result<[Archive; 2]> {
             programs: &PROGRAMS[1..],
         },
     ])
+}
+
+/// The sums are from the release's notes.
+pub fn helm() -> Result<Archive> {
+    let (arch, checksum) = match std::env::consts::ARCH {
+        "x86_64" => ("amd64", "a7f81ce08007091b86d8bd696eb4d86b8d0f2e1b9f6c714be62f82f96a594496"),
+        "aarch64" => ("arm64", "440cf7add0aee27ebc93fada965523c1dc2e0ab340d4348da2215737fc0d76ad"),
+        other => bail!("no checksums are pinned for {other}"),
+    };
+    Ok(Archive {
+        url: format!("https://get.helm.sh/helm-v{HELM_VERSION}-linux-{arch}.tar.gz"),
+        algorithm: &SHA256,
+        checksum: checksum.to_owned(),
+        folder: format!("linux-{arch}"),
+        programs: &["helm"],
+    })
 }
 
 impl Archive {

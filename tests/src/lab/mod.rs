@@ -1,5 +1,6 @@
 //! A whole lab, and what scenarios do with it. Its methods panic, since that is how a test fails.
 
+mod chart;
 mod options;
 mod report;
 mod waiting;

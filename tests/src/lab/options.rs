@@ -36,6 +36,7 @@ static SEATS: LazyLock<Semaphore> =
 pub struct Options {
     cloud_controller: CloudController,
     without_scaler: bool,
+    bare: bool,
     baked_image: bool,
     addresses: Vec<String>,
     environment: Vec<(String, String)>,
@@ -49,6 +50,11 @@ impl Options {
     /// Leaves it to the test to start the scaler.
     pub fn without_scaler(self) -> Self {
         Self { without_scaler: true, ..self }
+    }
+
+    /// Installs nothing of Muster, and leaves that to the chart.
+    pub fn bare(self) -> Self {
+        Self { bare: true, without_scaler: true, ..self }
     }
 
     /// Makes the default image an x86 snapshot that has the agent, which saves a download a server.
@@ -87,7 +93,11 @@ impl Options {
         let mirror = Mirror::start(&agent, &lab).await?;
         let (hetzner, signals) = Hetzner::start().await?;
         let cluster = Cluster::start(&folder.join("cluster"), self.cloud_controller, &self.addresses).await?;
-        install_manifests(&cluster.admin).await?;
+        if self.bare {
+            std::os::unix::fs::symlink(crate::binaries::helm()?, folder.join("helm"))?;
+        } else {
+            install_manifests(&cluster.admin).await?;
+        }
 
         let guard = offline_guard(&closed_port);
         let on_machines = [guard.clone(), vec![("MUSTER_K3S_MIRROR".to_owned(), mirror.k3s_url())]].concat();
@@ -143,7 +153,9 @@ impl Options {
 
     async fn configure_scaler(&self, lab: &Lab) -> Result<()> {
         let kubeconfig = lab.folder().join("scaler.kubeconfig");
-        write(&kubeconfig, lab.cluster.kubeconfig(&lab.cluster.service_account("muster-system", "muster").await?))?;
+        if !self.bare {
+            write(&kubeconfig, lab.cluster.kubeconfig(&lab.cluster.service_account("muster-system", "muster").await?))?;
+        }
         let snapshot =
             self.baked_image.then(|| lab.hetzner.with(|project| project.add_snapshot("x86", json!({BAKED: ""}))));
         for (name, value) in [

@@ -1,0 +1,162 @@
+{{- $remote := .Values.kubeconfig.secret }}
+{{- $downloads := or .Values.agent.url .Values.agent.baked }}
+{{- if and $remote (not $downloads) }}
+{{- fail "another cluster's machines cannot get the agent from this pod: set agent.url and agent.sha256, or agent.baked" }}
+{{- end }}
+{{- if and .Values.agent.url (not .Values.agent.sha256) }}
+{{- fail "agent.url needs agent.sha256.amd64 or agent.sha256.arm64" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "muster.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "muster.selector" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {{- include "muster.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "muster.selector" . | nindent 8 }}
+    spec:
+      {{- if $remote }}
+      automountServiceAccountToken: false
+      {{- else }}
+      serviceAccountName: muster
+      {{- end }}
+      # Otherwise a Service named muster would add variables that begin with MUSTER_.
+      enableServiceLinks: false
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: muster
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --cluster-name={{ .Values.clusterName }}
+            - --log-format={{ .Values.logFormat }}
+            {{- if $remote }}
+            - --kubeconfig=/etc/muster/cluster/kubeconfig
+            {{- else }}
+            - --namespace={{ .Release.Namespace }}
+            {{- end }}
+            {{- with .Values.serverURL }}
+            - {{ printf "--server-url=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.cloudController }}
+            - --cloud-controller={{ . }}
+            {{- end }}
+            {{- with .Values.hetzner }}
+            {{- if not (kindIs "invalid" .network) }}
+            - {{ printf "--network=%s" (include "muster.nameOrId" .network) | quote }}
+            {{- end }}
+            {{- if not (kindIs "invalid" .firewalls) }}
+            - {{ printf "--firewalls=%s" (include "muster.list" .firewalls) | quote }}
+            {{- end }}
+            {{- if not (kindIs "invalid" .sshKeys) }}
+            - {{ printf "--ssh-keys=%s" (include "muster.list" .sshKeys) | quote }}
+            {{- end }}
+            {{- with .image }}
+            - {{ printf "--image=%s" (include "muster.nameOrId" .) | quote }}
+            {{- end }}
+            {{- with .nameTemplate }}
+            - {{ printf "--name-template=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.agent.url }}
+            - {{ printf "--agent-url=%s" . | quote }}
+            {{- range $arch, $sum := $.Values.agent.sha256 }}
+            - --agent-sha256={{ $arch }}={{ $sum }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: HCLOUD_TOKEN_FILE, value: /etc/muster/hetzner/token}
+            - {name: MUSTER_METRICS_ADDRESS, value: "0.0.0.0:8080"}
+            - name: MUSTER_IDENTITY
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- if not $downloads }}
+            - {name: MUSTER_AGENT_DIR, value: /agent}
+            - {name: MUSTER_AGENT_SERVICE, value: "{{ .Release.Namespace }}/muster:http"}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 10
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: hetzner, mountPath: /etc/muster/hetzner, readOnly: true}
+            {{- if $remote }}
+            - {name: cluster, mountPath: /etc/muster/cluster, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: hetzner
+          secret:
+            secretName: {{ quote .Values.hetzner.tokenSecret }}
+            items: [{key: {{ quote .Values.hetzner.tokenKey }}, path: token}]
+        {{- if $remote }}
+        - name: cluster
+          secret:
+            secretName: {{ quote $remote }}
+            items: [{key: {{ quote .Values.kubeconfig.key }}, path: kubeconfig}]
+        {{- end }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      {{- if .Values.affinity }}
+      affinity: {{ toJson .Values.affinity }}
+      {{- else }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: muster.k3s/pool, operator: DoesNotExist}]
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "muster.selector" . | nindent 20 }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "muster.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "muster.selector" . | nindent 4 }}
+spec:
+  selector: {{- include "muster.selector" . | nindent 4 }}
+  # A scaler that cannot reach Hetzner still has the agent, and its metrics say what is wrong.
+  publishNotReadyAddresses: true
+  ports:
+    - {name: http, port: 8080, targetPort: http}

@@ -1,0 +1,67 @@
+# Required. It goes on the labels of every server, and must not change afterwards.
+clusterName: ""
+
+hetzner:
+  # Required. A Secret in the release's namespace that holds a read-write API token.
+  tokenSecret: ""
+  tokenKey: token
+  # Defaults for every pool. null takes them from the cluster's own servers; "" and [] mean none.
+  network: null
+  firewalls: null
+  sshKeys: null
+  # ubuntu-24.04 and {pool}-{suffix} unless set.
+  image: ""
+  nameTemplate: ""
+
+# Where new machines reach k3s. By default the address that k3s advertises.
+serverURL: ""
+# embedded, hetzner or none. By default as the k3s servers' Nodes show.
+cloudController: ""
+
+agent:
+  # By default machines get the agent from the scaler, through the API server.
+  # A folder that holds muster-agent-linux-amd64 and -arm64 overrides that, and needs their checksums.
+  url: ""
+  sha256: {}
+  # Set this if every pool's image has the agent.
+  baked: false
+
+# To manage another cluster: a Secret with the kubeconfig that `muster kubeconfig` prints.
+# The release then has no rights in its own cluster, and needs agent.url or agent.baked.
+kubeconfig:
+  secret: ""
+  key: value
+
+image:
+  repository: muster
+  # The chart's version unless set.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# A second replica stands by.
+replicas: 1
+# text or json.
+logFormat: text
+# More flags for `muster run`, such as --join-deadline=20m.
+extraArgs: []
+extraEnv: []
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 256Mi}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+# Replaces the default, which keeps the scaler off every node of a pool.
+affinity: {}
+tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+
+monitoring:
+  # For the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  labels: {}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false

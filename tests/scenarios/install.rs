@@ -1,0 +1,114 @@
+//! From a cluster without Muster to its first server, with the real `helm`.
+
+use std::process::Stdio;
+
+use muster_lab::{Json, Lab, manifest};
+use serde_json::json;
+
+const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// What a person has after pasting what `muster-lab up` prints.
+struct Shell(String);
+
+impl Shell {
+    fn of(lab: &Lab) -> Self {
+        let guard = lab.scaler.environment().into_iter().filter(|(name, _)| name.to_lowercase().ends_with("_proxy"));
+        let guard: String = guard.map(|(name, value)| format!("export {name}='{value}'\n")).collect();
+        Self(format!("set -eu\n{}{guard}export HOME='{}'\n", lab.exports(), lab.folder().display()))
+    }
+
+    async fn try_run(&self, script: &str) -> Result<String, String> {
+        let mut shell = tokio::process::Command::new("bash");
+        shell.args(["-c", &format!("{}{script}", self.0)]).current_dir(PROJECT).stdin(Stdio::null()).kill_on_drop(true);
+        let output = shell.output().await.unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+    }
+
+    async fn run(&self, script: &str) -> String {
+        self.try_run(script).await.unwrap_or_else(|output| panic!("{script}\nfailed:\n{output}"))
+    }
+}
+
+fn token_secret(namespace: &str) -> String {
+    format!(
+        "kubectl create namespace {namespace}
+         printenv HCLOUD_TOKEN | kubectl -n {namespace} create secret generic hetzner --from-file=token=/dev/stdin\n"
+    )
+}
+
+#[tokio::test]
+async fn the_chart_needs_two_values_discovers_the_rest_and_leaves_servers_when_uninstalled() {
+    let lab = Lab::options().bare().start().await;
+    let (key, firewall) = lab.hetzner.with(|project| {
+        let (_, key, firewall) =
+            (project.add_ssh_key("laptop"), project.add_ssh_key("shop"), project.add_firewall("k3s"));
+        project.server_mut("control-plane").firewalls.push(firewall);
+        (key, firewall)
+    });
+    let (shell, install) =
+        (Shell::of(&lab), "helm install pools packaging/chart -n autoscaling --set hetzner.tokenSecret=hetzner");
+    shell.run(&token_secret("autoscaling")).await;
+    assert!(shell.try_run(install).await.unwrap_err().contains("clusterName"));
+    shell.run("kubectl label namespace autoscaling pod-security.kubernetes.io/enforce=restricted").await;
+    shell.run(&format!("{install} --set clusterName=shop --set logFormat=json")).await;
+
+    lab.scaler.set_env("MUSTER_SERVER_URL", "");
+    lab.run_installed_scaler().await.unwrap();
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    lab.pool_reports("workers", "NoServerAddress").await;
+    // Kubernetes refuses a loopback address in an EndpointSlice, so this order cannot join.
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": {"name": "kubernetes"},
+        "addressType": "IPv4", "endpoints": [{"addresses": ["10.0.1.1"]}], "ports": [{"port": 6443}],
+    });
+    lab.fleet.before_boot(|_, _| muster_lab::fleet::Boot::Held);
+    lab.apply(&slice.to_string()).await;
+    let order = lab.eventually("an order", async || lab.orders().pop()).await.body;
+    assert!(order["user_data"].text().contains("--server=https://10.0.1.1:6443"));
+    assert_eq!(
+        (&order["ssh_keys"], &order["firewalls"]),
+        (&json!([key.to_string()]), &json!([{"firewall": firewall}]))
+    );
+    assert_eq!(order["networks"].items().len(), 1);
+    assert!(lab.scaler.log().lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+
+    shell.run("helm uninstall pools -n autoscaling").await;
+    assert_eq!((lab.list("machines").await.len(), lab.list("nodepools").await.len(), lab.servers().len()), (1, 1, 1));
+}
+
+#[tokio::test]
+async fn a_scaler_for_another_cluster_works_with_its_own_kubeconfig_and_nothing_more() {
+    let lab = Lab::options().bare().start().await;
+    let (shell, kubeconfig) = (Shell::of(&lab), lab.folder().join("shop.kubeconfig").display().to_string());
+    shell.run(&token_secret("clusters")).await;
+    shell.run(&format!("muster kubeconfig >'{kubeconfig}'")).await;
+    shell
+        .run(&format!("kubectl -n clusters create secret generic shop-kubeconfig --from-file=value='{kubeconfig}'"))
+        .await;
+    let install = "helm install shop packaging/chart -n clusters --set clusterName=shop \
+                   --set hetzner.tokenSecret=hetzner --set kubeconfig.secret=shop-kubeconfig";
+    assert!(shell.try_run(install).await.unwrap_err().contains("set agent.url"));
+    shell.run(&format!("{install} --set agent.baked=true")).await;
+    let kinds = shell.run("helm get manifest shop -n clusters | grep ^kind: | sort").await;
+    assert_eq!(kinds, "kind: Deployment\nkind: Service\n");
+
+    lab.run_installed_scaler().await.unwrap();
+    assert!(!lab.scaler.environment().contains_key("KUBECONFIG"), "the pod has a service account token");
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    lab.settled("workers", 1).await;
+    let refusal = shell.try_run(&format!("kubectl --kubeconfig '{kubeconfig}' get secrets -A")).await.unwrap_err();
+    assert!(refusal.contains("forbidden"), "{refusal}");
+}
+
+#[tokio::test]
+async fn the_plain_manifests_install_a_scaler_that_buys() {
+    let lab = Lab::options().bare().start().await;
+    let shell = Shell::of(&lab);
+    shell
+        .run(&(token_secret("muster-system") + "packaging/render.sh plain --set replicas=2 | kubectl apply -f -"))
+        .await;
+    lab.run_installed_scaler().await.unwrap();
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    lab.settled("workers", 1).await;
+}

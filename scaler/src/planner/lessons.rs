@@ -116,7 +116,8 @@ fn join_failures<'i>(
     known: Option<JoinFailures>,
     assets: impl Iterator<Item = &'i Asset<'i>> + Clone,
 ) -> Option<JoinFailures> {
-    let bought = assets.filter(|asset| asset.is_bought());
+    // An order that made no server says nothing about joining.
+    let bought = assets.filter(|asset| asset.server_id().is_some());
     let last_join = bought.clone().filter_map(|asset| asset.spec.joined_at.as_ref()).max();
     let known = known.filter(|failures| Some(&failures.at) >= last_join);
     let counted_until = known.as_ref().map(|failures| &failures.at).or(last_join);

@@ -23,6 +23,7 @@ fn is_down(scene: &Scene, asset: &Asset) -> bool {
     matches!(asset.holding, Holding::Held(server) if server.power == Power::On)
         && asset.has_joined()
         && !asset.is_ready()
+        && (asset.spec.ready_at.is_some() || !asset.is_warming(scene))
         && (asset.node.is_none() || !scene.is_alive(asset.name))
 }
 

@@ -54,7 +54,9 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
             asset.reinstate();
             asset.kept = Some(why);
         }
+        // The last steps of every removal look like these two, and must not rename it.
         (Some((RemovalReason::ServerGone, _)), Some(_), _) => {}
+        (Some((RemovalReason::Requested, _)), Some(_), _) if matches!(asset.holding, Holding::Gone(_)) => {}
         (Some((reason, detail)), ..) => asset.remove(scene, reason, detail),
         (None, Some(reason), shield) if is_open && (!reason.is_optional() || is_within_limits || shield.is_some()) => {
             asset.reinstate()

@@ -7,7 +7,8 @@ use crate::planner::{Create, CreateReason, Plan, Waiting};
 /// How many pods a row names before it only counts them.
 const NAMED_PODS: usize = 3;
 
-pub fn render(plan: &Plan) -> String {
+/// What is bought, what goes and what stays.
+pub fn changes(plan: &Plan) -> Option<String> {
     let create = plan.create.iter().map(|server| {
         let Create { pool, server_type, location, monthly_cost, .. } = server;
         [pool.clone(), server_type.clone(), location.clone(), monthly_cost.to_string(), purpose(server)]
@@ -15,6 +16,15 @@ pub fn render(plan: &Plan) -> String {
     let remove =
         plan.remove.iter().map(|it| [it.machine.clone(), format!("{:?}", it.why.reason), it.why.detail.clone()]);
     let keep = plan.keep.iter().map(|it| [it.machine.clone(), it.why.reason.as_str().into(), it.why.detail.clone()]);
+    let parts = [
+        section("Create", ["POOL", "TYPE", "LOCATION", "MONTHLY", "FOR"], create),
+        section("Remove", ["MACHINE", "REASON", "DETAIL"], remove),
+        section("Keep", ["MACHINE", "REASON", "DETAIL"], keep),
+    ];
+    Some(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
+}
+
+pub fn render(plan: &Plan) -> String {
     // Replicas wait for the same reason, and would bury the one pod that has another.
     let unplaceable = plan.unplaceable.chunk_by(|a, b| a.why == b.why).filter_map(|alike| {
         let Waiting { why, .. } = alike.first()?;
@@ -24,9 +34,7 @@ pub fn render(plan: &Plan) -> String {
     let cost = &plan.monthly_cost;
     let currency = if cost.currency.is_empty() { String::new() } else { format!(" {}", cost.currency) };
     let parts = [
-        section("Create", ["POOL", "TYPE", "LOCATION", "MONTHLY", "FOR"], create),
-        section("Remove", ["MACHINE", "REASON", "DETAIL"], remove),
-        section("Keep", ["MACHINE", "REASON", "DETAIL"], keep),
+        changes(plan),
         section("Unplaceable", ["POD", "REASON", "DETAIL"], unplaceable),
         idle.then(|| "No server to create or remove.".into()),
         Some(format!("Monthly cost: {}{currency} before, {}{currency} after", cost.before, cost.after)),
@@ -34,7 +42,11 @@ pub fn render(plan: &Plan) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
-fn section<const N: usize>(title: &str, header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Option<String> {
+pub fn section<const N: usize>(
+    title: &str,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Option<String> {
     // Names and details come from files and from agents, and must not steer the terminal.
     let printable = |cell: String| cell.replace(char::is_control, " ");
     let mut table = Table::new();
@@ -55,7 +67,7 @@ fn purpose(server: &Create) -> String {
 }
 
 /// `a, b and 7 more`.
-fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, most: usize) -> String {
+pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a str>, most: usize) -> String {
     let rest = names.len().saturating_sub(most);
     let named = names.take(most).collect::<Vec<_>>().join(", ");
     if rest == 0 { named } else { format!("{named} and {rest} more") }

@@ -157,7 +157,7 @@ impl Watches {
         }
     }
 
-    pub async fn read_once(mut self, cluster: &mut Cluster) -> Result<()> {
+    pub async fn read_once(&mut self, cluster: &mut Cluster) -> Result<()> {
         while self.complete_since.is_none() {
             self.news(cluster).await;
             if let Some(trouble) = self.trouble() {

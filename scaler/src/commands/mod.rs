@@ -1,12 +1,19 @@
+mod adopt;
+mod autoscalers;
+mod console;
+mod doctor;
 mod download;
 mod invite;
 mod kubeconfig;
+mod live;
 mod plan;
 mod run;
+mod status;
+mod teardown;
 mod tickets;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 pub use download::AgentDownload;
 
 /// Node pools for k3s on Hetzner Cloud
@@ -23,6 +30,16 @@ enum Command {
     Run(run::Args),
     /// Print what the scaler would do, and change nothing
     Plan(plan::Args),
+    /// Show pools, machines, costs and waiting pods
+    Status(status::Args),
+    /// Check the cluster, the Hetzner project and the pools, before any money is spent
+    Doctor(doctor::Args),
+    /// Take Cluster Autoscaler's servers into pools, without restarting them
+    Adopt(adopt::Args),
+    /// List this cluster's servers and delete them, even if the cluster is gone
+    Teardown(teardown::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Print a line that joins a machine you own to a pool
     Invite(Box<invite::Args>),
     /// List or revoke the tickets with which machines join
@@ -36,6 +53,16 @@ impl Cli {
         match self.command {
             Command::Run(args) => run::run(args).await,
             Command::Plan(args) => plan::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Doctor(args) => doctor::run(args).await,
+            Command::Adopt(args) => adopt::run(args).await,
+            Command::Teardown(args) => teardown::run(args).await,
+            Command::Completions { shell } => {
+                // The generator panics if it cannot write, as into a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "muster", &mut script);
+                console::print(&String::from_utf8_lossy(&script))
+            }
             Command::Invite(args) => invite::run(*args).await,
             Command::Kubeconfig(args) => kubeconfig::run(args).await,
             Command::Tickets(args) => tickets::run(args).await,

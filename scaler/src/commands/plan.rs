@@ -1,17 +1,19 @@
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use muster_shared::keys;
 use serde::Serialize;
 
+use super::{
+    console::{self, Format},
+    live::Live,
+};
 use crate::{
-    cluster::{self, Connection, Watches},
+    cluster::Connection,
     files,
-    hetzner::{Access, Filter, Hetzner},
+    hetzner::{Access, Hetzner},
     planner::{self, Placement, Plan},
-    project::Tracker,
-    snapshot::{Owner, Project, Settings, Snapshot, Source},
+    snapshot::{Settings, Snapshot},
     table,
 };
 
@@ -40,12 +42,6 @@ pub struct Args {
     settings: Settings,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-}
-
 #[derive(Serialize)]
 struct Printed<'a> {
     #[serde(flatten)]
@@ -60,7 +56,11 @@ pub async fn run(args: Args) -> Result<()> {
     let mut snapshot = Snapshot { settings: args.settings.clone(), ..Snapshot::default() };
     let now = || args.now.unwrap_or_else(Timestamp::now);
     if args.files.is_empty() {
-        read_live(&args, &mut snapshot).await?;
+        let live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
+        if let Some(cause) = live.staleness() {
+            bail!("there is no plan while {cause}");
+        }
+        snapshot = live.snapshot;
     } else {
         snapshot.cluster = files::read_cluster(&args.files, now())?;
     }
@@ -78,35 +78,5 @@ pub async fn run(args: Args) -> Result<()> {
             placements: args.placements.then_some(&plan.placements),
         })?,
     };
-    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot print the plan"),
-        _ => Ok(()),
-    }
-}
-
-async fn read_live(args: &Args, snapshot: &mut Snapshot) -> Result<()> {
-    let client = args.connection.client().await?;
-    let cluster_uid = cluster::uid(&client).await?;
-    Watches::start(&client).read_once(&mut snapshot.cluster).await?;
-    snapshot.source = Source::Listing;
-    let Some(hetzner) = args.hetzner.connect()? else { return Ok(()) };
-    let cluster_name = match &args.settings.cluster_name {
-        Some(name) => name.clone(),
-        // An operator's shell need not know what the scaler calls the cluster: its servers say.
-        None => {
-            let servers =
-                hetzner.servers(Filter::Labelled([(keys::CLUSTER_UID.into(), cluster_uid.clone())].into())).await?;
-            servers
-                .iter()
-                .find_map(|server| server.labels.get(keys::CLUSTER))
-                .cloned()
-                .unwrap_or_else(|| "cluster".into())
-        }
-    };
-    snapshot.cloud.project = Some(Project { owner: Owner { cluster_name, cluster_uid }, ..Project::default() });
-    Tracker::default().refresh(&hetzner, snapshot, Timestamp::now()).await;
-    if let Some(cause) = snapshot.cloud.project.as_ref().and_then(|project| project.stale.as_ref()) {
-        bail!("there is no plan while {cause}");
-    }
-    Ok(())
+    console::print(&text)
 }

@@ -95,7 +95,7 @@ impl Client {
         state.token.clone()
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let timeout = if method == Method::GET { READ_TIMEOUT } else { WRITE_TIMEOUT };
         self.http
             .request(method, format!("{}/{path}", self.endpoint))
@@ -103,7 +103,7 @@ impl Client {
             .timeout(timeout)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Value, Fault> {
+    pub(super) async fn send(&self, request: RequestBuilder) -> Result<Value, Fault> {
         self.state().standing.requests += 1;
         let reply = self.exchange(request).await;
         if let Err(fault) = &reply {
@@ -141,7 +141,11 @@ impl Client {
         }
     }
 
-    async fn all<T: DeserializeOwned>(&self, collection: &str, query: &[(&str, String)]) -> Result<Vec<T>, Fault> {
+    pub(super) async fn all<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        query: &[(&str, String)],
+    ) -> Result<Vec<T>, Fault> {
         let (mut items, mut page) = (Vec::new(), 1);
         for _ in 0..MOST_PAGES {
             let request = self.request(Method::GET, collection).query(query).query(&[("page", page), ("per_page", 50)]);
@@ -189,6 +193,7 @@ impl Hetzner for Client {
         let filter = match filter {
             Filter::Named(name) => ("name", name),
             Filter::Labelled(labels) => selector(&labels),
+            Filter::Having(key) => ("label_selector", key.into()),
         };
         let servers: Vec<replies::Server> = self.all("servers", &[filter, ("sort", "id".into())]).await?;
         Ok(servers.into_iter().map(Server::from).collect())

@@ -2,12 +2,14 @@
 
 mod client;
 mod fault;
+mod inspection;
 mod replies;
 
 use std::collections::BTreeMap;
 
-pub use client::Access;
+pub use client::{Access, Client};
 pub use fault::{Cause, Fault};
+pub use inspection::Zones;
 use muster_shared::{resources::Labels, values::NameOrId};
 use secrecy::SecretString;
 
@@ -36,6 +38,8 @@ impl<T, F: Future<Output = Result<T, Fault>> + Send> Reply<T> for F {}
 
 pub enum Filter {
     Labelled(Labels),
+    /// Those with this label, whatever its value.
+    Having(&'static str),
     Named(String),
 }
 

@@ -8,6 +8,7 @@
 //!
 //! The stages note their decisions in each machine's intended spec, which `lifecycle` turns into steps.
 
+mod checkup;
 mod fit;
 mod growth;
 mod inventory;
@@ -29,10 +30,12 @@ mod template;
 #[cfg(test)]
 pub mod tests;
 
+pub use checkup::{Checkup, checkup};
 use jiff::Timestamp;
 pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES};
 pub use plan::*;
-pub use reasons::{KeepReason, WaitReason};
+pub use reasons::{KeepReason, Obstacle, WaitReason, Why, counted};
+pub use template::node_settings;
 
 use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene};
 use crate::snapshot::Snapshot;

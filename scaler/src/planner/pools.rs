@@ -57,7 +57,7 @@ pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut 
 }
 
 /// Types and locations that select nothing are most likely misspelt.
-fn unused_entries(scene: &Scene, stall: &Stall) -> Vec<String> {
+pub fn unused_entries(scene: &Scene, stall: &Stall) -> Vec<String> {
     let hetzner = stall.recipe.hetzner;
     let types = hetzner
         .server_types

@@ -129,7 +129,7 @@ reasons! {
 }
 
 /// `1 pod`, `2 pods`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -166,6 +166,7 @@ impl Hetzner for Cloud {
         self.request(|state| {
             let mut servers: Vec<_> = state.servers.values().map(|metal| metal.server.clone()).collect();
             servers.retain(|server| match &filter {
+                Filter::Having(key) => server.labels.contains_key(*key),
                 Filter::Named(name) => server.name == *name,
                 // Paging can hide a row.
                 Filter::Labelled(labels) => {

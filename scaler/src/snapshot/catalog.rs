@@ -52,6 +52,7 @@ struct Deprecation {
 struct Price {
     location: String,
     price_monthly: Net,
+    price_hourly: Option<Net>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -110,6 +111,11 @@ impl ServerType {
         self.locations.is_empty() || self.location(location).is_some_and(current)
     }
 
+    /// From when it can no longer be ordered there, if Hetzner has announced that.
+    pub fn retires_at(&self, location: &str) -> Option<Timestamp> {
+        self.location(location)?.deprecation.as_ref()?.unavailable_after
+    }
+
     /// Hetzner's hint, which is wrong in both directions at times.
     pub fn seems_in_stock(&self, location: &str) -> bool {
         self.location(location).and_then(|listed| listed.available).unwrap_or(true)
@@ -133,6 +139,16 @@ impl Catalog {
         let address = self.pricing.primary_ips.iter().find(|address| ipv4 && address.family == "ipv4");
         let address_price = address.and_then(|address| price_in(&address.prices, location)).unwrap_or_default();
         Some(price_in(&server_type.prices, location)? + address_price)
+    }
+
+    /// What an hour of this server costs, until it reaches its monthly price.
+    pub fn hourly_price_of(&self, server: &Server) -> Option<Money> {
+        let hourly = |prices: &[Price]| {
+            Some(prices.iter().find(|price| price.location == server.location)?.price_hourly.as_ref()?.net)
+        };
+        let address = self.pricing.primary_ips.iter().find(|address| server.public_ipv4 && address.family == "ipv4");
+        let address_price = address.and_then(|address| hourly(&address.prices)).unwrap_or_default();
+        Some(hourly(&self.server_type(&server.server_type)?.prices)? + address_price)
     }
 
     /// Zero for a type that is no longer listed.

@@ -1,0 +1,157 @@
+//! Which of Cluster Autoscaler's servers may be taken, and into which pool.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_shared::{
+    keys,
+    resources::{MachineSpec, NodePool, PrivateNetwork, Purchase, Taint},
+    values::Money,
+};
+
+use crate::{
+    commands::autoscalers::NODE_GROUP,
+    planner::node_settings,
+    snapshot::{ControlPlane, Node, Owner, Server, Snapshot},
+};
+
+pub enum Verdict {
+    Take {
+        spec: Box<MachineSpec>,
+        new_taints: Vec<Taint>,
+    },
+    /// An earlier run wrote its Machine, and did not get to label it.
+    Finish {
+        pool: String,
+        machine_uid: String,
+    },
+    Done {
+        pool: String,
+    },
+    Leave(String),
+}
+
+pub struct Chooser<'s> {
+    snapshot: &'s Snapshot,
+    owner: &'s Owner,
+    /// The pool for every server, in place of the one that its node group suggests.
+    pool: Option<&'s str>,
+    now: Timestamp,
+    /// By pool: the prices of the servers that have been chosen so far.
+    taken: BTreeMap<&'s str, Vec<Money>>,
+}
+
+impl<'s> Chooser<'s> {
+    pub fn new(snapshot: &'s Snapshot, owner: &'s Owner, pool: Option<&'s str>, now: Timestamp) -> Self {
+        Self { snapshot, owner, pool, now, taken: BTreeMap::new() }
+    }
+
+    pub fn judge(&mut self, server: &Server) -> Verdict {
+        self.try_taking(server).unwrap_or_else(Verdict::Leave)
+    }
+
+    fn try_taking(&mut self, server: &Server) -> Result<Verdict, String> {
+        let node = self.node_of(server)?;
+        if let Some(verdict) = self.earlier_run(server)? {
+            return Ok(verdict);
+        }
+        let (name, pool) = self.pool_for(server)?;
+        let monthly_cost = self.snapshot.cloud.catalog.price_of(server);
+        self.take_room(name, pool, monthly_cost)?;
+        let control_plane = ControlPlane::of(&self.snapshot.cluster, &self.snapshot.settings);
+        // With no image, profile hash or cluster version on record, it is never outdated.
+        let spec = MachineSpec {
+            pool: name.into(),
+            server: Some(Purchase {
+                server_type: server.server_type.clone(),
+                location: server.location.clone(),
+                monthly_cost,
+                id: Some(server.id),
+                ..Purchase::default()
+            }),
+            node: node_settings(pool, None, &server.server_type, &server.location),
+            private_network: server.private_address.clone().map(|address| PrivateNetwork { address: Some(address) }),
+            cloud_controller: Some(control_plane.cloud_controller),
+            joined_at: Some(Time(self.now)),
+            ..MachineSpec::default()
+        };
+        let new_taints = spec.node.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned().collect();
+        Ok(Verdict::Take { spec: Box::new(spec), new_taints })
+    }
+
+    /// Cluster Autoscaler puts no cluster's name on a server, so only its Node shows whose it is.
+    fn node_of(&self, server: &Server) -> Result<&'s Node, String> {
+        let label = |key: &str| server.labels.get(key).map(String::as_str);
+        if label("provisioner") == Some("terraform") {
+            return Err("Terraform owns it: join it with `muster invite`".into());
+        }
+        if label(keys::CLUSTER_UID).is_some_and(|uid| uid != self.owner.cluster_uid) {
+            return Err("another cluster's Muster owns it".into());
+        }
+        let node = self.snapshot.cluster.nodes.get(&server.name);
+        match node.filter(|node| node.provider_id == format!("hcloud://{}", server.id)) {
+            None => Err(format!("this cluster has no Node of its name with the providerID hcloud://{}", server.id)),
+            Some(node) if node.labels.contains_key(keys::CONTROL_PLANE) => Err("it runs the control plane".into()),
+            Some(node) => Ok(node),
+        }
+    }
+
+    fn earlier_run(&self, server: &Server) -> Result<Option<Verdict>, String> {
+        let cluster = &self.snapshot.cluster;
+        let Some(machine) = cluster.machines.get(&server.name) else {
+            if cluster.unreadable.contains_key(&("Machine".into(), server.name.clone())) {
+                return Err("it has a Machine that cannot be read".into());
+            }
+            return Ok(None);
+        };
+        let (pool, id) = (machine.spec.pool.clone(), machine.spec.server.as_ref().and_then(|purchase| purchase.id));
+        match machine.metadata.uid.clone() {
+            _ if id != Some(server.id) => Err(format!("pool {pool} has a Machine of its name already")),
+            _ if self.owner.bought(server, machine) => Ok(Some(Verdict::Done { pool })),
+            Some(machine_uid) if machine.metadata.deletion_timestamp.is_none() => {
+                Ok(Some(Verdict::Finish { pool, machine_uid }))
+            }
+            _ => Err("its Machine is being deleted".into()),
+        }
+    }
+
+    fn pool_for(&self, server: &Server) -> Result<(&'s str, &'s NodePool), String> {
+        let (pools, group) = (&self.snapshot.cluster.pools, server.labels.get(NODE_GROUP).map_or("", String::as_str));
+        let imported =
+            || pools.iter().find(|(_, pool)| pool.spec.node.labels.get(NODE_GROUP).is_some_and(|it| it == group));
+        let found = match self.pool {
+            Some(name) => pools.get_key_value(name),
+            None => pools.get_key_value(group).or_else(imported),
+        };
+        let (name, pool) = found.ok_or_else(|| format!("there is no NodePool {}", self.pool.unwrap_or(group)))?;
+        if pool.metadata.deletion_timestamp.is_some() {
+            return Err(format!("pool {name} is being deleted"));
+        }
+        if pool.spec.hetzner.is_none() {
+            return Err(format!("pool {name} holds joined machines only: give it a hetzner section"));
+        }
+        Ok((name, pool))
+    }
+
+    /// The scaler removes what is over a limit at once, even if its pods fit nowhere else.
+    fn take_room(&mut self, name: &'s str, pool: &NodePool, price: Money) -> Result<(), String> {
+        let Snapshot { cluster, cloud, .. } = self.snapshot;
+        let machines = cluster.machines.values().filter(|machine| machine.spec.pool == name);
+        let own = machines.map(|machine| machine.spec.server.as_ref().map_or(Money::ZERO, |it| it.monthly_cost));
+        let orphans = cloud.project.iter().flat_map(|project| project.servers.values()).filter(|server| {
+            server.labels.get(keys::POOL).is_some_and(|own| own == name) && !cluster.machines.contains_key(&server.name)
+        });
+        let taken = self.taken.entry(name).or_default();
+        let others = own.chain(orphans.map(|server| cloud.catalog.price_of(server))).chain(taken.iter().copied());
+        let prices: Vec<_> = others.chain([price]).collect();
+        if pool.spec.max.is_some_and(|max| prices.len() > max.get()) {
+            return Err(format!("pool {name} has no room for it: raise max"));
+        }
+        if pool.spec.monthly_budget.is_some_and(|budget| prices.into_iter().sum::<Money>() > budget) {
+            return Err(format!("pool {name} cannot afford it: raise monthlyBudget"));
+        }
+        taken.push(price);
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! A server gets its Machine first and its labels second. The scaler deletes it only once it has both,
+//! so a run that is cut short harms nothing, and the next one finishes it.
+
+mod choice;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use kube::{Api, ResourceExt, api::PostParams};
+use muster_shared::{
+    keys,
+    resources::{Labels, Machine},
+};
+
+use self::choice::{Chooser, Verdict};
+use super::{
+    autoscalers::{self, NODE_GROUP},
+    console::{self, Consent},
+    live::Live,
+};
+use crate::{
+    cluster::Connection,
+    hetzner::{Access, Filter, Hetzner},
+    planner::{Act, counted},
+    snapshot::{Owner, Server, Settings},
+    table,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the servers of this Cluster Autoscaler node group
+    #[arg(long, value_name = "NAME")]
+    node_group: Option<String>,
+    /// The NodePool that takes them [default: the one that is named after their node group, or was imported from it]
+    #[arg(long, requires = "node_group", value_name = "NAME")]
+    pool: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    hetzner: Access,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
+    let (Some(hetzner), Some(project)) = (&live.hetzner, &live.snapshot.cloud.project) else {
+        bail!("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")
+    };
+    if let Some(cause) = live.staleness() {
+        bail!("nothing is adopted while {cause}");
+    }
+    let owner = &project.owner;
+    ensure!(
+        live.snapshot.settings.cluster_name.is_some() || project.servers.values().any(|server| owner.has(server)),
+        "no server says yet what the scaler calls this cluster: give its --cluster-name"
+    );
+    let mut servers = hetzner.servers(Filter::Having(NODE_GROUP)).await.context("cannot list the servers")?;
+    servers.retain(|server| args.node_group.is_none() || server.labels.get(NODE_GROUP) == args.node_group.as_ref());
+    let mut chooser = Chooser::new(&live.snapshot, owner, args.pool.as_deref(), Timestamp::now());
+    let mut verdicts: Vec<_> = servers.iter().map(|server| (server, chooser.judge(server))).collect();
+    let listing = table::section("Servers", ["NAME", "NODE GROUP", "TYPE", "WHAT HAPPENS"], verdicts.iter().map(row));
+    console::print(&listing.unwrap_or_else(|| "This project has no such server of Cluster Autoscaler's.".into()))?;
+    verdicts.retain(|(_, verdict)| matches!(verdict, Verdict::Take { .. } | Verdict::Finish { .. }));
+    if verdicts.is_empty() || args.consent.is_dry_run() {
+        return Ok(());
+    }
+    if let Some(rival) = autoscalers::running(&autoscalers::deployments(&live.client).await?).next() {
+        bail!("nothing was adopted, since {}: {}", rival.describe(), rival.how_to_stop());
+    }
+    let count = counted(verdicts.len(), "server");
+    args.consent.obtain(&format!("Adopt {count}? Muster drains and deletes them once they are not needed."))?;
+    for (server, verdict) in verdicts {
+        let adopted = adopt(&live.client, hetzner, owner, server, verdict).await;
+        adopted.with_context(|| format!("cannot adopt {}, which running this again will finish", server.name))?;
+        console::print(&format!("Adopted {}", server.name))?;
+    }
+    Ok(())
+}
+
+fn row((server, verdict): &(&Server, Verdict)) -> [String; 4] {
+    let outcome = match verdict {
+        Verdict::Take { spec, new_taints } => {
+            let taints = new_taints.iter().map(|taint| format!(", and gets the taint {taint}"));
+            format!("goes into pool {}{}", spec.pool, taints.collect::<String>())
+        }
+        Verdict::Finish { pool, .. } => format!("gets the labels that it lacks in pool {pool}"),
+        Verdict::Done { pool } => format!("is in pool {pool} already"),
+        Verdict::Leave(why) => format!("is left alone, since {why}"),
+    };
+    let group = server.labels.get(NODE_GROUP).cloned().unwrap_or_default();
+    [server.name.clone(), group, server.server_type.clone(), outcome]
+}
+
+async fn adopt(
+    client: &kube::Client,
+    hetzner: &impl Hetzner,
+    owner: &Owner,
+    listed: &Server,
+    verdict: Verdict,
+) -> Result<()> {
+    // Hetzner replaces all labels at once, so they must be the present ones.
+    let server = hetzner.server(listed.id).await?.context("it no longer exists")?;
+    ensure!(server.labels == listed.labels, "its labels have changed since it was listed");
+    let (pool, machine_uid) = match verdict {
+        Verdict::Take { spec, .. } => {
+            let (pool, mut machine) = (spec.pool.clone(), Machine::new(&server.name, *spec));
+            machine.labels_mut().insert(keys::POOL.into(), pool.clone());
+            let machine = Api::all(client.clone()).create(&PostParams::default(), &machine).await?;
+            (pool, machine.uid().context("its Machine has no UID")?)
+        }
+        Verdict::Finish { pool, machine_uid } => (pool, machine_uid),
+        Verdict::Done { .. } | Verdict::Leave(_) => return Ok(()),
+    };
+    let ties = [(keys::POOL.into(), pool), (keys::MACHINE_UID.into(), machine_uid)];
+    let labels: Labels = server.labels.into_iter().chain(owner.labels()).chain(ties).collect();
+    hetzner.act(server.id, &Act::Relabel, &labels).await?;
+    Ok(())
+}

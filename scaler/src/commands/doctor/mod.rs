@@ -1,0 +1,129 @@
+mod finding;
+mod pools;
+mod ranges;
+mod rights;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::{core::v1::Node, networking::v1::ServiceCIDR};
+use kube::{Api, api::ListParams};
+use muster_shared::keys;
+use serde_json::json;
+
+use self::{
+    finding::{Check, Finding, Severity},
+    ranges::Ranges,
+};
+use super::{
+    autoscalers,
+    console::{self, Format, Palette},
+    live::Live,
+};
+use crate::{
+    cluster::Connection,
+    hetzner::{self, Access, Cause, Hetzner},
+    planner::{self, counted},
+    snapshot::Settings,
+};
+
+const NEW_TOKEN: &str = "set HCLOUD_TOKEN to the scaler's token: a Read & Write one of the cluster's Hetzner project";
+const AS_ADMIN: &str = "run this again as a cluster admin";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How to print the findings
+    #[arg(short, long, value_enum, default_value_t = Format::Table, ignore_case = true)]
+    output: Format,
+    /// The scaler's namespace
+    #[arg(long, env = "MUSTER_NAMESPACE", default_value = rights::SHIPPED_NAMESPACE)]
+    namespace: String,
+    /// The scaler's service account
+    #[arg(long, default_value = "muster", value_name = "NAME")]
+    service_account: String,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    hetzner: Access,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    // A token that cannot even be read is no fault of the cluster's.
+    args.hetzner.connect()?;
+    let findings = match Live::open(&args.connection, &args.hetzner, &args.settings).await {
+        Ok(live) => examine(&live, &args).await,
+        Err(error) => {
+            vec![Check::Cluster.problem(format!("{error:#}"), "give a working --kubeconfig, and install Muster there")]
+        }
+    };
+    console::print(&match args.output {
+        Format::Table => findings.iter().map(|it| it.render(Palette::of_stdout())).collect::<Vec<_>>().join("\n"),
+        Format::Json => serde_json::to_string_pretty(&json!({"findings": findings}))?,
+    })?;
+    let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
+    ensure!(problems == 0, "found {}", counted(problems, "problem"));
+    Ok(())
+}
+
+/// At least one finding for every check, in their order.
+async fn examine(live: &Live, args: &Args) -> Vec<Finding> {
+    let unreadable = live.snapshot.cluster.unreadable.iter().map(|((kind, name), cause)| {
+        Check::Cluster.problem(format!("{kind} {name} cannot be read: {cause}"), format!("kubectl edit {kind} {name}"))
+    });
+    let mut findings: Vec<_> = unreadable.collect();
+    match rights::check(&live.client, &args.namespace, &args.service_account).await {
+        Ok(found) => findings.extend(found),
+        Err(error) => findings.push(Check::Rbac.skipped(format!("{error:#}"), AS_ADMIN)),
+    }
+    match autoscalers::deployments(&live.client).await {
+        Ok(all) => findings.extend(autoscalers::running(&all).map(|rival| {
+            Check::Autoscalers.problem(format!("{}, and buys for the same pods", rival.describe()), rival.how_to_stop())
+        })),
+        Err(error) => findings.push(Check::Autoscalers.skipped(format!("{error:#}"), AS_ADMIN)),
+    }
+    let of_project = match (&live.hetzner, live.staleness()) {
+        (None, _) => Err(Check::Token.problem("there is no Hetzner token", NEW_TOKEN)),
+        (_, Some(cause)) => Err(Check::Token.problem(cause, NEW_TOKEN)),
+        (Some(hetzner), None) => examine_project(live, hetzner)
+            .await
+            .map_err(|error| Check::Token.problem(format!("{error:#}"), "run this again once that is resolved")),
+    };
+    findings.extend(of_project.unwrap_or_else(|cause| {
+        let skipped = Check::OF_PROJECT.map(|check| check.skipped("Hetzner cannot be read", "see Token"));
+        skipped.into_iter().chain([cause]).collect()
+    }));
+    for check in [Check::Cluster, Check::Rbac, Check::Autoscalers, Check::Token].into_iter().chain(Check::OF_PROJECT) {
+        if findings.iter().all(|finding| finding.check != check) {
+            findings.push(check.passed());
+        }
+    }
+    findings.sort_by_key(|finding| finding.check);
+    findings
+}
+
+async fn examine_project(live: &Live, hetzner: &hetzner::Client) -> Result<Vec<Finding>> {
+    let servers = Api::<Node>::all(live.client.clone()).list(&ListParams::default().labels(keys::CONTROL_PLANE)).await;
+    let servers = servers.context("cannot list the k3s servers' Nodes")?.items;
+    // Kubernetes has these from 1.33 on.
+    let service_ranges = Api::<ServiceCIDR>::all(live.client.clone()).list(&ListParams::default()).await;
+    let ranges = Ranges::of(&servers, &service_ranges.map(|list| list.items).unwrap_or_default());
+    let zones = hetzner.zones().await.context("cannot list Hetzner's locations and networks")?;
+    let mut findings =
+        pools::check(&live.snapshot, &planner::checkup(&live.snapshot, Timestamp::now()), &zones, &ranges);
+
+    match hetzner.try_writing().await {
+        Err(fault) if fault.cause == Cause::Token => {
+            findings.push(Check::Token.problem("the token can only read", NEW_TOKEN))
+        }
+        other => other.context("cannot try the token")?,
+    }
+    let server_id = |node: &Node| node.spec.as_ref()?.provider_id.as_ref()?.strip_prefix("hcloud://")?.parse().ok();
+    if let Some(id) = servers.iter().find_map(server_id)
+        && hetzner.server(id).await?.is_none()
+    {
+        let detail = format!("the token's project does not have the server {id}, which runs the control plane");
+        findings.push(Check::Token.problem(detail, NEW_TOKEN));
+    }
+    Ok(findings)
+}

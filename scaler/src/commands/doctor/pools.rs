@@ -1,0 +1,120 @@
+//! What is wrong with the pools. The planner knows most of it.
+
+use std::collections::BTreeSet;
+
+use super::{
+    finding::{Check, Finding},
+    ranges::Ranges,
+};
+use crate::{
+    hetzner::Zones,
+    planner::{Checkup, Obstacle, Why},
+    snapshot::{Found, Snapshot},
+};
+
+pub fn check(snapshot: &Snapshot, checkup: &Checkup, zones: &Zones, ranges: &Ranges) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if snapshot.cluster.pools.is_empty() {
+        findings.push(Check::Pools.warning("there is no NodePool", "apply one, or make some with `muster import`"));
+    }
+    for examined in &checkup.pools {
+        let name = &examined.name;
+        let Some(pool) = snapshot.cluster.pools.get(name) else { continue };
+        let Some(recipe) = pool.spec.hetzner.as_ref().map(|hetzner| snapshot.settings.recipe(hetzner)) else {
+            continue;
+        };
+        findings.extend(examined.obstacles.iter().map(|why| obstacle(name, why)));
+        // Only the scaler knows what Hetzner has refused it.
+        let conditions =
+            pool.status.iter().flat_map(|status| &status.conditions).filter(|_| examined.obstacles.is_empty());
+        findings.extend(conditions.filter(|it| it.type_ == "Ready" && it.status == "False").map(|it| {
+            Check::Pools.warning(format!("the scaler says of pool {name}: {}", it.message), look_up(&it.reason))
+        }));
+        let correct = "correct serverTypes or locations; `hcloud server-type list` shows what there is";
+        findings.extend(examined.unused_entries.iter().map(|entry| Check::ServerTypes.warning(entry, correct)));
+        findings.extend(examined.offers.iter().filter_map(|offer| {
+            let (server_type, location, day) = (&offer.server_type, &offer.location, offer.retires_at?.strftime("%F"));
+            let detail = format!("pool {name}: Hetzner retires {server_type} in {location} on {day}");
+            Some(Check::ServerTypes.warning(detail, "add its successor to serverTypes"))
+        }));
+        if !examined.offers.is_empty() && examined.offers.iter().all(|offer| !offer.seems_in_stock) {
+            let detail = format!("pool {name}: Hetzner shows all of its types as unavailable");
+            findings.push(Check::ServerTypes.warning(detail, "allow more serverTypes or locations"));
+        }
+        if recipe.ssh_keys.iter().all(|key| key.0.is_empty()) {
+            let detail = format!("pool {name} has no SSH key, so Hetzner gives each server a root password");
+            findings.push(Check::SshKeys.warning(detail, "set hetzner.sshKeys, or the scaler's --ssh-keys"));
+        }
+        if let Some(network) = snapshot.cloud.project.as_ref().and_then(|project| recipe.network_in(project)) {
+            let place = Place { pool: name, network, subnet: recipe.hetzner.subnet.as_ref() };
+            let locations = examined.offers.iter().map(|offer| offer.location.as_str()).collect();
+            findings.extend(place.outside_the_zone(&locations, zones));
+            findings.extend(place.overlaps(ranges));
+        }
+    }
+    let beyond = "remove servers from it, or carry pod traffic over WireGuard and give new pools `network: \"\"`";
+    findings.extend(checkup.crowded_networks.iter().map(|detail| Check::NetworkRoom.warning(detail, beyond)));
+    findings.extend(checkup.orphans.iter().map(|detail| Check::Pools.warning(detail, "muster teardown --orphans")));
+    findings
+}
+
+fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
+    let check = if why.reason == Obstacle::NothingOnOffer { Check::ServerTypes } else { Check::Pools };
+    // The planner ends each of these with the next step.
+    let ends_in_fix = matches!(
+        why.reason,
+        Obstacle::NothingOnOffer
+            | Obstacle::NotInProject
+            | Obstacle::ProfileMissing
+            | Obstacle::NoAddress
+            | Obstacle::NoRouteToK3s
+            | Obstacle::BadNameTemplate
+    );
+    match why.detail.split_once(": ").filter(|_| ends_in_fix) {
+        Some((cause, fix)) => check.problem(format!("pool {pool}: {cause}"), fix),
+        None => check.problem(format!("pool {pool}: {}", why.detail), look_up(why.reason.as_str())),
+    }
+}
+
+fn look_up(reason: &str) -> String {
+    format!("see {reason} in docs/troubleshooting.md")
+}
+
+/// Where a pool's servers get their private addresses.
+struct Place<'p> {
+    pool: &'p str,
+    network: &'p Found,
+    subnet: Option<&'p String>,
+}
+
+impl Place<'_> {
+    fn subnets(&self) -> impl Iterator<Item = &String> {
+        self.network.subnets.iter().filter(|range| self.subnet.is_none_or(|chosen| chosen == *range))
+    }
+
+    fn outside_the_zone(&self, locations: &BTreeSet<&str>, zones: &Zones) -> Vec<Finding> {
+        let (pool, id) = (self.pool, self.network.id);
+        let own: Vec<_> = self.subnets().filter_map(|range| zones.of_subnet.get(&(id, range.clone()))).collect();
+        // A subnet that does not exist is reported as that.
+        let judged = locations.iter().filter(|_| self.subnet.is_none() || !own.is_empty());
+        let findings = judged.filter_map(|location| {
+            let zone = zones.of_location.get(*location).filter(|zone| !own.contains(zone))?;
+            Some(Check::NetworkZone.problem(
+                format!("pool {pool}: {location} is in the zone {zone}, where network {id} has no subnet for it"),
+                format!("take {location} out of locations, or give the pool a network in {zone}"),
+            ))
+        });
+        findings.collect()
+    }
+
+    fn overlaps(&self, ranges: &Ranges) -> Vec<Finding> {
+        let findings = self.subnets().filter_map(|subnet| {
+            let (what, range) = ranges.overlapping(subnet)?;
+            Some(Check::AddressRanges.problem(
+                format!("pool {}: the subnet {subnet} overlaps the {what} range {range}", self.pool),
+                format!("set hetzner.subnet to a subnet outside {range}"),
+            ))
+        });
+        findings.collect()
+    }
+}

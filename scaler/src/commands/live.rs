@@ -1,0 +1,81 @@
+//! The snapshot of a running cluster, as the operator's commands read it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use muster_shared::keys;
+
+use crate::{
+    cluster::{self, Connection, Watches},
+    hetzner::{self, Access, Filter, Hetzner},
+    project::Tracker,
+    snapshot::{Owner, Project, Settings, Snapshot, Source},
+};
+
+pub struct Live {
+    pub client: kube::Client,
+    /// `None` without a token. The snapshot then has neither project nor catalog.
+    pub hetzner: Option<hetzner::Client>,
+    pub snapshot: Snapshot,
+    watches: Watches,
+    tracker: Tracker,
+}
+
+impl Live {
+    /// Fails if the cluster cannot be read. If Hetzner cannot, [`Self::staleness`] says why.
+    pub async fn open(connection: &Connection, access: &Access, settings: &Settings) -> Result<Self> {
+        let (client, hetzner) = (connection.client().await?, access.connect()?);
+        let cluster_uid = cluster::uid(&client).await?;
+        let mut snapshot = Snapshot { settings: settings.clone(), source: Source::Listing, ..Snapshot::default() };
+        let (mut watches, mut tracker) = (Watches::start(&client), Tracker::default());
+        watches.read_once(&mut snapshot.cluster).await?;
+        if let Some(hetzner) = &hetzner {
+            let cluster_name = match &settings.cluster_name {
+                Some(name) => Ok(name.clone()),
+                None => name_on_servers(hetzner, &cluster_uid).await,
+            };
+            let stale = cluster_name.as_ref().err().map(|fault| format!("the cloud view is stale: {fault}"));
+            let owner = Owner { cluster_name: cluster_name.unwrap_or_default(), cluster_uid };
+            let is_named = stale.is_none();
+            snapshot.cloud.project = Some(Project { owner, stale, ..Project::default() });
+            if is_named {
+                tracker.refresh(hetzner, &mut snapshot, Timestamp::now()).await;
+            }
+        }
+        Ok(Self { client, hetzner, snapshot, watches, tracker })
+    }
+
+    /// Why Hetzner could not be read.
+    pub fn staleness(&self) -> Option<&str> {
+        self.snapshot.cloud.project.as_ref()?.stale.as_deref()
+    }
+
+    /// Takes in changes for a while. Hetzner is asked no more often than the scaler asks it.
+    pub async fn follow(&mut self, period: Duration) {
+        let pause = tokio::time::sleep(period);
+        tokio::pin!(pause);
+        loop {
+            tokio::select! {
+                () = &mut pause => break,
+                () = self.watches.news(&mut self.snapshot.cluster) => {}
+            }
+        }
+        let is_named = self.snapshot.cloud.project.as_ref().is_some_and(|it| !it.owner.cluster_name.is_empty());
+        if let Some(hetzner) = self.hetzner.as_ref().filter(|_| is_named) {
+            self.tracker.refresh(hetzner, &mut self.snapshot, Timestamp::now()).await;
+        }
+    }
+
+    /// Why the view of the cluster is not whole.
+    pub fn gap(&self) -> Option<String> {
+        let is_listing = self.watches.complete_since().is_none();
+        self.watches.trouble().or_else(|| is_listing.then(|| "reading the cluster again".into()))
+    }
+}
+
+/// An operator's shell need not know what the scaler calls the cluster: its servers say.
+async fn name_on_servers(hetzner: &impl Hetzner, cluster_uid: &str) -> Result<String, hetzner::Fault> {
+    let servers = hetzner.servers(Filter::Labelled([(keys::CLUSTER_UID.into(), cluster_uid.into())].into())).await?;
+    Ok(servers.iter().find_map(|server| server.labels.get(keys::CLUSTER)).cloned().unwrap_or_else(|| "cluster".into()))
+}

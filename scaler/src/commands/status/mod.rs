@@ -1,0 +1,72 @@
+mod report;
+mod view;
+
+use std::{
+    io::{ErrorKind, IsTerminal, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use self::report::Report;
+use super::{
+    console::{self, Format, Palette},
+    live::Live,
+};
+use crate::{cluster::Connection, hetzner::Access, snapshot::Settings};
+
+const REFRESH: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show it again whenever it changes. With -o json, that is one line each time
+    #[arg(short, long)]
+    watch: bool,
+    /// How to print it
+    #[arg(short, long, value_enum, default_value_t = Format::Table, ignore_case = true)]
+    output: Format,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    hetzner: Access,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
+    let render = |live: &Live| {
+        let report = Report::of(&live.snapshot, Timestamp::now());
+        match args.output {
+            Format::Table => Ok(view::render(&report, Palette::of_stdout())),
+            Format::Json if args.watch => serde_json::to_string(&report),
+            Format::Json => serde_json::to_string_pretty(&report),
+        }
+    };
+    if !args.watch {
+        return console::print(&render(&live)?);
+    }
+    let (before, after) = match args.output {
+        Format::Table if std::io::stdout().is_terminal() => (CLEAR_SCREEN, ""),
+        Format::Table => ("", "\n"),
+        Format::Json => ("", ""),
+    };
+    let mut shown = String::new();
+    loop {
+        // Half a list of pods would show busy nodes as empty.
+        let gap = live.gap();
+        let text = gap.clone().map_or_else(|| render(&live), Ok)?;
+        if text != shown && gap.is_some() {
+            eprintln!("warning: {text}");
+        } else if text != shown {
+            match writeln!(std::io::stdout(), "{before}{text}{after}") {
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+                other => other.context("cannot print")?,
+            }
+        }
+        shown = text;
+        live.follow(REFRESH).await;
+    }
+}

@@ -1,0 +1,214 @@
+//! What `muster status` shows, as it prints it in JSON.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use muster_shared::{
+    resources::{Machine, NodePool, RemovalReason, Stage},
+    values::Money,
+};
+use serde::Serialize;
+
+use crate::{
+    planner::{self, Plan, Waiting},
+    snapshot::{Binding, Cluster, Node, Resources, Server, Snapshot},
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub pools: Vec<PoolRow>,
+    /// Every Machine, and then every Node that has none.
+    pub machines: Vec<MachineRow>,
+    pub cost: Cost,
+    pub stock_outs: Vec<StockOut>,
+    pub waiting: Vec<WaitingPod>,
+    /// What `muster plan` prints. It takes Hetzner's prices.
+    pub plan: Option<Plan>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolRow {
+    pub name: String,
+    pub min: u32,
+    pub max: Option<u32>,
+    pub machines: u32,
+    pub ready: u32,
+    pub monthly_cost: Money,
+    pub monthly_budget: Option<Money>,
+    /// Its conditions that are false. Only the scaler knows what Hetzner has refused it.
+    pub troubles: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineRow {
+    pub name: String,
+    pub pool: Option<String>,
+    pub server_type: Option<String>,
+    pub location: Option<String>,
+    pub monthly_cost: Option<Money>,
+    pub stage: Option<Stage>,
+    pub error: Option<String>,
+    pub removal: Option<RemovalReason>,
+    pub node: Option<Load>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub ready: bool,
+    pub cpu_millis: Fill,
+    pub memory_bytes: Fill,
+    pub pods: Fill,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Fill {
+    pub requested: i64,
+    pub allocatable: i64,
+}
+
+#[derive(Serialize)]
+pub struct Cost {
+    pub hourly: Option<Money>,
+    pub monthly: Money,
+    pub currency: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StockOut {
+    pub pool: String,
+    pub server_type: String,
+    pub location: String,
+}
+
+#[derive(Serialize)]
+pub struct WaitingPod {
+    pub pod: String,
+    pub reason: &'static str,
+    pub detail: String,
+}
+
+const NOT_SHOWN: &str = "so the plan, stock-outs, the hourly cost, servers without a Machine, and the reasons \
+                         why pods wait and nodes stay are not shown";
+
+impl Report {
+    pub fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
+        let Snapshot { cluster, cloud, .. } = snapshot;
+        let project = cloud.project.as_ref().filter(|project| project.stale.is_none());
+        let plan = project.map(|_| planner::plan(snapshot, now));
+        let warnings = match (&plan, cloud.project.as_ref().and_then(|project| project.stale.as_ref())) {
+            (Some(plan), _) => plan.warnings.clone(),
+            (None, Some(cause)) => vec![format!("{cause}; {NOT_SHOWN}")],
+            (None, None) => vec![format!("HCLOUD_TOKEN is not set, {NOT_SHOWN}")],
+        };
+        let hourly = project.and_then(|project| {
+            let own = project.servers.values().filter(|server| project.owner.has(server));
+            own.map(|server: &Server| cloud.catalog.hourly_price_of(server)).sum()
+        });
+        let recorded = || cluster.machines.values().filter_map(monthly_cost).sum();
+        Self {
+            pools: cluster.pools.iter().map(|(name, pool)| pool_row(name, pool)).collect(),
+            machines: machine_rows(cluster),
+            cost: Cost {
+                hourly,
+                monthly: plan.as_ref().map_or_else(recorded, |plan| plan.monthly_cost.before),
+                currency: plan.as_ref().map(|plan| plan.monthly_cost.currency.clone()),
+            },
+            stock_outs: project.map(|_| stock_outs(snapshot, now)).unwrap_or_default(),
+            waiting: waiting_pods(cluster, plan.as_ref()),
+            plan,
+            warnings,
+        }
+    }
+}
+
+fn monthly_cost(machine: &Machine) -> Option<Money> {
+    Some(machine.spec.server.as_ref()?.monthly_cost)
+}
+
+fn pool_row(name: &str, pool: &NodePool) -> PoolRow {
+    let status = pool.status.clone().unwrap_or_default();
+    let failing = status.conditions.iter().filter(|condition| condition.status == "False");
+    let unseen = (status.observed_generation != pool.metadata.generation)
+        .then(|| "the scaler has not taken up its present spec: is it running?".into());
+    PoolRow {
+        name: name.into(),
+        min: pool.spec.min.0,
+        max: pool.spec.max.map(|max| max.0),
+        machines: status.machines,
+        ready: status.ready,
+        monthly_cost: status.monthly_cost,
+        monthly_budget: pool.spec.monthly_budget,
+        troubles: failing.map(|it| format!("{}: {}", it.reason, it.message)).chain(unseen).collect(),
+    }
+}
+
+fn machine_rows(cluster: &Cluster) -> Vec<MachineRow> {
+    let mut requested = BTreeMap::<&str, Resources>::new();
+    for pod in cluster.pods.values() {
+        if let Binding::Bound(node) = &pod.binding {
+            requested.entry(node).or_default().add(&pod.needs.requests);
+        }
+    }
+    let load = |name: &str, Node { ready, allocatable, .. }: &Node| {
+        let used = requested.get(name).cloned().unwrap_or_default();
+        Load {
+            ready: *ready,
+            cpu_millis: Fill { requested: used.cpu, allocatable: allocatable.cpu },
+            memory_bytes: Fill { requested: used.memory, allocatable: allocatable.memory },
+            pods: Fill { requested: used.pods, allocatable: allocatable.pods },
+        }
+    };
+    let machines = cluster.machines.iter().map(|(name, machine)| MachineRow {
+        name: name.clone(),
+        pool: Some(machine.spec.pool.clone()),
+        server_type: machine.spec.server.as_ref().map(|server| server.server_type.clone()),
+        location: machine.spec.server.as_ref().map(|server| server.location.clone()),
+        monthly_cost: monthly_cost(machine),
+        stage: machine.stage(),
+        error: machine.status.as_ref().and_then(|status| status.error.clone()),
+        removal: machine.spec.removal.as_ref().map(|removal| removal.reason),
+        node: cluster.nodes.get(name).map(|node| load(name, node)),
+    });
+    let mut rows: Vec<_> = machines.collect();
+    rows.sort_by(|a, b| a.pool.cmp(&b.pool));
+    let others = cluster.nodes.iter().filter(|(name, _)| !cluster.machines.contains_key(*name));
+    rows.extend(others.map(|(name, node)| MachineRow {
+        name: name.clone(),
+        node: Some(load(name, node)),
+        ..MachineRow::default()
+    }));
+    rows
+}
+
+fn stock_outs(snapshot: &Snapshot, now: Timestamp) -> Vec<StockOut> {
+    let of_pools = planner::checkup(snapshot, now).pools.into_iter().flat_map(|pool| {
+        let missing = pool.offers.into_iter().filter(|offer| !offer.seems_in_stock);
+        missing.map(move |it| StockOut { pool: pool.name.clone(), server_type: it.server_type, location: it.location })
+    });
+    of_pools.collect()
+}
+
+fn waiting_pods(cluster: &Cluster, plan: Option<&Plan>) -> Vec<WaitingPod> {
+    let mut reasons = BTreeMap::new();
+    if let Some(plan) = plan {
+        for Waiting { pod, why } in plan.unplaceable.iter().chain(&plan.provided_for) {
+            reasons.insert(pod, (why.reason.as_str(), why.detail.clone()));
+        }
+        for server in &plan.create {
+            let detail = format!("pool {} is to buy a {} in {}", server.pool, server.server_type, server.location);
+            reasons.extend(server.pods.iter().map(|pod| (pod, ("ServerPlanned", detail.clone()))));
+        }
+    }
+    let unbound = cluster.pods.iter().filter(|(_, pod)| !matches!(pod.binding, Binding::Bound(_)));
+    let explained = unbound.map(|(pod, _)| {
+        let (reason, detail) = reasons.remove(pod).unwrap_or(("Pending", "see `kubectl describe pod`".into()));
+        WaitingPod { pod: pod.clone(), reason, detail }
+    });
+    explained.collect()
+}

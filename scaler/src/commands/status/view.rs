@@ -1,0 +1,124 @@
+//! A [`Report`] as tables.
+
+use clap::builder::styling::AnsiColor;
+
+use super::report::{Cost, Fill, MachineRow, PoolRow, Report};
+use crate::{
+    commands::console::{Palette, printable},
+    table::{self, some_of},
+};
+
+const BAR_WIDTH: usize = 10;
+const NONE: &str = "-";
+
+pub fn render(report: &Report, palette: Palette) -> String {
+    let pools = report.pools.iter().map(pool_row).collect();
+    let machines = report.machines.iter().map(machine_row).collect();
+    let waiting = report.waiting.chunk_by(|a, b| (a.reason, &a.detail) == (b.reason, &b.detail)).filter_map(|alike| {
+        let (first, pods) = (alike.first()?, some_of(alike.iter().map(|it| it.pod.as_str()), 1));
+        Some((Some(AnsiColor::Yellow), [pods, first.reason.into(), first.detail.clone()]))
+    });
+    let stock_outs = report.stock_outs.chunk_by(|a, b| a.pool == b.pool).filter_map(|alike| {
+        let offers: Vec<_> = alike.iter().map(|it| format!("{} in {}", it.server_type, it.location)).collect();
+        Some((Some(AnsiColor::Yellow), [alike.first()?.pool.clone(), offers.join(", ")]))
+    });
+    let machine_columns = ["NAME", "POOL", "TYPE", "LOCATION", "STAGE", "CPU", "MEMORY", "PODS", "ERROR"];
+    let parts = [
+        section(palette, "Pools", ["NAME", "READY", "MIN", "MAX", "MONTHLY", "BUDGET", "STATUS"], pools)
+            .or_else(|| Some("There is no NodePool.".into())),
+        section(palette, "Machines", machine_columns, machines),
+        section(palette, "Stock-outs", ["POOL", "HETZNER SHOWS AS UNAVAILABLE"], stock_outs.collect()),
+        section(palette, "Waiting", ["POD", "REASON", "DETAIL"], waiting.collect()),
+        report.plan.as_ref().and_then(table::changes),
+        Some(cost(&report.cost)),
+    ];
+    let warnings =
+        report.warnings.iter().map(|it| palette.paint(Some(AnsiColor::Yellow), &format!("warning: {}", printable(it))));
+    parts.into_iter().flatten().chain(warnings).collect::<Vec<_>>().join("\n\n")
+}
+
+type Row<const N: usize> = (Option<AnsiColor>, [String; N]);
+
+/// Rows are coloured once they are laid out, since escape codes take no room.
+fn section<const N: usize>(palette: Palette, title: &str, header: [&str; N], rows: Vec<Row<N>>) -> Option<String> {
+    let (colours, cells): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let text = table::section(title, header, cells.into_iter())?;
+    let colours = [Some(AnsiColor::Cyan), None].into_iter().chain(colours);
+    Some(text.lines().zip(colours).map(|(line, colour)| palette.paint(colour, line)).collect::<Vec<_>>().join("\n"))
+}
+
+fn pool_row(pool: &PoolRow) -> Row<7> {
+    let budget =
+        pool.monthly_budget.map(|budget| format!("{} of {budget}", bar(pool.monthly_cost.as_f64(), budget.as_f64())));
+    let is_well = pool.troubles.is_empty();
+    let cells = [
+        pool.name.clone(),
+        format!("{}/{}", pool.ready, pool.machines),
+        pool.min.to_string(),
+        pool.max.map_or(NONE.into(), |max| max.to_string()),
+        pool.monthly_cost.to_string(),
+        budget.unwrap_or(NONE.into()),
+        if is_well { "Ready".into() } else { pool.troubles.join("; ") },
+    ];
+    ((!is_well).then_some(AnsiColor::Red), cells)
+}
+
+fn machine_row(machine: &MachineRow) -> Row<9> {
+    let is_ready = machine.node.as_ref().map(|node| node.ready);
+    // An agent that has died still says Ready.
+    let (colour, stage) = match (machine.removal, is_ready, machine.stage) {
+        (Some(reason), ..) => (AnsiColor::Yellow, format!("Leaving ({reason:?})")),
+        (_, Some(false), _) => (AnsiColor::Red, "NotReady".into()),
+        (_, Some(true), stage) => (AnsiColor::Green, stage.map_or("Ready".into(), |stage| format!("{stage:?}"))),
+        (_, None, Some(stage)) => (AnsiColor::Yellow, format!("{stage:?}")),
+        (_, None, None) if machine.server_type.is_some() => (AnsiColor::Yellow, "Ordered".into()),
+        (_, None, None) => (AnsiColor::Yellow, "Invited".into()),
+    };
+    let text = |cell: Option<String>| cell.unwrap_or(NONE.into());
+    let filled = |fill: Fill| bar(fill.requested as f64, fill.allocatable as f64);
+    let node = machine.node.as_ref();
+    let cells = [
+        machine.name.clone(),
+        text(machine.pool.clone()),
+        text(machine.server_type.clone()),
+        text(machine.location.clone()),
+        stage,
+        text(node.map(|node| filled(node.cpu_millis))),
+        text(node.map(|node| filled(node.memory_bytes))),
+        text(node.map(|node| format!("{}/{}", node.pods.requested, node.pods.allocatable))),
+        machine.error.clone().unwrap_or_default(),
+    ];
+    (Some(if machine.error.is_some() { AnsiColor::Red } else { colour }), cells)
+}
+
+fn bar(part: f64, whole: f64) -> String {
+    let share = if whole > 0.0 { part / whole } else { 0.0 };
+    let full = ((share * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);
+    format!("{}{} {:>3.0}%", "█".repeat(full), "░".repeat(BAR_WIDTH - full), share * 100.0)
+}
+
+fn cost(Cost { hourly, monthly, currency }: &Cost) -> String {
+    let currency = currency.as_ref().map(|currency| format!(" {}", printable(currency))).unwrap_or_default();
+    let hourly = hourly.map(|hourly| format!("{:.4}{currency} an hour, ", hourly.as_f64())).unwrap_or_default();
+    format!("Cost: {hourly}{monthly}{currency} a month")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bar_keeps_its_width_when_overfull_or_of_nothing() {
+        assert_eq!(
+            [bar(1.0, 2.0), bar(3.0, 2.0), bar(1.0, 0.0)],
+            ["█████░░░░░  50%", "██████████ 150%", "░░░░░░░░░░   0%"]
+        );
+    }
+
+    #[test]
+    fn colour_wraps_whole_rows_and_an_agent_cannot_add_its_own() {
+        let rows = || vec![(Some(AnsiColor::Red), ["a\x1b[2J\nb".to_owned()])];
+        assert_eq!(section(Palette::Plain, "T", ["H"], rows()).unwrap(), "T\n H\n a [2J b");
+        assert!(section(Palette::Coloured, "T", ["H"], rows()).unwrap().ends_with("\n\x1b[31m a [2J b\x1b[0m"));
+    }
+}

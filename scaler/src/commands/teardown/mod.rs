@@ -1,0 +1,187 @@
+mod choice;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, ListParams},
+};
+use muster_shared::{keys, resources::Machine};
+
+use self::choice::{Clues, has_machine};
+use super::console::{self, Consent};
+use crate::{
+    cluster::{self, Connection},
+    hetzner::{Access, Cause, Filter, Hetzner},
+    planner::{Act, GroupStep, counted},
+    snapshot::{Group, Owner, Server},
+    table,
+};
+
+/// The address of a cluster that is gone usually swallows packets.
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the servers that have no Machine. The cluster must be reachable
+    #[arg(long)]
+    orphans: bool,
+    /// The servers' label muster.k3s/cluster [default: as the reachable cluster's servers have it]
+    #[arg(long, env = "MUSTER_CLUSTER_NAME", value_parser = label_value, value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// Their label muster.k3s/cluster-uid, which it takes to delete those of a cluster that is gone
+    #[arg(long, value_parser = label_value, value_name = "UID")]
+    cluster_uid: Option<String>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    hetzner: Access,
+}
+
+/// It goes into a selector.
+fn label_value(text: &str) -> Result<String, &'static str> {
+    let is_valid = !text.is_empty() && keys::is_label_value(text);
+    is_valid.then(|| text.into()).ok_or("use at most 63 letters, digits, '-', '_' and '.'")
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let hetzner =
+        args.hetzner.connect()?.context("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
+    let reached = match reach(&args.connection).await {
+        Ok((_, uid)) if args.cluster_uid.as_ref().is_some_and(|meant| *meant != uid) => None,
+        Ok(reached) => Some(reached),
+        Err(error) => {
+            eprintln!("warning: {error:#}");
+            None
+        }
+    };
+    let (client, uid) = reached.unzip();
+    ensure!(
+        client.is_some() || !args.orphans,
+        "nothing was deleted, since only the cluster itself knows which servers have a Machine: give its --kubeconfig"
+    );
+    let clues = Clues { name: args.cluster_name, uid: args.cluster_uid.or(uid) };
+    let mut servers = hetzner.servers(Filter::Labelled(clues.selector()?)).await.context("cannot list the servers")?;
+    let mut groups = hetzner.groups(&clues.selector()?).await.context("cannot list the placement groups")?;
+    let labels = servers.iter().map(|server| &server.labels).chain(groups.iter().map(|group| &group.labels));
+    let Some(owner) = clues.owner(labels)? else {
+        return console::print("This project has no server of that cluster.");
+    };
+
+    let witness = client.as_ref().filter(|_| args.orphans);
+    // A Machine is written before its server is ordered, so Machines are read second.
+    let machines = read_machines(witness).await?;
+    servers.retain(|server| owner.has(server) && !has_machine(server, &machines));
+    let doomed = servers.iter().filter(|server| !server.delete_protected).map(|server| server.id).collect();
+    groups.retain(|group| !args.orphans && is_left_empty(group, &owner, &doomed));
+    console::print(&listing(&owner, &servers, &groups))?;
+    if args.consent.is_dry_run() || (servers.is_empty() && groups.is_empty()) {
+        return Ok(());
+    }
+    ensure!(
+        clues.uid.is_some(),
+        "nothing was deleted, since a cluster of the same name may own these: if they are the ones, give {}",
+        choice::flags(&owner.cluster_name, &owner.cluster_uid)
+    );
+    if client.is_some() && !args.orphans {
+        eprintln!(
+            "warning: the cluster is running, and a running scaler buys servers again. \
+             `kubectl delete nodepools --all` drains and returns them instead"
+        );
+    }
+    let (server_count, group_count) = (counted(servers.len(), "server"), counted(groups.len(), "placement group"));
+    args.consent.obtain(&format!("Delete {server_count} with their disks, undrained, and {group_count}?"))?;
+
+    // The question may have stood for long, and the scaler takes live orphans back.
+    let machines = read_machines(witness).await?;
+    servers.retain(|server| !has_machine(server, &machines));
+    delete(&hetzner, &owner, &servers, &groups).await
+}
+
+async fn reach(connection: &Connection) -> Result<(Client, String)> {
+    let client = connection.client().await?;
+    let uid =
+        tokio::time::timeout(CLUSTER_TIMEOUT, cluster::uid(&client)).await.context("the cluster does not answer")?;
+    Ok((client, uid?))
+}
+
+async fn read_machines(client: Option<&Client>) -> Result<Vec<DynamicObject>> {
+    let Some(client) = client else { return Ok(Vec::new()) };
+    let machines = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Machine>(&()));
+    Ok(machines
+        .list(&ListParams::default())
+        .await
+        .context("nothing was deleted, since Machines cannot be listed")?
+        .items)
+}
+
+/// A group goes on listing a deleted server for a while.
+fn is_left_empty(group: &Group, owner: &Owner, deleted: &BTreeSet<i64>) -> bool {
+    owner.labels().iter().all(|(key, value)| group.labels.get(key) == Some(value))
+        && group.servers.iter().all(|server| deleted.contains(server))
+}
+
+fn listing(owner: &Owner, servers: &[Server], groups: &[Group]) -> String {
+    let server_rows = servers.iter().map(|server| {
+        [
+            server.name.clone(),
+            server.id.to_string(),
+            server.labels.get(keys::POOL).cloned().unwrap_or_default(),
+            server.server_type.clone(),
+            server.location.clone(),
+            server.created.strftime("%Y-%m-%d %H:%M").to_string(),
+            if server.delete_protected { "protected, and stays".into() } else { String::new() },
+        ]
+    });
+    let group_rows = groups.iter().map(|group| [group.name.clone(), group.id.to_string()]);
+    let parts = [
+        Some(console::printable(&format!("Cluster {}, UID {}", owner.cluster_name, owner.cluster_uid))),
+        table::section("Servers", ["NAME", "ID", "POOL", "TYPE", "LOCATION", "CREATED", ""], server_rows)
+            .or_else(|| Some("No server to delete.".into())),
+        table::section("Placement groups", ["NAME", "ID"], group_rows),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+/// Goes on after a failure, since every server that is left costs money.
+async fn delete(hetzner: &impl Hetzner, owner: &Owner, servers: &[Server], groups: &[Group]) -> Result<()> {
+    let (mut deleted, mut left) = (BTreeSet::new(), 0);
+    let mut report = |what: String, outcome: Result<()>| match outcome {
+        Ok(()) => console::print(&format!("Deleted {what}")),
+        Err(error) => {
+            left += 1;
+            eprintln!("warning: {what} stays: {error:#}");
+            Ok(())
+        }
+    };
+    for server in servers {
+        let outcome = delete_server(hetzner, owner, server).await;
+        deleted.extend(outcome.is_ok().then_some(server.id));
+        report(format!("server {}", server.name), outcome)?;
+    }
+    if !groups.is_empty() {
+        let current = hetzner.groups(&owner.labels()).await.context("cannot list the placement groups again")?;
+        for group in current.iter().filter(|group| groups.iter().any(|listed| listed.id == group.id)) {
+            let outcome = async {
+                ensure!(is_left_empty(group, owner, &deleted), "it still has servers");
+                Ok(hetzner.change_groups(&GroupStep::Delete(group.id)).await?)
+            };
+            report(format!("placement group {}", console::printable(&group.name)), outcome.await)?;
+        }
+    }
+    ensure!(left == 0, "{left} of those listed could not be deleted: see why above, and run this again");
+    Ok(())
+}
+
+async fn delete_server(hetzner: &impl Hetzner, owner: &Owner, listed: &Server) -> Result<()> {
+    let Some(server) = hetzner.server(listed.id).await? else { return Ok(()) };
+    ensure!(owner.has(&server) && server.labels == listed.labels, "its labels have changed since it was listed");
+    ensure!(!server.delete_protected, "it is protected: hcloud server disable-protection {} delete rebuild", server.id);
+    match hetzner.act(server.id, &Act::Delete { even_if_off: true }, &server.labels).await {
+        Err(fault) if fault.cause != Cause::NotFound => bail!(fault),
+        _ => Ok(()),
+    }
+}

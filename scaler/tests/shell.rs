@@ -1,0 +1,28 @@
+//! What a shell and kubectl need of `muster`.
+#![cfg(test)]
+
+use std::process::Command;
+
+fn output(program: &str, arguments: &[&str]) -> (Option<i32>, String) {
+    let output = Command::new(program).env_clear().args(arguments).output().unwrap();
+    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn completions_know_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let (code, script) = output(env!("CARGO_BIN_EXE_muster"), &["completions", shell]);
+        assert!(code == Some(0) && script.contains("teardown") && script.contains("orphans"), "{shell}: {script}");
+    }
+}
+
+#[test]
+fn the_kubectl_plugin_is_muster_in_output_and_exit_status() {
+    for (arguments, code) in
+        [(["plan", "--help"], 0), (["teardown", "--yes"], 1), (["teardown", "--cluster-uid=a,b"], 2)]
+    {
+        let plugin = output(env!("CARGO_BIN_EXE_kubectl-muster"), &arguments);
+        assert_eq!(plugin, output(env!("CARGO_BIN_EXE_muster"), &arguments));
+        assert_eq!(plugin.0, Some(code), "{}", plugin.1);
+    }
+}

@@ -14,6 +14,7 @@ mod executor;
 mod files;
 mod hetzner;
 mod http;
+mod import;
 mod metrics;
 mod planner;
 mod project;

@@ -4,9 +4,6 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Container};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-/// On Cluster Autoscaler's servers: their pool.
-pub const NODE_GROUP: &str = "hcloud/node-group";
-
 pub async fn deployments(client: &Client) -> Result<Vec<Deployment>> {
     let all = Api::<Deployment>::all(client.clone()).list(&ListParams::default()).await;
     Ok(all.context("cannot list Deployments, to look for other autoscalers: check your RBAC")?.items)

@@ -3,6 +3,7 @@ mod autoscalers;
 mod console;
 mod doctor;
 mod download;
+mod import;
 mod invite;
 mod kubeconfig;
 mod live;
@@ -34,6 +35,8 @@ enum Command {
     Status(status::Args),
     /// Check the cluster, the Hetzner project and the pools, before any money is spent
     Doctor(doctor::Args),
+    /// Print NodePools and NodeProfiles for another tool's configuration
+    Import(import::Args),
     /// Take Cluster Autoscaler's servers into pools, without restarting them
     Adopt(adopt::Args),
     /// List this cluster's servers and delete them, even if the cluster is gone
@@ -55,6 +58,7 @@ impl Cli {
             Command::Plan(args) => plan::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,
+            Command::Import(args) => import::run(args).await,
             Command::Adopt(args) => adopt::run(args).await,
             Command::Teardown(args) => teardown::run(args).await,
             Command::Completions { shell } => {

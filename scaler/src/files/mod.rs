@@ -6,11 +6,11 @@
 
 mod admission;
 mod budgets;
-mod document;
+pub mod document;
 mod objects;
-mod pool_rules;
+pub mod pool_rules;
 mod replicas;
-mod text;
+pub mod text;
 
 use std::path::{Path, PathBuf};
 

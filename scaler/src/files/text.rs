@@ -19,6 +19,10 @@ pub fn name_of(path: &Path) -> String {
 
 /// One value a document.
 pub fn read(path: &Path) -> Result<Vec<Value>> {
+    parse(&read_text(path)?)
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
     ensure!(is_stdin(path) || !path.is_dir(), "it is a folder: give each of its files with -f");
     let source: Box<dyn Read> =
         if is_stdin(path) { Box::new(std::io::stdin()) } else { Box::new(File::open(path).context("cannot open it")?) };
@@ -27,7 +31,7 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
     ensure!(bytes.len() as u64 <= MOST_MEBIBYTES << 20, "it is larger than {MOST_MEBIBYTES} MiB: split it");
     // A byte order mark chooses UTF-16, which Windows PowerShell writes when kubectl's output is redirected.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    parse(&text)
+    Ok(text.into_owned())
 }
 
 fn parse(text: &str) -> Result<Vec<Value>> {

@@ -2,6 +2,8 @@
 
 mod adoption;
 mod doctor;
+mod examples;
+mod import;
 mod status;
 mod teardown;
 

@@ -11,7 +11,7 @@ use muster_shared::{
 };
 
 use crate::{
-    commands::autoscalers::NODE_GROUP,
+    import::NODE_GROUP,
     planner::node_settings,
     snapshot::{ControlPlane, Node, Owner, Server, Snapshot},
 };

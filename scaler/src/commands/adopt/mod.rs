@@ -13,13 +13,14 @@ use muster_shared::{
 
 use self::choice::{Chooser, Verdict};
 use super::{
-    autoscalers::{self, NODE_GROUP},
+    autoscalers,
     console::{self, Consent},
     live::Live,
 };
 use crate::{
     cluster::Connection,
     hetzner::{Access, Filter, Hetzner},
+    import::NODE_GROUP,
     planner::{Act, counted},
     snapshot::{Owner, Server, Settings},
     table,

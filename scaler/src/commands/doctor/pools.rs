@@ -67,6 +67,7 @@ fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
             | Obstacle::NotInProject
             | Obstacle::ProfileMissing
             | Obstacle::NoAddress
+            | Obstacle::NoNetwork
             | Obstacle::NoRouteToK3s
             | Obstacle::BadNameTemplate
     );

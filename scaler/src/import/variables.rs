@@ -1,0 +1,111 @@
+//! What Cluster Autoscaler's container finds in its environment, wherever that is kept.
+
+use std::{collections::BTreeMap, path::Path};
+
+use anyhow::{Context, Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, Secret, Volume};
+
+/// A Secret or ConfigMap in the Deployment's namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Store {
+    Secret(String),
+    ConfigMap(String),
+}
+
+pub type Contents = BTreeMap<String, String>;
+
+pub fn of_secret(secret: Secret) -> Contents {
+    let data = secret.data.into_iter().flatten().map(|(key, bytes)| (key, String::from_utf8_lossy(&bytes.0).into()));
+    data.chain(secret.string_data.into_iter().flatten()).collect()
+}
+
+pub fn of_config_map(map: ConfigMap) -> Contents {
+    map.data.unwrap_or_default()
+}
+
+pub struct Variables<'d> {
+    pub container: &'d Container,
+    pub volumes: &'d [Volume],
+    pub stores: BTreeMap<Store, Contents>,
+}
+
+impl Store {
+    pub fn missing(&self) -> anyhow::Error {
+        let (kind, name) = match self {
+            Self::Secret(name) => ("Secret", name),
+            Self::ConfigMap(name) => ("ConfigMap", name),
+        };
+        anyhow!("it is in the {kind} {name}, which is not at hand: add that with -f, or import from the live cluster")
+    }
+}
+
+impl Variables<'_> {
+    /// Every store that the container draws on, but for one that only gives it the token.
+    pub fn sources(&self) -> Vec<Store> {
+        let variables = self.container.env.iter().flatten().filter(|variable| variable.name != "HCLOUD_TOKEN");
+        let keyed = variables.filter_map(|variable| Some(self.reference(&variable.name)?.0));
+        keyed.chain(self.whole().map(|(store, _)| store)).chain(self.volumes.iter().filter_map(store_of)).collect()
+    }
+
+    /// Those of `envFrom`, with their prefixes.
+    pub fn whole(&self) -> impl DoubleEndedIterator<Item = (Store, &str)> {
+        self.container.env_from.iter().flatten().filter_map(|source| {
+            let secret = source.secret_ref.as_ref().map(|it| Store::Secret(it.name.clone()));
+            let store = secret.or_else(|| Some(Store::ConfigMap(source.config_map_ref.as_ref()?.name.clone())))?;
+            Some((store, source.prefix.as_deref().unwrap_or_default()))
+        })
+    }
+
+    fn reference(&self, name: &str) -> Option<(Store, &str)> {
+        let source =
+            self.container.env.as_ref()?.iter().rfind(|variable| variable.name == name)?.value_from.as_ref()?;
+        let secret = source.secret_key_ref.as_ref().map(|it| (Store::Secret(it.name.clone()), it.key.as_str()));
+        secret.or_else(|| {
+            source.config_map_key_ref.as_ref().map(|it| (Store::ConfigMap(it.name.clone()), it.key.as_str()))
+        })
+    }
+
+    fn entry(&self, store: &Store, key: &str) -> Result<Option<String>> {
+        Ok(self.stores.get(store).ok_or_else(|| store.missing())?.get(key).cloned())
+    }
+
+    pub fn get(&self, name: &str) -> Result<Option<String>> {
+        let own = self.container.env.iter().flatten().rfind(|variable| variable.name == name);
+        let value = match (self.reference(name), own) {
+            (Some((store, key)), _) => self.entry(&store, key).with_context(|| format!("cannot read {name}"))?,
+            (None, Some(variable)) => variable.value.clone(),
+            (None, None) => (self.whole().rev())
+                .find_map(|(store, prefix)| self.stores.get(&store)?.get(name.strip_prefix(prefix)?).cloned()),
+        };
+        Ok(value.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    /// The JSON of `HCLOUD_CLUSTER_CONFIG`, or else of the file that `HCLOUD_CLUSTER_CONFIG_FILE` names.
+    pub fn cluster_config(&self) -> Result<Option<Vec<u8>>> {
+        if let Some(encoded) = self.get("HCLOUD_CLUSTER_CONFIG")? {
+            let decoded = BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>());
+            return decoded.map(Some).map_err(|_| anyhow!("HCLOUD_CLUSTER_CONFIG is not base64"));
+        }
+        let Some(path) = self.get("HCLOUD_CLUSTER_CONFIG_FILE")? else { return Ok(None) };
+        let text = self.mounted(Path::new(&path)).context("no Secret or ConfigMap is mounted there");
+        let text = text.and_then(|(store, key)| self.entry(&store, &key)?.context("its volume has no such file"));
+        Ok(Some(text.context("cannot read HCLOUD_CLUSTER_CONFIG_FILE")?.into_bytes()))
+    }
+
+    fn mounted(&self, path: &Path) -> Option<(Store, String)> {
+        let mounts = self.container.volume_mounts.iter().flatten().filter(|mount| path.starts_with(&mount.mount_path));
+        let mount = mounts.max_by_key(|mount| mount.mount_path.len())?;
+        let volume = self.volumes.iter().find(|volume| volume.name == mount.name)?;
+        let file = mount.sub_path.as_deref().or(path.strip_prefix(&mount.mount_path).ok()?.to_str())?;
+        let items =
+            volume.secret.iter().flat_map(|it| &it.items).chain(volume.config_map.iter().flat_map(|it| &it.items));
+        let key = items.flatten().find(|item| item.path == file).map_or(file, |item| &item.key);
+        Some((store_of(volume)?, key.into()))
+    }
+}
+
+fn store_of(volume: &Volume) -> Option<Store> {
+    let secret = volume.secret.as_ref().and_then(|it| it.secret_name.clone()).map(Store::Secret);
+    secret.or_else(|| Some(Store::ConfigMap(volume.config_map.as_ref()?.name.clone())))
+}

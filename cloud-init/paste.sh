@@ -1,15 +1,25 @@
 #!/bin/sh
 # The download in the line that `muster invite` prints. Its lines are joined with "; " and put in single quotes.
-# Arguments: the agent's URL, its amd64 and arm64 checksums, then those of `muster-agent join`.
+# As in user-data.sh, a line that ends in "# web" or "# scaler" is kept only for that source of the agent.
+# Arguments: the agent's URL; its amd64 and arm64 checksums, or else that of the CA; then those of `muster-agent join`.
 set -e
+read -r t
 u=$1 s=$2 m=amd64 d=$MUSTER_ROOT/usr
-[ "$(uname -m)" != aarch64 ] || s=$3 m=arm64
-shift 3
-for a in "$d/bin/muster-agent" "$d/local/bin/muster-agent"; do [ ! -x "$a" ] || exec "$a" join "$@"; done
+[ "$(uname -m)" != aarch64 ] || m=arm64
+[ $m = amd64 ] || s=$3 # web
+shift # web
+shift 2
+for a in "$d/bin/muster-agent" "$d/local/bin/muster-agent"; do [ ! -x "$a" ] || { echo "$t" | "$a" join "$@"; exit; }; done
 mkdir -p "$d/local/bin"
 a=$a.part
-trap "rm -f \"\$a\"" EXIT
-curl -fgsSL --retry 3 -o "$a" --url "$u/muster-agent-linux-$m"
+trap "rm -f \"\$a\" \"\$a.ca\"" EXIT
+curl -fgsS --retry 3 -k -o "$a.ca" --url "${u%/api/v1/*}/cacerts" # scaler
+echo "$s  $a.ca" | sha256sum -c --quiet # scaler
+# shellcheck disable=SC2317 # Only one of the two definitions is kept.
+get() { curl -fgsSL --retry 3 "$@"; } # web
+get() { echo "header=\"Authorization: Bearer ${t#*::}\"" | curl -fgsS --retry 3 -K - --cacert "$a.ca" "$@"; } # scaler
+s=$(get --url "$u/muster-agent-linux-$m.sha256") # scaler
+get -o "$a" --url "$u/muster-agent-linux-$m"
 echo "$s  $a" | sha256sum -c --quiet
 chmod 755 "$a"
-"$a" join "$@"
+echo "$t" | "$a" join "$@"

@@ -1,10 +1,12 @@
 #!/bin/sh
 # The user data of every server. scaler/src/user_data.rs fills in the @fields@ and drops comments and indentation.
+# A line that ends in "# web" or "# scaler" is kept only for that source of the agent.
 set -eu
 ticket=@ticket@
 url=@url@
-amd64=@amd64@
-arm64=@arm64@
+amd64=@amd64@ # web
+arm64=@arm64@ # web
+ca=@ca@ # scaler
 arch=@arch@
 gateway=@gateway@
 seconds=@seconds@
@@ -31,20 +33,25 @@ if [ -n "$gateway" ]; then
   fi
 fi
 
+get() { curl -fgsS --connect-timeout 10 -y 30 "$@"; }
+# The ticket goes only to a server whose CA is the pinned one.
+ask() { echo "header=\"Authorization: Bearer ${ticket#*::}\"" | get -K - --cacert "$agent.ca" "$@"; } # scaler
+is() { echo "$1  $2" | sha256sum -c --quiet; }
 download() {
-  case ${arch:-$(uname -m)} in
-    arm64 | aarch64) arch=arm64 sum=$arm64 ;;
-    *) arch=amd64 sum=$amd64 ;;
-  esac
-  curl -fgsSL --connect-timeout 10 -y 30 -o "$agent.part" --url "$url/muster-agent-linux-$arch" &&
-    echo "$sum  $agent.part" | sha256sum -c --quiet &&
-    chmod 755 "$agent.part" && mv "$agent.part" "$agent"
+  case ${arch:-$(uname -m)} in arm64 | aarch64) arch=arm64 ;; *) arch=amd64 ;; esac
+  from=$url/muster-agent-linux-$arch
+  sum=$amd64 # web
+  [ "$arch" = amd64 ] || sum=$arm64 # web
+  get -L -o "$agent.part" --url "$from" || return # web
+  get -k -o "$agent.ca" --url "${url%/api/v1/*}/cacerts" && is "$ca" "$agent.ca" || return # scaler
+  sum=$(ask --url "$from.sha256") && ask -o "$agent.part" --url "$from" && rm "$agent.ca" || return # scaler
+  is "$sum" "$agent.part" && chmod 755 "$agent.part" && mv "$agent.part" "$agent"
 }
 
 agent=$root/usr/bin/muster-agent
 [ -x "$agent" ] || agent=$root/usr/local/bin/muster-agent
 if [ ! -x "$agent" ]; then
-  [ -n "$url" ] || { echo "muster: this image has no muster-agent, and no agent URL was given" >&2; exit 1; }
+  [ -n "$url" ] || { echo "muster: this image has no muster-agent, and no agent URL was given" >&2; exit 1; } # web
   mkdir -p "${agent%/*}"
   retry download
 fi

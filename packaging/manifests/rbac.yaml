@@ -169,3 +169,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:reusable-ticket"}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:muster-reusable"}
+---
+# A new machine gets the agent from the scaler, through the API server.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: muster:agent-download
+  namespace: muster-system
+rules:
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: ["muster:http"]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster:agent-download
+  namespace: muster-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "muster:agent-download"}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:muster"}

@@ -10,12 +10,13 @@ const USER_DATA: &str = include_str!("../../cloud-init/user-data.sh");
 const PASTE: &str = include_str!("../../cloud-init/paste.sh");
 const MOST_BYTES: usize = 2048;
 
-/// Where the agent for one architecture is downloaded from.
+/// Where a machine gets the agent. Each `url` is a folder that holds `muster-agent-linux-<arch>`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct AgentSource {
-    /// The folder that holds `muster-agent-linux-<arch>`.
-    pub url: String,
-    pub sha256: String,
+pub enum AgentSource {
+    /// With the SHA-256 for each architecture.
+    Web { url: String, amd64: String, arm64: String },
+    /// Through the API server's service proxy. The checksum comes the same way, so saved user data outlives an upgrade.
+    Scaler { url: String, ca_sha256: String },
 }
 
 /// The user data of a server that Muster orders.
@@ -23,7 +24,7 @@ pub struct UserData<'a> {
     pub server_url: &'a str,
     pub ticket: &'a Ticket,
     pub machine: &'a str,
-    /// For this server's architecture. Without it the image must have the agent.
+    /// Without it the image must have the agent.
     pub agent: Option<&'a AgentSource>,
     /// `amd64` or `arm64`.
     pub arch: &'a str,
@@ -34,15 +35,15 @@ pub struct UserData<'a> {
 
 impl UserData<'_> {
     pub fn render(&self) -> Result<SecretString> {
-        let checksum = |arch| self.agent.filter(|_| self.arch == arch).map_or("", |agent| &agent.sha256);
+        let mut agent = self.agent.cloned();
+        if let Some(AgentSource::Web { amd64, arm64, .. }) = &mut agent {
+            let unused = if self.arch == "arm64" { amd64 } else { arm64 };
+            unused.clear();
+        }
         let bootstrap = Bootstrap {
             ticket: self.ticket,
             arguments: vec![format!("--server={}", self.server_url), format!("--name={}", self.machine)],
-            download: self.agent.map(|agent| Download {
-                url: &agent.url,
-                amd64: checksum("amd64"),
-                arm64: checksum("arm64"),
-            }),
+            agent,
             gateway: self.gateway,
         };
         let script = bootstrap.script(Some(self.arch), self.deadline)?;
@@ -56,31 +57,28 @@ impl UserData<'_> {
     }
 }
 
-/// The agent's folder, and its SHA-256 for each architecture.
-#[derive(Clone, Copy, Default)]
-pub struct Download<'a> {
-    pub url: &'a str,
-    pub amd64: &'a str,
-    pub arm64: &'a str,
-}
-
 /// A call of `muster-agent join`, with what must happen before it.
 pub struct Bootstrap<'a> {
     pub ticket: &'a Ticket,
     pub arguments: Vec<String>,
-    pub download: Option<Download<'a>>,
+    pub agent: Option<AgentSource>,
     pub gateway: Option<Ipv4Addr>,
 }
 
 impl Bootstrap<'_> {
     /// As cloud-init user data. Without `arch` the machine finds its own.
     pub fn script(&self, arch: Option<&str>, deadline: Duration) -> Result<SecretString> {
-        let download = self.download.unwrap_or_default();
+        let [url, amd64, arm64, ca] = match &self.agent {
+            None => [""; 4],
+            Some(AgentSource::Web { url, amd64, arm64 }) => [url.as_str(), amd64, arm64, ""],
+            Some(AgentSource::Scaler { url, ca_sha256 }) => [url.as_str(), "", "", ca_sha256],
+        };
         let fields = [
             ("@ticket@", quote([self.ticket.text().expose_secret()])?),
-            ("@url@", quote([download.url.trim_end_matches('/')])?),
-            ("@amd64@", quote([download.amd64])?),
-            ("@arm64@", quote([download.arm64])?),
+            ("@url@", quote([url.trim_end_matches('/')])?),
+            ("@amd64@", quote([amd64])?),
+            ("@arm64@", quote([arm64])?),
+            ("@ca@", quote([ca])?),
             ("@arch@", quote(arch)?),
             ("@gateway@", self.gateway.map(|gateway| gateway.to_string()).unwrap_or_default()),
             ("@seconds@", deadline.as_secs().to_string()),
@@ -91,17 +89,17 @@ impl Bootstrap<'_> {
             let filled = fields.iter().find_map(|(field, value)| Some([line.strip_suffix(field)?, value].concat()));
             filled.unwrap_or_else(|| line.to_owned()) + "\n"
         };
-        Ok(format!("#!/bin/sh\n{}", code(USER_DATA).map(fill).collect::<String>()).into())
+        Ok(format!("#!/bin/sh\n{}", self.code(USER_DATA).map(fill).collect::<String>()).into())
     }
 
     /// As one line to paste into a shell. `echo` is built in, so the ticket shows in no process list.
     pub fn line(&self) -> Result<SecretString> {
-        let command = match self.download {
+        let script = self.code(PASTE).collect::<Vec<_>>().join("; ");
+        let download = |words: &[&str]| anyhow::Ok(format!("sh -c '{script}' sh {}", quote(words.iter().copied())?));
+        let command = match &self.agent {
             None => "muster-agent join".to_owned(),
-            Some(Download { url, amd64, arm64 }) => {
-                let script = code(PASTE).collect::<Vec<_>>().join("; ");
-                format!("sh -c '{script}' sh {}", quote([url.trim_end_matches('/'), amd64, arm64])?)
-            }
+            Some(AgentSource::Web { url, amd64, arm64 }) => download(&[url.trim_end_matches('/'), amd64, arm64])?,
+            Some(AgentSource::Scaler { url, ca_sha256 }) => download(&[url, ca_sha256])?,
         };
         let (ticket, arguments) = (self.ticket.text(), self.quoted_arguments()?);
         Ok(format!("echo {} | $(command -v sudo) {command} {arguments}", ticket.expose_secret()).into())
@@ -111,10 +109,16 @@ impl Bootstrap<'_> {
         let gateway = self.gateway.map(|gateway| format!("--gateway={gateway}"));
         quote(self.arguments.iter().chain(&gateway).map(String::as_str))
     }
-}
 
-fn code(template: &str) -> impl Iterator<Item = &str> {
-    template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+    /// The template's lines for this source of the agent, without comments and indentation.
+    fn code(&self, template: &'static str) -> impl Iterator<Item = &'static str> {
+        let source = if matches!(self.agent, Some(AgentSource::Scaler { .. })) { "scaler" } else { "web" };
+        let lines = template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        lines.filter_map(move |line| match line.rsplit_once(" # ") {
+            Some((code, only_for)) => (only_for == source).then_some(code),
+            None => Some(line),
+        })
+    }
 }
 
 fn quote<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<String> {
@@ -130,7 +134,7 @@ mod tests {
             server_url: "https://kubernetes.production.example.com:6443",
             ticket: &Ticket::mint(b"ca").unwrap(),
             machine,
-            agent: Some(&AgentSource { url: url.into(), sha256: "f".repeat(64) }),
+            agent: Some(&AgentSource::Web { url: url.into(), amd64: "e".repeat(64), arm64: "f".repeat(64) }),
             arch: "arm64",
             gateway: Some(Ipv4Addr::new(10, 0, 0, 1)),
             deadline: Duration::from_secs(900),
@@ -159,6 +163,6 @@ mod tests {
 
     #[test]
     fn the_pasted_script_can_stand_in_single_quotes() {
-        assert!(code(PASTE).all(|line| !line.contains('\'')));
+        assert!(PASTE.lines().all(|line| line.starts_with('#') || !line.contains('\'')));
     }
 }

@@ -1,14 +1,36 @@
+use muster_shared::{keys, sha256_hex};
+
 use crate::user_data::AgentSource;
 
 /// Where machines get the agent, unless their image has it.
 #[derive(Clone, Debug, clap::Args)]
 pub struct AgentDownload {
-    /// The folder that holds muster-agent-linux-amd64 and -arm64 [default: the image must have the agent]
+    /// The folder that holds muster-agent-linux-amd64 and -arm64 [default: see --agent-service]
     #[arg(long = "agent-url", env = "MUSTER_AGENT_URL", requires = "checksums", value_name = "URL")]
     pub url: Option<String>,
     /// Their checksums, as amd64=HEX,arm64=HEX
     #[arg(long = "agent-sha256", env = "MUSTER_AGENT_SHA256", value_delimiter = ',', value_parser = checksum, value_name = "ARCH=HEX")]
     checksums: Vec<(String, String)>,
+    /// Without --agent-url: the scaler's Service, which machines ask through the API server
+    #[arg(long = "agent-service", env = "MUSTER_AGENT_SERVICE", value_parser = service, value_name = "NAMESPACE/NAME:PORT")]
+    pub service: Option<AgentService>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AgentService {
+    pub namespace: String,
+    pub name: String,
+    pub port: String,
+}
+
+fn service(text: &str) -> Result<AgentService, &'static str> {
+    let parse = || {
+        let (namespace, (name, port)) =
+            text.split_once('/').and_then(|(first, rest)| Some((first, rest.split_once(':')?)))?;
+        let is_valid = [namespace, name, port].into_iter().all(keys::is_host_label);
+        is_valid.then(|| AgentService { namespace: namespace.into(), name: name.into(), port: port.into() })
+    };
+    parse().ok_or("write it as in muster-system/muster:http")
 }
 
 impl AgentDownload {
@@ -16,8 +38,16 @@ impl AgentDownload {
         self.checksums.iter().find(|(own, _)| own == arch).map(|(_, sha256)| sha256.as_str())
     }
 
-    pub fn source(&self, arch: &str) -> Option<AgentSource> {
-        Some(AgentSource { url: self.url.clone()?, sha256: self.checksum(arch)?.into() })
+    pub fn source(&self, server_url: &str, ca_bundle: &[u8]) -> Option<AgentSource> {
+        if let Some(url) = self.url.clone() {
+            let [amd64, arm64] = ["amd64", "arm64"].map(|arch| self.checksum(arch).unwrap_or_default().into());
+            return Some(AgentSource::Web { url, amd64, arm64 });
+        }
+        let (AgentService { namespace, name, port }, server) =
+            (self.service.as_ref()?, server_url.trim_end_matches('/'));
+        let url = format!("{server}/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy/agent");
+        // Of the bytes as served, which a shell can check. A ticket pins a chain by its root alone.
+        Some(AgentSource::Scaler { url, ca_sha256: sha256_hex(ca_bundle) })
     }
 }
 

@@ -30,27 +30,35 @@ impl Joining {
         let (ticket, longest_name, gateway) = (Ticket::mint(b"")?, "m".repeat(63), [100, 100, 100, 100].into());
         ["amd64", "arm64"]
             .iter()
-            .try_for_each(|arch| self.user_data(server_url, &ticket, &longest_name, arch, Some(gateway)).map(drop))
+            .try_for_each(|arch| self.user_data(server_url, b"", &ticket, &longest_name, arch, Some(gateway)).map(drop))
     }
 
     fn user_data(
         &self,
         server_url: &str,
+        ca_bundle: &[u8],
         ticket: &Ticket,
         machine: &str,
         arch: &str,
         gateway: Option<std::net::Ipv4Addr>,
     ) -> Result<SecretString> {
-        let agent = self.agent.source(arch);
+        let agent = self.agent.source(server_url, ca_bundle);
         UserData { server_url, ticket, machine, agent: agent.as_ref(), arch, gateway, deadline: self.deadline.0 }
             .render()
     }
 
     /// The ticket's id is saved on the Machine first. From then on it shows that an order may have been sent.
     pub(super) async fn prepare(&self, client: &Client, machine: &mut Machine, order: &Order) -> Result<Request> {
-        let ticket = Ticket::mint(&cluster::ca_bundle(client).await?)?;
-        let user_data =
-            self.user_data(&order.server_url, &ticket, &order.name, order.arch.kubernetes_name(), order.gateway)?;
+        let ca_bundle = cluster::ca_bundle(client).await?;
+        let ticket = Ticket::mint(&ca_bundle)?;
+        let user_data = self.user_data(
+            &order.server_url,
+            &ca_bundle,
+            &ticket,
+            &order.name,
+            order.arch.kubernetes_name(),
+            order.gateway,
+        )?;
         let mut spec = machine.spec.clone();
         let is_first = spec.tickets.is_empty();
         spec.tickets.push(ticket.id().into());

@@ -159,3 +159,42 @@ async fn a_baked_image_downloads_only_what_it_lacks_and_a_snapshot_sheds_its_ide
     assert_eq!(ready(&lab, first.name()).await["spec"], first["spec"]);
     assert_eq!(lab.mirror.requests(), [""; 0]);
 }
+
+#[tokio::test]
+async fn machines_get_the_agent_from_the_scaler_through_the_api_server() {
+    let lab = Lab::options().without_scaler().start().await;
+    let (port, folder) = (muster_lab::net::Port::reserve().unwrap(), lab.folder().join("agents"));
+    let address = format!("127.0.0.1:{}", port.number);
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(folder.join("muster-agent-linux-amd64"), lab.mirror.take(AGENT).unwrap()).unwrap();
+    for (name, value) in [
+        ("MUSTER_AGENT_URL", ""),
+        ("MUSTER_AGENT_SHA256", ""),
+        ("MUSTER_AGENT_SERVICE", "muster-system/muster:http"),
+        ("MUSTER_AGENT_DIR", folder.to_str().unwrap()),
+        ("MUSTER_METRICS_ADDRESS", &address),
+    ] {
+        lab.scaler.set_env(name, value);
+    }
+    let metadata = json!({"name": "muster", "namespace": "muster-system"});
+    let spec = json!({"ports": [{"name": "http", "port": 8080}]});
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}).to_string()).await;
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": metadata}).to_string()).await;
+    lab.cluster.front.proxy_services_to(&format!("http://{address}"));
+    lab.scaler.start().await.unwrap();
+
+    let private = "{min: 1, hetzner: {publicIPv4: false, publicIPv6: false}}";
+    add_profile(&lab, "default", json!({"mirror": lab.mirror.k3s_url()})).await;
+    lab.apply(&manifest::pool("web", private)).await;
+    ready(&lab, &machine_of(&lab, "web").await).await;
+
+    // An operator's shell has none of the scaler's settings.
+    lab.scaler.set_env("MUSTER_AGENT_SERVICE", "");
+    add_edge_pool(&lab, "").await;
+    let line = invite(&lab, "--pool edge --name shed").await;
+    let host = lab.fleet.add_machine("shed", Hardware::default()).await.unwrap();
+    let other_ca = line.replace(&format!(" {} ", sha256(lab.cluster.ca())), &format!(" {} ", sha256("other")));
+    assert_refused(shell(&lab, &host, &other_ca).await, "did NOT match");
+    succeeded(shell(&lab, &host, &line).await);
+    assert_eq!(succeeded(shell(&lab, &host, "ls usr/local/bin").await), "k3s\nmuster-agent\n");
+}

@@ -48,6 +48,8 @@ struct Proxy {
     /// Holds the certificate with which the API server lets it vouch for a user.
     vouching: reqwest::Client,
     outage: Mutex<Option<Filter>>,
+    /// The URL of the one pod behind every Service.
+    backend: Mutex<Option<String>>,
 }
 
 impl Front {
@@ -59,6 +61,7 @@ impl Front {
             plain: https(&pki.server.certificate, None)?,
             vouching: https(&pki.server.certificate, Some(&pki.request_header.client("system:auth-proxy", None)?))?,
             outage: Mutex::default(),
+            backend: Mutex::default(),
             supervisor,
         });
         let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -83,6 +86,12 @@ impl Front {
     /// Answers 500 to every new request that `filter` selects, until [`Self::recover`].
     pub fn fail(&self, filter: impl FnMut(&Passing) -> bool + Send + 'static) {
         *lock(&self.proxy.outage) = Some(Box::new(filter));
+    }
+
+    /// Stands in for the service proxy's last hop, which the API server refuses to make to loopback.
+    /// Whether a request may pass is still for the API server to say.
+    pub fn proxy_services_to(&self, url: &str) {
+        *lock(&self.proxy.backend) = Some(url.to_owned());
     }
 
     pub fn recover(&self) {
@@ -165,7 +174,11 @@ impl Proxy {
             }
         }
         let url = format!("{}{}", self.upstream, request.uri);
-        let response = client.request(request.method, url).headers(request.headers).body(body).send().await?;
+        let mut response = client.request(request.method, url).headers(request.headers).body(body).send().await?;
+        let backend = lock(&self.backend).clone().filter(|_| response.status() == StatusCode::SERVICE_UNAVAILABLE);
+        if let Some((backend, (_, path))) = backend.zip(request.uri.path().split_once("/proxy/")) {
+            response = self.plain.get(format!("{backend}/{path}")).send().await?;
+        }
         let mut response = Response::<reqwest::Body>::from(response).map(Body::new);
         response.headers_mut().remove("transfer-encoding");
         Ok(response)

@@ -4,7 +4,7 @@ use std::{io::Write, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::{Api, Client, api::PostParams};
 use muster_shared::{
     keys,
@@ -14,10 +14,10 @@ use muster_shared::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use super::AgentDownload;
+use super::{AgentDownload, download::AgentService};
 use crate::{
     cluster::{Connection, ca_bundle},
-    user_data::{Bootstrap, Download},
+    user_data::Bootstrap,
 };
 
 mod machine;
@@ -87,17 +87,21 @@ fn server_url(text: &str) -> Result<String, &'static str> {
     text.parse().is_ok_and(is_plain).then(|| text.into()).ok_or("write it as https://HOST:6443")
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
     let (pool, ttl) = (&args.pool, args.ttl.unwrap_or(SINGLE_TTL));
     ensure!(!ttl.0.is_zero(), "a ticket with --ttl {ttl} would be dead at once: give it some time, such as 1h");
     let additions = args.additions()?;
     let client = args.connection.client().await?;
     check_pool(&client, pool).await?;
+    if args.agent.url.is_none() && args.agent.service.is_none() {
+        args.agent.service = installed_service(&client).await?;
+    }
 
     let name = (!args.reusable).then(|| args.name.clone().unwrap_or_else(|| machine::new_name(pool)));
-    let ticket = Ticket::mint(&ca_bundle(&client).await?)?;
+    let ca_bundle = ca_bundle(&client).await?;
+    let ticket = Ticket::mint(&ca_bundle)?;
     // Before anything is written, so that a mistake in the arguments leaves nothing behind.
-    let text = args.render(&client, &ticket, name.as_deref(), &additions).await?;
+    let text = args.render(&client, &ca_bundle, &ticket, name.as_deref(), &additions).await?;
 
     let expires = ttl.after(Timestamp::now());
     let secret = match &name {
@@ -112,6 +116,13 @@ pub async fn run(args: Args) -> Result<()> {
 
     args.explain(&ticket, name.as_deref(), expires);
     writeln!(std::io::stdout(), "{}", text.expose_secret().trim_end()).context("printing the invitation")
+}
+
+/// The Service that the chart makes in its usual namespace.
+async fn installed_service(client: &Client) -> Result<Option<AgentService>> {
+    let service = AgentService { namespace: "muster-system".into(), name: "muster".into(), port: "http".into() };
+    let found = Api::<Service>::namespaced(client.clone(), &service.namespace).get_metadata_opt(&service.name).await;
+    Ok(found.context("looking for the scaler's Service: pass --agent-url or --agent-service")?.map(|_| service))
 }
 
 async fn check_pool(client: &Client, name: &str) -> Result<()> {
@@ -141,6 +152,7 @@ impl Args {
     async fn render(
         &self,
         client: &Client,
+        ca_bundle: &[u8],
         ticket: &Ticket,
         name: Option<&str>,
         own: &Additions,
@@ -161,10 +173,8 @@ impl Args {
         }
         arguments.extend(self.provider_id.iter().map(|id| format!("--provider-id={id}")));
         arguments.extend(servers.peers.iter().map(|peer| format!("--peer={peer}")));
-        let checksum = |arch| self.agent.checksum(arch).unwrap_or_default();
-        let download =
-            self.agent.url.as_deref().map(|url| Download { url, amd64: checksum("amd64"), arm64: checksum("arm64") });
-        let bootstrap = Bootstrap { ticket, arguments, download, gateway: self.gateway };
+        let agent = self.agent.source(&server, ca_bundle);
+        let bootstrap = Bootstrap { ticket, arguments, agent, gateway: self.gateway };
         if self.user_data { bootstrap.script(None, BOOT_PATIENCE) } else { bootstrap.line() }
     }
 
@@ -175,8 +185,10 @@ impl Args {
         if self.reusable {
             notes.push(format!("Keep it as secret as a k3s token. `muster tickets revoke {id}` ends it."));
         }
-        if self.agent.url.is_none() {
-            notes.push("The machine needs the agent's package, since no --agent-url was given.".into());
+        if self.agent.url.is_none() && self.agent.service.is_none() {
+            notes.push(
+                "The machine needs the agent's package, since there is no --agent-url or --agent-service.".into(),
+            );
         }
         notes.push(if self.user_data { "Use this as user data:" } else { "Paste this on the machine:" }.into());
         let _ = writeln!(std::io::stderr(), "{}\n", notes.join("\n"));

@@ -13,6 +13,9 @@ use crate::{
     snapshot::{Owner, Project, Settings, Snapshot, Source},
 };
 
+/// Stands for the cluster's name until a server shows it.
+const UNNAMED: &str = "cluster";
+
 pub struct Live {
     pub client: kube::Client,
     /// `None` without a token. The snapshot then has neither project nor catalog.
@@ -36,7 +39,7 @@ impl Live {
                 None => name_on_servers(hetzner, &cluster_uid).await,
             };
             let stale = cluster_name.as_ref().err().map(|fault| format!("the cloud view is stale: {fault}"));
-            let owner = Owner { cluster_name: cluster_name.unwrap_or_default(), cluster_uid };
+            let owner = Owner { cluster_name: cluster_name.unwrap_or(UNNAMED.into()), cluster_uid };
             let is_named = stale.is_none();
             snapshot.cloud.project = Some(Project { owner, stale, ..Project::default() });
             if is_named {
@@ -61,9 +64,12 @@ impl Live {
                 () = self.watches.news(&mut self.snapshot.cluster) => {}
             }
         }
-        let is_named = self.snapshot.cloud.project.as_ref().is_some_and(|it| !it.owner.cluster_name.is_empty());
-        if let Some(hetzner) = self.hetzner.as_ref().filter(|_| is_named) {
+        if let Some(hetzner) = &self.hetzner {
             self.tracker.refresh(hetzner, &mut self.snapshot, Timestamp::now()).await;
+            if learn_name(&mut self.snapshot) {
+                self.tracker = Tracker::default();
+                self.tracker.refresh(hetzner, &mut self.snapshot, Timestamp::now()).await;
+            }
         }
     }
 
@@ -77,5 +83,16 @@ impl Live {
 /// An operator's shell need not know what the scaler calls the cluster: its servers say.
 async fn name_on_servers(hetzner: &impl Hetzner, cluster_uid: &str) -> Result<String, hetzner::Fault> {
     let servers = hetzner.servers(Filter::Labelled([(keys::CLUSTER_UID.into(), cluster_uid.into())].into())).await?;
-    Ok(servers.iter().find_map(|server| server.labels.get(keys::CLUSTER)).cloned().unwrap_or_else(|| "cluster".into()))
+    Ok(servers.iter().find_map(|server| server.labels.get(keys::CLUSTER)).cloned().unwrap_or_else(|| UNNAMED.into()))
+}
+
+/// A cluster that had no server shows its name with the first that it buys. Says whether that has just happened.
+fn learn_name(snapshot: &mut Snapshot) -> bool {
+    let Some(Project { owner, servers, .. }) = &mut snapshot.cloud.project else { return false };
+    if snapshot.settings.cluster_name.is_some() || owner.cluster_name != UNNAMED {
+        return false;
+    }
+    let own = servers.values().find(|server| server.labels.get(keys::CLUSTER_UID) == Some(&owner.cluster_uid));
+    let name = own.and_then(|server| server.labels.get(keys::CLUSTER)).filter(|name| *name != UNNAMED);
+    name.map(|name| owner.cluster_name.clone_from(name)).is_some()
 }

@@ -9,6 +9,17 @@ use super::succeeds;
 #[tokio::test]
 async fn status_shows_load_cost_and_reasons_and_says_what_it_lacks_without_a_token() {
     let lab = Lab::options().baked_image().start().await;
+    // An operator's shell does not know the cluster's name, and no server shows it yet.
+    let mut command = tokio::process::Command::from(lab.scaler.command());
+    command.env_remove("MUSTER_CLUSTER_NAME").args(["status", "--watch", "-o", "json"]);
+    let mut watch = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let mut watched = async || {
+        let line = tokio::time::timeout(muster_lab::patience(), lines.next_line()).await.unwrap().unwrap().unwrap();
+        serde_json::from_str::<Value>(&line).unwrap()
+    };
+    assert_eq!(watched().await["pools"], json!([]));
+
     lab.apply(&(manifest::pool("workers", "monthlyBudget: 60") + &manifest::deployment("web", 1, "950m", ""))).await;
     lab.apply(&manifest::pod("giant", "64", "")).await;
     let name = lab.settled("workers", 1).await.remove(0);
@@ -36,15 +47,10 @@ async fn status_shows_load_cost_and_reasons_and_says_what_it_lacks_without_a_tok
         assert!(table.contains(part), "no {part} in\n{table}");
     }
 
-    let mut command = tokio::process::Command::from(lab.scaler.command());
-    let mut watch =
-        command.args(["status", "--watch", "-o", "json"]).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
-    let mut waiting = async || {
-        let line = tokio::time::timeout(muster_lab::patience(), lines.next_line()).await.unwrap().unwrap().unwrap();
-        serde_json::from_str::<Value>(&line).unwrap()["waiting"].items().len()
-    };
-    assert_eq!(waiting().await, 1);
     lab.delete("pods", "giant").await;
-    while waiting().await != 0 {}
+    let mut report = watched().await;
+    while !(report["waiting"].items().is_empty() && report["cost"]["hourly"] == 0.0096) {
+        report = watched().await;
+    }
+    assert_ne!(report["plan"]["keep"][0]["reason"], "NotOurs");
 }

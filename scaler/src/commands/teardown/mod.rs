@@ -71,6 +71,9 @@ pub async fn run(args: Args) -> Result<()> {
         return console::print("This project has no server of that cluster.");
     };
 
+    if servers.iter().any(|server| !owner.has(server)) {
+        eprintln!("warning: another cluster is named {} too, and its servers are not listed", owner.cluster_name);
+    }
     let witness = client.as_ref().filter(|_| args.orphans);
     // A Machine is written before its server is ordered, so Machines are read second.
     let machines = read_machines(witness).await?;

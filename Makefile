@@ -21,7 +21,7 @@ lint:
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 
 crds:
-	MUSTER_WRITE_CRDS=1 cargo test -p muster-shared --test definitions
+	MUSTER_WRITE_CRDS=1 cargo test -p muster-shared --test definitions --test reference
 
 dist:
 	packaging/dist.sh

@@ -8,6 +8,7 @@ mod install;
 mod joining;
 mod life_cycle;
 mod never_deleted;
+mod operator;
 mod ordering;
 mod pools;
 mod repair;

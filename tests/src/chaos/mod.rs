@@ -11,11 +11,11 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::fleet::Boot;
-use crate::{Lab, NodeSpec, manifest};
+use crate::{Json, Lab, NodeSpec, manifest};
 use mischief::Mischief;
 use record::{Limits, Record};
 
-/// Longer than the scaler's longest pause after a fault, which is five minutes for a sold-out type.
+/// Longer than the five minutes for which the scaler avoids what was sold out or refused.
 const TIME_TO_SETTLE: Duration = Duration::from_secs(8 * 60);
 
 const POOLS: [Limits; 2] =
@@ -54,6 +54,7 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
     let record = loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         revive_scaler(&lab)?;
+        end_back_offs(&lab).await.iter().for_each(|pool| say(&format!("{pool} has backed off, so a person edits it")));
         let record = Record::take(&lab, &POOLS).await;
         if checker::loose_ends(&record).is_empty()
             || !checker::harm(&record).is_empty()
@@ -63,7 +64,9 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
         }
     };
 
-    let violations = [checker::harm(&record), checker::loose_ends(&record)].concat();
+    // Harm ends the run early, before the cluster has had its time to settle.
+    let violations =
+        Some(checker::harm(&record)).filter(|harm| !harm.is_empty()).unwrap_or_else(|| checker::loose_ends(&record));
     let listed: String = violations.iter().map(|it| format!("\n  {:?}: {}", it.invariant, it.detail)).collect();
     ensure!(violations.is_empty(), "{}\n{}\n\nseed {seed} does not hold:{listed}", lab.overview().await, lab.logs());
     let (bought, requests) =
@@ -76,6 +79,20 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
 fn revive_scaler(lab: &Lab) -> Result<()> {
     ensure!(!lab.scaler.log().contains("panicked"), "the scaler panicked\n{}", lab.logs());
     lab.scaler.check_alive().or_else(|_| lab.scaler.spawn())
+}
+
+/// After three failed joins in a row a pool pauses for up to an hour, or until it is edited.
+async fn end_back_offs(lab: &Lab) -> Vec<String> {
+    let mut edited = Vec::new();
+    for pool in lab.list("nodepools").await {
+        let is_current = pool["status"]["observedGeneration"] == pool["metadata"]["generation"];
+        if is_current && pool["status"]["conditions"].items().iter().any(|it| it["reason"] == "JoinsFailing") {
+            let cap = pool["spec"]["purchasesPerHour"].as_u64().unwrap_or_default() + 1;
+            lab.patch("nodepools", pool.name(), json!({"spec": {"purchasesPerHour": cap}})).await;
+            edited.push(pool.name().to_owned());
+        }
+    }
+    edited
 }
 
 async fn furnish(lab: &Lab) {

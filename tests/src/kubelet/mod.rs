@@ -3,12 +3,13 @@
 mod pods;
 mod spec;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Refusal};
+use crate::json::Json;
 pub use pods::STOP_SECONDS;
 pub use spec::NodeSpec;
 
@@ -42,14 +43,12 @@ impl Kubelet {
 
     /// Keeps the Node Ready, and leaves its pods alone.
     pub async fn beat(&self) {
-        let mut confirmed = Instant::now();
         loop {
             tokio::time::sleep(HEARTBEAT).await;
-            // After a gap, the node controller may have marked the Node as unknown.
-            if self.renew_lease().await.is_ok()
-                && (confirmed.elapsed() < HEARTBEAT * 3 || self.report_ready().await.is_ok())
-            {
-                confirmed = Instant::now();
+            let _ = self.renew_lease().await;
+            // After an outage of the API server, the node controller may have marked the Node as unknown.
+            if matches!(self.api.get("nodes", &self.spec.name).await, Ok(Some(node)) if !node.is_ready()) {
+                let _ = self.report_ready().await;
             }
         }
     }

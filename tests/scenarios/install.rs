@@ -112,3 +112,17 @@ async fn the_plain_manifests_install_a_scaler_that_buys() {
     lab.apply(&manifest::pool("workers", "min: 1")).await;
     lab.settled("workers", 1).await;
 }
+
+#[tokio::test]
+async fn the_getting_started_page_works_word_for_word() {
+    let lab = Lab::options().bare().start().await;
+    let blocks = include_str!("../../docs/getting-started.md").split("```sh\n").skip(1);
+    let script: String = blocks.map(|rest| rest.split_once("```").unwrap().0).collect();
+    let shell = Shell::of(&lab);
+    let reader = async { anyhow::Ok(shell.run(&script).await) };
+    let (output, ()) = tokio::try_join!(reader, lab.run_installed_scaler()).unwrap();
+    for part in ["ok       Token", "2/110", "5.99 EUR a month"] {
+        assert!(output.contains(part), "no {part} in\n{output}");
+    }
+    assert_eq!((lab.orders().len(), lab.servers().len()), (1, 0));
+}

@@ -15,7 +15,7 @@ a=$a.part
 trap "rm -f \"\$a\" \"\$a.ca\"" EXIT
 curl -fgsS --retry 3 -k -o "$a.ca" --url "${u%/api/v1/*}/cacerts" # scaler
 echo "$s  $a.ca" | sha256sum -c --quiet # scaler
-# shellcheck disable=SC2317 # Only one of the two definitions is kept.
+# shellcheck disable=SC2317,SC2329 # Only one of the two definitions is kept.
 get() { curl -fgsSL --retry 3 "$@"; } # web
 get() { echo "header=\"Authorization: Bearer ${t#*::}\"" | curl -fgsS --retry 3 -K - --cacert "$a.ca" "$@"; } # scaler
 s=$(get --url "$u/muster-agent-linux-$m.sha256") # scaler

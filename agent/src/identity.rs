@@ -1,6 +1,7 @@
 //! Who this machine is, from its firmware and files. No metadata service is asked.
 
 use anyhow::{Result, bail};
+use muster_shared::keys::cloud_server;
 use serde_json::Value;
 
 use crate::{
@@ -66,10 +67,6 @@ impl Clues {
 /// The Hetzner Cloud server that this machine claims to be.
 pub fn server_to_look_up(agent: &Agent) -> Option<i64> {
     agent.settings.provider_id.as_deref().map_or_else(|| hetzner_id(&agent.host), cloud_server)
-}
-
-pub fn cloud_server(provider_id: &str) -> Option<i64> {
-    provider_id.strip_prefix("hcloud://")?.parse().ok()
 }
 
 pub fn hetzner_id(host: &Host) -> Option<i64> {

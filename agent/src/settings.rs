@@ -75,9 +75,10 @@ impl Settings {
 
     pub fn check(&self) -> Result<()> {
         if let Some(server) = &self.server {
-            let plain =
-                |url: http::Uri| url.scheme_str() == Some("https") && url.path() == "/" && !server.contains('@');
-            ensure!(server.parse().is_ok_and(plain), "the server address is not of the form https://HOST:6443");
+            ensure!(
+                muster_shared::k3s::is_server_url(server),
+                "the server address is not of the form https://HOST:6443"
+            );
         }
         if let Some(mirror) = &self.mirror {
             let is_web = reqwest::Url::parse(mirror).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));

@@ -1170,7 +1170,7 @@ spec:
                 nullable: true
                 properties:
                   drainedAt:
-                    description: When the last pod had left. From then on the removal is not undone.
+                    description: When the last pod had left.
                     format: date-time
                     nullable: true
                     type: string

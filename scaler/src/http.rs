@@ -9,9 +9,9 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
-use futures::stream;
 use muster_shared::sha256_hex;
-use tokio::{fs::File, io::AsyncReadExt, net::TcpListener};
+use tokio::{fs::File, net::TcpListener};
+use tokio_util::io::ReaderStream;
 
 use crate::{hetzner::Hetzner, metrics::Metrics};
 
@@ -58,8 +58,5 @@ pub async fn serve(
 /// In pieces, since a hundred servers may ask at once.
 async fn download(path: PathBuf) -> Result<Body, StatusCode> {
     let file = File::open(path).await.map_err(|_| StatusCode::NOT_FOUND)?;
-    Ok(Body::from_stream(stream::try_unfold(file, async |mut file| {
-        let mut piece = Vec::with_capacity(64 << 10);
-        file.read_buf(&mut piece).await.map(|length| (length > 0).then_some((piece, file)))
-    })))
+    Ok(Body::from_stream(ReaderStream::with_capacity(file, 64 << 10)))
 }

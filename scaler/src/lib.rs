@@ -8,6 +8,12 @@
 //!
 //! The command line is the interface. This library exists so that the binary and its benchmarks share code.
 
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
+#[cfg(any(test, feature = "bench"))]
+#[cfg_attr(not(test), allow(dead_code, clippy::unwrap_used, reason = "the benchmarks use part of this fixture"))]
+mod case;
 mod cluster;
 mod commands;
 mod executor;

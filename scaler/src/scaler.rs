@@ -99,7 +99,7 @@ impl<H: Hetzner> Scaler<H> {
             Progress::Failed => Some(RETRY.after(Timestamp::now())),
             Progress::Idle => None,
         };
-        // Keeps planning to half of one core, however busy the cluster.
+        // However busy the cluster, plans that come to nothing take at most half of one core.
         tokio::time::sleep(rest).await;
         [plan.next_look, self.tracker.next_read, retry].into_iter().flatten().min()
     }

@@ -2,6 +2,7 @@
 
 use comfy_table::{Table, presets::NOTHING};
 
+use crate::planner::printable;
 use crate::planner::{Create, CreateReason, Plan, Waiting};
 
 /// How many pods a row names before it only counts them.
@@ -47,10 +48,8 @@ pub fn section<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> Option<String> {
-    // Names and details come from files and from agents, and must not steer the terminal.
-    let printable = |cell: String| cell.replace(char::is_control, " ");
     let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(printable)));
+    table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
     (!table.is_empty()).then(|| format!("{title}\n{}", table.trim_fmt()))
 }
 

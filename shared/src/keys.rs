@@ -8,6 +8,10 @@ pub const CLUSTER: &str = "muster.k3s/cluster";
 pub const CLUSTER_UID: &str = "muster.k3s/cluster-uid";
 /// On servers: the UID of the Machine that ordered it.
 pub const MACHINE_UID: &str = "muster.k3s/machine-uid";
+/// On servers: the name of the pool's member that it is, which its own name need not be.
+pub const MEMBER: &str = "muster.k3s/member";
+/// On the scaler's Service: `false` if its pods have no agent to serve.
+pub const SERVES_AGENT: &str = "muster.k3s/serves-agent";
 /// On Nodes: why Muster cordoned it. A cordon without this annotation is somebody else's.
 pub const CORDON: &str = "muster.k3s/cordon";
 /// On Machines: when `muster invite` last gave it a ticket.
@@ -63,6 +67,11 @@ pub fn is_node_name(text: &str) -> bool {
 pub fn is_provider_id(text: &str) -> bool {
     let has_parts = text.split_once("://").is_some_and(|(scheme, id)| !scheme.is_empty() && !id.is_empty());
     has_parts && text.len() <= 512 && text.chars().all(|c| c.is_ascii_graphic())
+}
+
+/// The Hetzner Cloud server that a providerID names.
+pub fn cloud_server(provider_id: &str) -> Option<i64> {
+    provider_id.strip_prefix("hcloud://")?.parse().ok()
 }
 
 /// A valid label or taint value, in Kubernetes and at Hetzner alike.

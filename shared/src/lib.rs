@@ -7,6 +7,7 @@
 //! ```
 
 pub mod drain;
+pub mod k3s;
 pub mod keys;
 pub mod resources;
 pub mod ticket;

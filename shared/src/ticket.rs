@@ -9,7 +9,7 @@ use ring::rand::{SecureRandom, SystemRandom};
 use secrecy::{ExposeSecret, SecretString};
 use x509_parser::pem::Pem;
 
-use crate::{keys, sha256_hex};
+use crate::{keys, sha256_hex, values::Period};
 
 /// Where Kubernetes looks for bootstrap tokens.
 pub const NAMESPACE: &str = "kube-system";
@@ -21,6 +21,9 @@ pub const REUSABLE_GROUP: &str = "system:bootstrappers:muster-reusable";
 pub const REUSABLE: &str = "muster.k3s/reusable-ticket";
 /// On a Node: the id of the reusable ticket that the node itself allows to create its Machine.
 pub const CONSENT: &str = "muster.k3s/adopt-with-ticket";
+
+/// A Machine that was invited and has not joined by then is removed, with its ticket.
+pub const INVITATION_LASTS: Period = Period::minutes(24 * 60);
 
 /// Lets one machine join. `Debug` hides the secret.
 #[derive(Clone, Debug)]

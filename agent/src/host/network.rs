@@ -3,9 +3,13 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
+use ipnet::Ipv4Net;
 use serde::Deserialize;
 
 use super::Host;
+
+/// RFC 6598.
+const SHARED: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
 
 /// One address of one interface.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,16 +57,11 @@ pub fn source_towards(peer: SocketAddr) -> Option<IpAddr> {
 
 /// Not routed on the internet: RFC 1918, or the range of carrier NAT and Tailscale.
 pub fn is_private(ip: IpAddr) -> bool {
-    matches!(ip, IpAddr::V4(ip) if ip.is_private() || overlap((ip, 32), (Ipv4Addr::new(100, 64, 0, 0), 10)))
+    matches!(ip, IpAddr::V4(ip) if ip.is_private() || SHARED.contains(&ip))
 }
 
 pub fn is_public_v4(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V4(v4) if !(is_private(ip) || v4.is_loopback() || v4.is_link_local()))
-}
-
-/// Whether two ranges, each an address and a prefix length, share an address.
-pub fn overlap(one: (Ipv4Addr, u8), other: (Ipv4Addr, u8)) -> bool {
-    (one.0.to_bits() ^ other.0.to_bits()).leading_zeros() >= u32::from(one.1.min(other.1))
 }
 
 #[cfg(test)]
@@ -78,10 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn ranges_overlap_when_one_holds_the_other() {
-        let pods = (Ipv4Addr::new(10, 42, 0, 0), 16);
-        assert!(overlap(pods, (Ipv4Addr::new(10, 42, 7, 9), 24)) && overlap(pods, (Ipv4Addr::new(10, 0, 0, 2), 8)));
-        assert!(!overlap(pods, (Ipv4Addr::new(10, 43, 0, 1), 32)));
+    fn the_range_of_carrier_nat_is_private() {
         assert!(is_private([100, 100, 1, 1].into()) && is_public_v4([100, 128, 0, 1].into()));
     }
 }

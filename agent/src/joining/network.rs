@@ -124,10 +124,9 @@ fn check_pod_range(pods: &PodNetwork, addresses: &[Address]) -> Result<()> {
     let is_of_pods = |name: &str| ["cni", "flannel", "cilium", "vxlan", "tunl"].iter().any(|own| name.starts_with(own));
     for Address { interface, ip, prefix } in addresses.iter().filter(|address| !is_of_pods(&address.interface)) {
         // A wider local network is fine: the routes to pods are more specific.
-        if matches!(ip, IpAddr::V4(ip) if network::overlap((*ip, 32), range)) {
+        if matches!(ip, IpAddr::V4(ip) if range.contains(ip)) {
             bail!(Refusal(format!(
-                "{interface} has {ip}/{prefix}, inside the cluster's pod range {}/{}: move that network to another range",
-                range.0, range.1
+                "{interface} has {ip}/{prefix}, inside the cluster's pod range {range}: move that network to another range"
             )));
         }
     }

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Config;
 use crate::{
     agent::{Agent, TICKET},
-    identity, journal,
+    journal,
 };
 
 /// Keeps Hetzner's volume driver off a machine to which no volume can be attached.
@@ -48,7 +48,7 @@ impl Registration {
         // That controller never lifts its taint from a foreign Node, or from one with an address that it does not know.
         // k3s passes the flag itself for its embedded one.
         let awaits_cloud_controller = spec.cloud_controller == Some(CloudController::Hetzner)
-            && identity::cloud_server(&provider_id).is_some()
+            && keys::cloud_server(&provider_id).is_some()
             && !overlay;
         Self { provider_id, awaits_cloud_controller, network }
     }
@@ -71,7 +71,7 @@ impl Registration {
         let NodeSettings { mut labels, taints, .. } =
             own.with(&spec.node.labels, &spec.node.startup_taints).with(&Default::default(), &spec.node.taints);
         labels.insert(keys::POOL.into(), spec.pool.clone());
-        if identity::cloud_server(&self.provider_id).is_none() {
+        if keys::cloud_server(&self.provider_id).is_none() {
             labels.entry(NOT_A_CLOUD_SERVER.into()).or_insert("true".into());
         }
         // Cloud controllers copy the deprecated labels over the stable ones.

@@ -1,9 +1,9 @@
 //! The `/v1-k3s` endpoints, asked here to learn what k3s is about to meet, or has met.
 
-use std::net::{IpAddr, Ipv4Addr};
-
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Request;
+use ipnet::Ipv4Net;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -21,13 +21,9 @@ pub struct PodNetwork {
 }
 
 impl PodNetwork {
-    pub fn range(&self) -> Option<(Ipv4Addr, u8)> {
-        let IpAddr::V4(base) = self.range["IP"].as_str()?.parse().ok()? else { return None };
-        // The mask is base64, whose letters stand for six bits each; a prefix is the count of set bits.
-        const BASE64: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-        let letters = self.range["Mask"].as_str()?.chars().filter_map(|letter| BASE64.find(letter));
-        let prefix = letters.map(usize::count_ones).sum::<u32>().try_into().ok()?;
-        Some((base, prefix)).filter(|_| (1..=32).contains(&prefix))
+    pub fn range(&self) -> Option<Ipv4Net> {
+        let mask: [u8; 4] = BASE64_STANDARD.decode(self.range["Mask"].as_str()?).ok()?.try_into().ok()?;
+        Ipv4Net::with_netmask(self.range["IP"].as_str()?.parse().ok()?, mask.into()).ok()
     }
 }
 
@@ -61,7 +57,7 @@ mod tests {
     fn the_pod_range_is_read_as_go_writes_it() {
         let range = |json| serde_json::from_str::<PodNetwork>(json).unwrap().range();
         let default = r#"{"ClusterIPRange": {"IP": "10.42.0.0", "Mask": "//8AAA=="}, "Other": 1}"#;
-        assert_eq!(range(default), Some((Ipv4Addr::new(10, 42, 0, 0), 16)));
+        assert_eq!(range(default), "10.42.0.0/16".parse().ok());
         assert_eq!(range(r#"{"ClusterIPRange": null}"#), None);
     }
 }

@@ -154,6 +154,7 @@ metadata:
   name: {{ include "muster.name" . }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "muster.selector" . | nindent 4 }}
+    muster.k3s/serves-agent: {{ not $downloads | quote }}
 spec:
   selector: {{- include "muster.selector" . | nindent 4 }}
   # A scaler that cannot reach Hetzner still has the agent, and its metrics say what is wrong.

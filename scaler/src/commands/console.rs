@@ -19,11 +19,6 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
-/// Names and details come from files and from agents, and must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Palette {
     Plain,

@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn print(import: Import) -> Result<()> {
     console::print(&import.to_yaml()?)?;
-    import.notes.iter().for_each(|note| eprintln!("note: {}", console::printable(note)));
+    import.notes.iter().for_each(|note| eprintln!("note: {}", crate::planner::printable(note)));
     Ok(())
 }
 

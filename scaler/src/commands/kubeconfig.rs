@@ -53,8 +53,7 @@ pub async fn run(args: Args) -> Result<()> {
             "certificate-authority-data": BASE64_STANDARD.encode(cluster::ca_bundle(&client).await?),
         }}],
     });
-    println!("{kubeconfig:#}");
-    Ok(())
+    super::console::print(&format!("{kubeconfig:#}"))
 }
 
 async fn apply(client: &Client, object: DynamicObject) -> Result<()> {

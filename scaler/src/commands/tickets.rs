@@ -1,14 +1,12 @@
 //! `muster tickets`: the tickets that are still valid, and revoking them.
 
-use std::io::Write;
-
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets::NOTHING};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams},
+    api::{ApiResource, DynamicObject, ListParams},
 };
 use muster_shared::{
     keys,
@@ -17,7 +15,10 @@ use muster_shared::{
 };
 use serde::Serialize;
 
-use crate::cluster::Connection;
+use crate::{
+    cluster::{Connection, parse_own},
+    executor::delete_ticket,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,8 +80,10 @@ pub async fn run(args: Args) -> Result<()> {
     let ours = ListParams::default().labels(keys::POOL).fields("type=bootstrap.kubernetes.io/token");
     let secrets = Api::<Secret>::namespaced(client.clone(), ticket::NAMESPACE).list(&ours).await;
     let secrets = secrets.context("listing tickets, which takes the right to list Secrets in kube-system")?;
-    let machines = Api::<Machine>::all(client.clone()).list(&ListParams::default()).await;
-    let machines = machines.context("listing Machines")?.items;
+    // Read loosely, since a ticket's holder could otherwise keep it from being revoked by writing a bad status.
+    let machines = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Machine>(&()));
+    let machines = machines.list(&ListParams::default()).await.context("listing Machines")?;
+    let machines: Vec<Machine> = machines.iter().filter_map(|it| parse_own(serde_json::json!(it)).ok()).collect();
     let mut entries: Vec<_> = secrets.iter().filter_map(|secret| Entry::new(secret, &machines)).collect();
 
     let text = match args.action {
@@ -91,7 +94,7 @@ pub async fn run(args: Args) -> Result<()> {
             if args.json { serde_json::to_string_pretty(&entries)? } else { table(&entries) }
         }
     };
-    writeln!(std::io::stdout(), "{text}").context("printing the result")
+    super::console::print(&text)
 }
 
 fn table(entries: &[Entry]) -> String {
@@ -118,7 +121,7 @@ async fn revoke(client: &Client, ids: &[String], entries: &[Entry], machines: &[
     };
     let mut lines = Vec::new();
     for entry in ids.iter().map(find).collect::<Result<Vec<_>>>()? {
-        delete(client, &entry.id).await?;
+        delete_ticket(client, &entry.id).await?;
         lines.push(format!("Ticket {} is revoked. The API server may accept it for ten seconds more.", entry.id));
         let waiting = machines.iter().find(|machine| entry.machine.as_deref() == Some(machine.name()));
         if let Some(name) = waiting.filter(|it| it.spec.server.is_none() && it.stage().is_none()).map(Machine::name) {
@@ -126,13 +129,4 @@ async fn revoke(client: &Client, ids: &[String], entries: &[Entry], machines: &[
         }
     }
     Ok(lines.join("\n"))
-}
-
-/// A ticket that is gone already is no error.
-pub(super) async fn delete(client: &Client, id: &str) -> Result<()> {
-    let secrets = Api::<Secret>::namespaced(client.clone(), ticket::NAMESPACE);
-    match secrets.delete(&ticket::secret_name(id), &DeleteParams::default()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        deleted => deleted.map(drop).with_context(|| format!("deleting the Secret of ticket {id}")),
-    }
 }

@@ -15,7 +15,7 @@ use muster_shared::{
     drain::{self, CordonCause},
     resources::Machine,
 };
-pub use tickets::Joining;
+pub use tickets::{Joining, delete_ticket};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
@@ -216,9 +216,7 @@ impl<H: Hetzner> Executor<H> {
             Step::Order(order) => {
                 errand.request = Some(self.joining.prepare(client, &mut errand.machine, order).await?)
             }
-            Step::RevokeTickets => {
-                tickets::revoke(client, &errand.machine).await.context("cannot delete its ticket")?
-            }
+            Step::RevokeTickets => tickets::revoke(client, &errand.machine).await?,
             Step::EditNode(edit) => {
                 objects::edit_node(client, &name, node_uid()?, edit).await.context("cannot edit its Node")?
             }

@@ -79,10 +79,15 @@ fn secrets(client: &Client) -> Api<Secret> {
 pub async fn revoke(client: &Client, machine: &Machine) -> Result<()> {
     // A reusable ticket serves other machines too.
     for id in machine.spec.tickets.iter().filter(|_| !machine.annotations().contains_key(ticket::REUSABLE)) {
-        match secrets(client).delete(&ticket::secret_name(id), &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {}
-            other => drop(other?),
-        }
+        delete_ticket(client, id).await?;
     }
     Ok(())
+}
+
+/// A ticket that is gone already is no error.
+pub async fn delete_ticket(client: &Client, id: &str) -> Result<()> {
+    match secrets(client).delete(&ticket::secret_name(id), &DeleteParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        deleted => deleted.map(drop).with_context(|| format!("cannot delete the Secret of ticket {id}")),
+    }
 }

@@ -9,7 +9,7 @@ use muster_shared::{
     resources::{HetznerSettings, Labels, NodePool, Taint},
 };
 
-const LONGEST_NAME: usize = 57;
+pub const LONGEST_NAME: usize = 57;
 const NAME_ADVICE: &str =
     "it becomes part of host names: use at most 57 lower-case letters, digits and '-', and no dots";
 
@@ -63,10 +63,11 @@ fn check_taints(path: &str, taints: &[Taint]) -> Result<()> {
     taints.iter().try_for_each(|taint| check_pair(path, &taint.key, &taint.value))
 }
 
+/// The value may be a secret that was put in the wrong place, so it is not repeated.
 fn check_pair(path: &str, key: &str, value: &str) -> Result<()> {
     ensure!(
         keys::is_label_key(key) && keys::is_label_value(value),
-        "{path}: {key:?}={value:?} is not valid: use up to 63 letters, digits, '-', '_' or '.' on each side"
+        "{path}: the key {key:?} or its value is not valid: use up to 63 letters, digits, '-', '_' or '.' in each"
     );
     Ok(())
 }

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use super::NODE_GROUP;
 use crate::files::pool_rules;
 
-const LONGEST_NAME: usize = 57;
 const MOST_POOLS: usize = 1000;
 /// Where a command or an argument has one of these, a secret may be next to it.
 const SECRET_WORDS: [&str; 10] =
@@ -165,7 +164,7 @@ fn drop_defaults(value: &mut Value, default: &Value) {
 
 fn host_label(name: &str) -> String {
     let plain = name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
-    plain.take(LONGEST_NAME).collect::<String>().trim_matches('-').into()
+    plain.take(pool_rules::LONGEST_NAME).collect::<String>().trim_matches('-').into()
 }
 
 fn may_hold_secret(line: &str) -> bool {

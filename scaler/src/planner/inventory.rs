@@ -29,6 +29,8 @@ pub struct Inventory<'a> {
     /// By pool: why so many nodes are down that none is repaired.
     pub outbreaks: BTreeMap<&'a str, String>,
     by_pool: BTreeMap<&'a str, Vec<AssetId>>,
+    /// The strays whose nodes seem alive, and so are about to be taken back.
+    returning: HashSet<i64>,
 }
 
 /// A Machine and all that belongs to it.
@@ -84,8 +86,10 @@ impl<'a> Inventory<'a> {
                 claimed.insert(server.id);
             }
         }
+        let strays: Vec<_> = servers.filter(|server| !claimed.contains(&server.id)).collect();
         Self {
-            strays: servers.filter(|server| !claimed.contains(&server.id)).collect(),
+            returning: strays.iter().filter(|server| scene.is_alive(&server.name)).map(|server| server.id).collect(),
+            strays,
             assets,
             by_pool,
             outbreaks: BTreeMap::new(),
@@ -113,6 +117,11 @@ impl<'a> Inventory<'a> {
         let machines = self.in_pool(pool).filter(|asset| asset.counts()).map(Asset::monthly_cost);
         let costs = machines.chain(self.strays_in(pool).map(|server| scene.catalog.price_of(server)));
         costs.fold((0, Money::ZERO), |(count, total), cost| (count + 1, total + cost))
+    }
+
+    /// How many of the pool's strays are likely to count towards its `min` again.
+    pub fn returning(&self, pool: &str) -> usize {
+        self.strays_in(pool).filter(|server| self.returning.contains(&server.id)).count()
     }
 
     /// How many machines count towards the pool's `min`.
@@ -144,7 +153,7 @@ impl<'a> Asset<'a> {
             (purchase.id, purchase.reclaimed_from) = (Some(server.id), None);
         }
         let is_own = |node: &&Node| {
-            let node_server = node.provider_id.strip_prefix("hcloud://").and_then(|id| id.parse::<i64>().ok());
+            let node_server = keys::cloud_server(&node.provider_id);
             match holding {
                 // Only the node's own identity can report these stages.
                 Holding::Joined => spec.joined_at.is_some() || machine.stage() >= Some(Stage::Registered),
@@ -159,6 +168,10 @@ impl<'a> Asset<'a> {
 
     pub fn is_bought(&self) -> bool {
         self.spec.server.is_some()
+    }
+
+    pub fn is_disowned(&self) -> bool {
+        matches!(self.holding, Holding::Disowned(_))
     }
 
     pub fn server_id(&self) -> Option<i64> {

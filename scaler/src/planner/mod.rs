@@ -28,13 +28,16 @@ mod scene;
 mod shrink;
 mod template;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
 pub use checkup::{Checkup, checkup};
 use jiff::Timestamp;
 pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES};
+pub use naming::random_suffix;
+pub use orphans::machine_of_running;
 pub use plan::*;
-pub use reasons::{KeepReason, Obstacle, WaitReason, Why, counted};
+pub use reasons::{KeepReason, Obstacle, WaitReason, Why, counted, printable};
+#[cfg(feature = "bench")]
 pub use template::node_settings;
 
 use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene};

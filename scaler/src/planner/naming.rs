@@ -15,6 +15,10 @@ use super::{
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
 
+pub fn random_suffix(random: &mut fastrand::Rng) -> String {
+    (0..SUFFIX_LENGTH).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])).collect()
+}
+
 pub fn render(scene: &Scene, template: &str, pool: &str, server_type: &str, location: &str, suffix: &str) -> String {
     let cluster = scene.settings.cluster_name.as_deref().unwrap_or("cluster");
     let fields = [
@@ -37,8 +41,7 @@ pub fn write_orders(scene: &Scene, basket: &Basket, plan: &mut Plan) {
         };
         let template = member.as_ref().map_or(recipe.name_template.into(), |member| format!("{member}-{{suffix}}"));
         let draw = || {
-            let suffix: String =
-                (0..SUFFIX_LENGTH).map(|_| char::from(ALPHABET[random.usize(..ALPHABET.len())])).collect();
+            let suffix = random_suffix(&mut random);
             render(scene, &template, offer.pool_name, &offer.server_type.name, &offer.location, &suffix)
         };
         let mut names = member.iter().cloned().chain(std::iter::repeat_with(draw));

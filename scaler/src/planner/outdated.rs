@@ -1,16 +1,12 @@
 //! Whether a machine differs from what its pool would buy today.
 
-use muster_shared::{resources::NodeProfileSpec, sha256_hex};
+use muster_shared::resources::NodeProfileSpec;
 
 use super::{inventory::Asset, scene::Scene};
 use crate::snapshot::{Lookup, is_older};
 
-/// Fields that are not set are left out of the hash, so a release that adds one outdates nothing.
 pub fn profile_hash(scene: &Scene, name: &str) -> String {
-    let spec = scene.cluster.profiles.get(name).map(|profile| profile.spec.clone()).unwrap_or_default();
-    // The agent follows this field while it runs.
-    let spec = NodeProfileSpec { shutdown_timeout: None, ..spec };
-    sha256_hex(&serde_json::to_vec(&spec).unwrap_or_default())[..16].into()
+    scene.cluster.profiles.get(name).map_or_else(|| NodeProfileSpec::default().hash(), |profile| profile.spec.hash())
 }
 
 /// What is not recorded on a Machine, as for a server that was taken back, does not outdate it.
@@ -27,7 +23,7 @@ pub fn why(scene: &Scene, asset: &Asset) -> Option<String> {
     if can_tell && purchase.profile_hash.as_ref().is_some_and(|own| *own != profile_hash(scene, profile)) {
         return Some(format!("the profile {profile} has changed"));
     }
-    let is_pinned = scene.cluster.profiles.get(profile).is_some_and(|profile| profile.spec.k3s_version.is_some());
+    let is_pinned = scene.cluster.profiles.get(profile).is_some_and(|profile| !profile.spec.follows_cluster_version());
     let (own, current) = (asset.spec.cluster_version.as_ref()?, scene.control_plane.version.as_ref()?);
     // A node may have been upgraded in place. And since workers can write Nodes' versions, the API server must agree.
     let is_behind = is_older(own, current)

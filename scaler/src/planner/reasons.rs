@@ -137,3 +137,8 @@ pub fn counted(count: usize, noun: &str) -> String {
 pub(super) fn clock(time: jiff::Timestamp) -> String {
     time.strftime("%H:%M:%S UTC").to_string()
 }
+
+/// Names and details come from files and from agents, and must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

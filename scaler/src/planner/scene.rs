@@ -112,6 +112,11 @@ impl<'a> Scene<'a> {
         self.local_volumes.get(node).copied()
     }
 
+    /// Whether it is alive by a renewal that was seen, and not merely given the benefit of the doubt.
+    pub fn has_shown_life(&self, node: &str) -> bool {
+        self.cluster.leases.get(node).is_some_and(|lease| lease.seen_renewed) && self.is_alive(node)
+    }
+
     /// By its Lease, since other workers may be able to write a Node's status.
     pub fn is_alive(&self, node: &str) -> bool {
         self.cluster.leases.get(node).is_some_and(|lease| !self.has_passed(lease.fresh_until))

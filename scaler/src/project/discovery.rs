@@ -16,7 +16,7 @@ pub fn model_server(cluster: &Cluster, settings: &Settings) -> Option<NameOrId> 
     })?;
     let mut unmanaged = cluster.nodes.iter().filter(|(name, _)| !cluster.machines.contains_key(*name));
     let (name, node) = unmanaged.find(|(_, node)| node.labels.contains_key(keys::CONTROL_PLANE))?;
-    Some(NameOrId(node.provider_id.strip_prefix("hcloud://").unwrap_or(name).into()))
+    Some(NameOrId(keys::cloud_server(&node.provider_id).map_or_else(|| name.clone(), |id| id.to_string())))
 }
 
 pub fn defaults(found: &Surroundings, cluster_name: &str, server_url: &str) -> Discovered {

@@ -1,6 +1,7 @@
 //! Keeps the snapshot's view of the Hetzner project true, with as few requests as will do.
 
 mod discovery;
+mod lost_orders;
 mod outcomes;
 mod reading;
 

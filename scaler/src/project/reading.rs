@@ -8,7 +8,6 @@ use muster_shared::{resources::Machine, values::Period};
 use super::{Tracker, discovery};
 use crate::{
     hetzner::{Cause, Fault, Filter, Hetzner},
-    planner::ORDER_SETTLES,
     snapshot::{Absence, Answer, Call, Catalog, Cloud, Cluster, GROUP_CALL, HoldCause, Project, Settings, Snapshot},
 };
 
@@ -21,14 +20,14 @@ const FOUND_LASTS: u32 = 30;
 const MISSING_LASTS: u32 = 2;
 
 /// One round of reading.
-struct Reading<'r, H> {
-    tracker: &'r mut Tracker,
-    hetzner: &'r H,
+pub(super) struct Reading<'r, H> {
+    pub tracker: &'r mut Tracker,
+    pub hetzner: &'r H,
     settings: &'r mut Settings,
-    cluster: &'r Cluster,
+    pub cluster: &'r Cluster,
     catalog: &'r mut Catalog,
-    project: &'r mut Project,
-    now: Timestamp,
+    pub project: &'r mut Project,
+    pub now: Timestamp,
 }
 
 impl Tracker {
@@ -61,7 +60,7 @@ impl Tracker {
         }
     }
 
-    fn is_due(&mut self, moment: Timestamp, now: Timestamp) -> bool {
+    pub(super) fn is_due(&mut self, moment: Timestamp, now: Timestamp) -> bool {
         if moment > now {
             self.next_read = Some(self.next_read.map_or(moment, |earlier| earlier.min(moment)));
         }
@@ -170,51 +169,6 @@ impl<H: Hetzner> Reading<'_, H> {
                 match self.hetzner.server(id).await? {
                     Some(server) => drop(self.project.servers.insert(id, server)),
                     None => drop(self.project.absent.insert(id, Absence::NotFound)),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Finds out what became of orders whose answer was lost, or that an earlier run may have sent.
-    async fn search_by_name(&mut self) -> Result<(), Fault> {
-        for (name, machine) in &self.cluster.machines {
-            let was_ordered = machine.spec.server.as_ref().is_some_and(|purchase| purchase.id.is_none())
-                && !machine.spec.tickets.is_empty();
-            if !was_ordered
-                || self
-                    .project
-                    .servers
-                    .values()
-                    .any(|server| server.name == *name && self.project.owner.bought(server, machine))
-            {
-                continue;
-            }
-            let call =
-                self.project.calls.entry(name.clone()).or_insert(Call::Unknown { since: self.now, missing_at: None });
-            let Call::Unknown { since, missing_at } = *call else { continue };
-            let settles = ORDER_SETTLES.after(since);
-            if missing_at.is_some_and(|at| at >= settles || !self.tracker.is_due(settles, self.now)) {
-                continue;
-            }
-            match self
-                .hetzner
-                .servers(Filter::Named(name.clone()))
-                .await?
-                .into_iter()
-                .find(|server| server.name == *name)
-            {
-                Some(server) if self.project.owner.bought(&server, machine) => {
-                    self.project.calls.remove(name);
-                    self.project.servers.insert(server.id, server);
-                }
-                Some(_) => {
-                    self.project.calls.insert(name.clone(), Call::Refused);
-                    self.project.taken_names.insert(name.clone());
-                }
-                None => {
-                    self.project.calls.insert(name.clone(), Call::Unknown { since, missing_at: Some(self.now) });
-                    self.tracker.is_due(settles, self.now);
                 }
             }
         }

@@ -24,10 +24,8 @@ use self::{
     scaler::Flight,
 };
 use crate::{
-    planner::{
-        Act,
-        tests::case::{Case, yaml},
-    },
+    case::{Case, yaml},
+    planner::Act,
     project::Tracker,
     snapshot::{Owner, Power, Project, Snapshot},
 };

@@ -75,10 +75,6 @@ struct AddressPrices {
     prices: Vec<Price>,
 }
 
-fn price_in(prices: &[Price], location: &str) -> Option<Money> {
-    prices.iter().find(|price| price.location == location).map(|price| price.price_monthly.net)
-}
-
 impl Arch {
     /// As in the `kubernetes.io/arch` label.
     pub fn kubernetes_name(self) -> &'static str {
@@ -136,19 +132,28 @@ impl Catalog {
 
     /// The monthly net price, with the Primary IPv4 if the server has one.
     pub fn monthly_price(&self, server_type: &ServerType, location: &str, ipv4: bool) -> Option<Money> {
-        let address = self.pricing.primary_ips.iter().find(|address| ipv4 && address.family == "ipv4");
-        let address_price = address.and_then(|address| price_in(&address.prices, location)).unwrap_or_default();
-        Some(price_in(&server_type.prices, location)? + address_price)
+        self.price(server_type, location, ipv4, |price| Some(&price.price_monthly))
     }
 
-    /// What an hour of this server costs, until it reaches its monthly price.
+    /// What an hour costs, until a server reaches its monthly price.
+    pub fn hourly_price(&self, server_type: &ServerType, location: &str, ipv4: bool) -> Option<Money> {
+        self.price(server_type, location, ipv4, |price| price.price_hourly.as_ref())
+    }
+
+    fn price(
+        &self,
+        server_type: &ServerType,
+        location: &str,
+        ipv4: bool,
+        rate: fn(&Price) -> Option<&Net>,
+    ) -> Option<Money> {
+        let among = |prices: &[Price]| Some(rate(prices.iter().find(|price| price.location == location)?)?.net);
+        let address = self.pricing.primary_ips.iter().find(|address| ipv4 && address.family == "ipv4");
+        Some(among(&server_type.prices)? + address.and_then(|address| among(&address.prices)).unwrap_or_default())
+    }
+
     pub fn hourly_price_of(&self, server: &Server) -> Option<Money> {
-        let hourly = |prices: &[Price]| {
-            Some(prices.iter().find(|price| price.location == server.location)?.price_hourly.as_ref()?.net)
-        };
-        let address = self.pricing.primary_ips.iter().find(|address| server.public_ipv4 && address.family == "ipv4");
-        let address_price = address.and_then(|address| hourly(&address.prices)).unwrap_or_default();
-        Some(hourly(&self.server_type(&server.server_type)?.prices)? + address_price)
+        self.hourly_price(self.server_type(&server.server_type)?, &server.location, server.public_ipv4)
     }
 
     /// Zero for a type that is no longer listed.

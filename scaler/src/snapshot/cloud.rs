@@ -71,7 +71,7 @@ impl Owner {
             && server.labels.get(keys::CLUSTER_UID) == Some(&self.cluster_uid)
     }
 
-    /// The one test that stands before every deletion.
+    /// The scaler changes or deletes no server that fails this.
     pub fn bought(&self, server: &Server, machine: &Machine) -> bool {
         let uid = machine.metadata.uid.as_ref();
         self.has(server) && uid.is_some() && server.labels.get(keys::MACHINE_UID) == uid

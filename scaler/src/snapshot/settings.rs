@@ -101,9 +101,9 @@ fn host_label(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.into()).ok_or("use at most 63 lower-case letters, digits and '-'")
 }
 
-fn https_url(text: &str) -> Result<String, &'static str> {
-    let is_valid = reqwest::Url::parse(text).is_ok_and(|url| url.scheme() == "https" && url.has_host());
-    is_valid.then(|| text.trim().trim_end_matches('/').into()).ok_or("write it as https://ADDRESS:6443")
+pub fn https_url(text: &str) -> Result<String, &'static str> {
+    let text = text.trim().trim_end_matches('/');
+    muster_shared::k3s::is_server_url(text).then(|| text.into()).ok_or("write it as https://HOST:6443")
 }
 
 fn cloud_controller(text: &str) -> Result<CloudController, &'static str> {

@@ -150,7 +150,7 @@ pub struct Removal {
     pub reason: RemovalReason,
     /// When that was decided.
     pub since: Time,
-    /// When the last pod had left. From then on the removal is not undone.
+    /// When the last pod had left.
     #[serde(default, rename = "drainedAt", skip_serializing_if = "Option::is_none")]
     pub drained_at: Option<Time>,
     /// Whether the scaler powers the server off, because its volumes did not detach.

@@ -59,6 +59,26 @@ pub struct NodeProfileSpec {
     pub shutdown_timeout: Option<Period>,
 }
 
+/// All that the scaler knows of a profile.
+impl NodeProfileSpec {
+    /// Differs between profiles that set a machine up differently.
+    /// Fields that are not set are left out, so a release that adds one changes no hash.
+    pub fn hash(&self) -> String {
+        // The agent follows this field while it runs.
+        let lasting = Self { shutdown_timeout: None, ..self.clone() };
+        crate::sha256_hex(&serde_json::to_vec(&lasting).unwrap_or_default())[..16].into()
+    }
+
+    pub fn follows_cluster_version(&self) -> bool {
+        self.k3s_version.is_none()
+    }
+
+    /// k3s's own releases can be reached over IPv4 only.
+    pub fn needs_ipv4(&self) -> bool {
+        self.mirror.is_none()
+    }
+}
+
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

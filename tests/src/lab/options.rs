@@ -38,6 +38,7 @@ pub struct Options {
     without_scaler: bool,
     bare: bool,
     baked_image: bool,
+    product: Option<PathBuf>,
     addresses: Vec<String>,
     environment: Vec<(String, String)>,
 }
@@ -67,6 +68,11 @@ impl Options {
         self.scaler_env("MUSTER_LIST_INTERVAL", "1s")
     }
 
+    /// Takes `muster` and `muster-agent` from this folder, and not from beside the running program.
+    pub fn product_from(self, folder: &Path) -> Self {
+        Self { product: Some(folder.to_owned()), ..self }
+    }
+
     /// Adds a name or address to the certificate of the k3s server address.
     pub fn reachable_as(mut self, address: &str) -> Self {
         self.addresses.push(address.to_owned());
@@ -87,8 +93,9 @@ impl Options {
         let seat = SEATS.acquire().await?;
         let (scratch, closed_port) = (Scratch::new()?, Port::reserve()?);
         let folder = scratch.path();
-        let [muster, agent, lab] = ["muster", "muster-agent", "muster-lab"].map(|name| pin(name, folder));
-        let (muster, agent, lab) = (muster?, agent?, lab?);
+        let product = |name| self.product.as_ref().map_or_else(|| built(name), |folder| Ok(folder.join(name)));
+        let (muster, agent) = (pin(&product("muster")?, folder)?, pin(&product("muster-agent")?, folder)?);
+        let lab = pin(&built("muster-lab")?, folder)?;
 
         let mirror = Mirror::start(&agent, &lab).await?;
         let (hetzner, signals) = Hetzner::start().await?;
@@ -180,10 +187,10 @@ impl Options {
 }
 
 /// Gives the lab its own copy of a binary, so that a build does not change it under a test.
-fn pin(name: &str, folder: &Path) -> Result<PathBuf> {
-    let (source, pinned) = (built(name)?, folder.join(name));
-    std::fs::hard_link(&source, &pinned)
-        .or_else(|_| std::fs::copy(&source, &pinned).map(drop))
+fn pin(source: &Path, folder: &Path) -> Result<PathBuf> {
+    let pinned = folder.join(source.file_name().unwrap_or_default());
+    std::fs::hard_link(source, &pinned)
+        .or_else(|_| std::fs::copy(source, &pinned).map(drop))
         .with_context(|| format!("cannot copy {}", source.display()))?;
     Ok(pinned)
 }

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_shared::{
     keys,
-    resources::{MachineSpec, NodePool, PrivateNetwork, Purchase, Taint},
+    resources::{MachineSpec, Member, NodePool, Taint},
     values::Money,
 };
 
 use crate::{
     import::NODE_GROUP,
-    planner::node_settings,
-    snapshot::{ControlPlane, Node, Owner, Server, Snapshot},
+    planner::machine_of_running,
+    snapshot::{Node, Owner, Server, Snapshot},
 };
 
 pub enum Verdict {
@@ -59,23 +59,7 @@ impl<'s> Chooser<'s> {
         let (name, pool) = self.pool_for(server)?;
         let monthly_cost = self.snapshot.cloud.catalog.price_of(server);
         self.take_room(name, pool, monthly_cost)?;
-        let control_plane = ControlPlane::of(&self.snapshot.cluster, &self.snapshot.settings);
-        // With no image, profile hash or cluster version on record, it is never outdated.
-        let spec = MachineSpec {
-            pool: name.into(),
-            server: Some(Purchase {
-                server_type: server.server_type.clone(),
-                location: server.location.clone(),
-                monthly_cost,
-                id: Some(server.id),
-                ..Purchase::default()
-            }),
-            node: node_settings(pool, None, &server.server_type, &server.location),
-            private_network: server.private_address.clone().map(|address| PrivateNetwork { address: Some(address) }),
-            cloud_controller: Some(control_plane.cloud_controller),
-            joined_at: Some(Time(self.now)),
-            ..MachineSpec::default()
-        };
+        let spec = machine_of_running(self.snapshot, pool, None, server, Time(self.now));
         let new_taints = spec.node.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned().collect();
         Ok(Verdict::Take { spec: Box::new(spec), new_taints })
     }
@@ -138,6 +122,8 @@ impl<'s> Chooser<'s> {
     fn take_room(&mut self, name: &'s str, pool: &NodePool, price: Money) -> Result<(), String> {
         let Snapshot { cluster, cloud, .. } = self.snapshot;
         let machines = cluster.machines.values().filter(|machine| machine.spec.pool == name);
+        let is_bought = |member: &&Member| machines.clone().any(|it| it.spec.member.as_ref() == Some(&member.name));
+        let members_to_come = pool.spec.members.iter().filter(|member| !is_bought(member)).count();
         let own = machines.map(|machine| machine.spec.server.as_ref().map_or(Money::ZERO, |it| it.monthly_cost));
         let orphans = cloud.project.iter().flat_map(|project| project.servers.values()).filter(|server| {
             server.labels.get(keys::POOL).is_some_and(|own| own == name) && !cluster.machines.contains_key(&server.name)
@@ -145,7 +131,7 @@ impl<'s> Chooser<'s> {
         let taken = self.taken.entry(name).or_default();
         let others = own.chain(orphans.map(|server| cloud.catalog.price_of(server))).chain(taken.iter().copied());
         let prices: Vec<_> = others.chain([price]).collect();
-        if pool.spec.max.is_some_and(|max| prices.len() > max.get()) {
+        if pool.spec.max.is_some_and(|max| prices.len() + members_to_come > max.get()) {
             return Err(format!("pool {name} has no room for it: raise max"));
         }
         if pool.spec.monthly_budget.is_some_and(|budget| prices.into_iter().sum::<Money>() > budget) {

@@ -1,7 +1,7 @@
 use clap::builder::styling::AnsiColor;
 use serde::Serialize;
 
-use crate::commands::console::{Palette, printable};
+use crate::{commands::console::Palette, planner::printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Check {

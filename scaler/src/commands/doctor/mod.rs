@@ -118,7 +118,7 @@ async fn examine_project(live: &Live, hetzner: &hetzner::Client) -> Result<Vec<F
         }
         other => other.context("cannot try the token")?,
     }
-    let server_id = |node: &Node| node.spec.as_ref()?.provider_id.as_ref()?.strip_prefix("hcloud://")?.parse().ok();
+    let server_id = |node: &Node| keys::cloud_server(node.spec.as_ref()?.provider_id.as_ref()?);
     if let Some(id) = servers.iter().find_map(server_id)
         && hetzner.server(id).await?.is_none()
     {

@@ -2,12 +2,7 @@
 
 use ipnet::IpNet;
 use k8s_openapi::api::{core::v1::Node, networking::v1::ServiceCIDR};
-use kube::ResourceExt;
-
-/// Where k3s records the flags and configuration that a node was started with.
-const NODE_ARGS: &str = "k3s.io/node-args";
-const K3S_PODS: &str = "10.42.0.0/16";
-const K3S_SERVICES: &str = "10.43.0.0/16";
+use muster_shared::k3s;
 
 pub struct Ranges {
     pub pods: Vec<IpNet>,
@@ -20,8 +15,8 @@ impl Ranges {
         let listed = service_ranges.iter().filter_map(|it| it.spec.as_ref()?.cidrs.as_ref()).flatten();
         let listed: Vec<_> = listed.filter_map(|range| range.parse().ok()).collect();
         Self {
-            pods: flag(servers, "--cluster-cidr", K3S_PODS),
-            services: if listed.is_empty() { flag(servers, "--service-cidr", K3S_SERVICES) } else { listed },
+            pods: parse(&k3s::pod_ranges(servers)),
+            services: if listed.is_empty() { parse(&k3s::service_ranges(servers)) } else { listed },
         }
     }
 
@@ -33,25 +28,21 @@ impl Ranges {
     }
 }
 
-fn flag(servers: &[Node], name: &str, default: &str) -> Vec<IpNet> {
-    let given = servers.iter().find_map(|node| {
-        let arguments: Vec<String> = serde_json::from_str(node.annotations().get(NODE_ARGS)?).ok()?;
-        let mut words = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
-        words.find(|word| *word == name)?;
-        words.next().map(str::to_owned)
-    });
-    given.as_deref().unwrap_or(default).split(',').filter_map(|range| range.trim().parse().ok()).collect()
+fn parse(ranges: &str) -> Vec<IpNet> {
+    ranges.split(',').filter_map(|range| range.trim().parse().ok()).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use kube::ResourceExt;
+
     use super::*;
 
     #[test]
     fn a_servers_flags_replace_the_defaults_of_k3s() {
         let mut server = Node::default();
         let arguments = r#"["server","--cluster-cidr","10.244.0.0/16,fd00::/56","--service-cidr=10.96.0.0/12"]"#;
-        server.annotations_mut().insert(NODE_ARGS.into(), arguments.into());
+        server.annotations_mut().insert(k3s::NODE_ARGS.into(), arguments.into());
         let (own, default) = (Ranges::of(&[server], &[]), Ranges::of(&[], &[]));
         let hit = |ranges: &Ranges, subnet| ranges.overlapping(subnet).map(|(what, _)| what);
         assert_eq!([hit(&default, "10.42.1.0/24"), hit(&default, "10.0.0.0/8")], [Some("pod"); 2]);

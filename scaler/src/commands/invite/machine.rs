@@ -15,18 +15,13 @@ use muster_shared::{
 };
 use serde_json::json;
 
-use crate::commands::tickets;
+use crate::{executor::delete_ticket, planner};
 
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_LIFE: Period = Period::seconds(40);
 
 pub fn new_name(pool: &str) -> String {
-    // Without vowels, so that it spells no word.
-    let suffix: String = (0..5)
-        .filter_map(|_| fastrand::choice(b"bcdfghjklmnpqrstvwxz2456789"))
-        .map(|letter| char::from(*letter))
-        .collect();
-    format!("{pool}-{suffix}")
+    format!("{pool}-{}", planner::random_suffix(&mut fastrand::Rng::new()))
 }
 
 /// Creates the Machine, or lets one whose node has lost its place in the cluster join again.
@@ -67,7 +62,7 @@ pub async fn expect(client: &Client, name: &str, pool: &str, additions: Addition
     let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}, "spec": spec}));
     machines.patch(name, &options, &patch).await.with_context(subject)?;
     for replaced in known.spec.tickets.iter().filter(|_| !known.annotations().contains_key(REUSABLE)) {
-        tickets::delete(client, replaced).await?;
+        delete_ticket(client, replaced).await?;
     }
     Ok(())
 }

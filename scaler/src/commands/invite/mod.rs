@@ -5,7 +5,7 @@ use std::{io::Write, net::Ipv4Addr, time::Duration};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, Service};
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use muster_shared::{
     keys,
     resources::{Additions, Labels, NodePool, Taint},
@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, value_name = "IP")]
     gateway: Option<Ipv4Addr>,
     /// The k3s server as the machine reaches it [default: the kubeconfig's, or else the one that the cluster advertises]
-    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = server_url)]
+    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = crate::snapshot::https_url)]
     server_url: Option<String>,
     #[command(flatten)]
     agent: AgentDownload,
@@ -82,14 +82,14 @@ fn provider_id(text: &str) -> Result<String, &'static str> {
     keys::is_provider_id(text).then(|| text.into()).ok_or("write it as scheme://id, such as hrobot://321")
 }
 
-fn server_url(text: &str) -> Result<String, &'static str> {
-    let is_plain = |url: reqwest::Url| url.scheme() == "https" && url.path() == "/" && !text.contains('@');
-    text.parse().is_ok_and(is_plain).then(|| text.into()).ok_or("write it as https://HOST:6443")
-}
-
 pub async fn run(mut args: Args) -> Result<()> {
     let (pool, ttl) = (&args.pool, args.ttl.unwrap_or(SINGLE_TTL));
     ensure!(!ttl.0.is_zero(), "a ticket with --ttl {ttl} would be dead at once: give it some time, such as 1h");
+    ensure!(
+        args.reusable || ttl <= ticket::INVITATION_LASTS,
+        "an invitation for one machine ends after {}: give a shorter --ttl, or use --reusable",
+        ticket::INVITATION_LASTS
+    );
     let additions = args.additions()?;
     let client = args.connection.client().await?;
     check_pool(&client, pool).await?;
@@ -115,14 +115,15 @@ pub async fn run(mut args: Args) -> Result<()> {
     created.with_context(|| format!("creating the Secret of ticket {} in {}", ticket.id(), ticket::NAMESPACE))?;
 
     args.explain(&ticket, name.as_deref(), expires);
-    writeln!(std::io::stdout(), "{}", text.expose_secret().trim_end()).context("printing the invitation")
+    super::console::print(text.expose_secret())
 }
 
 /// The Service that the chart makes in its usual namespace.
 async fn installed_service(client: &Client) -> Result<Option<AgentService>> {
     let service = AgentService { namespace: "muster-system".into(), name: "muster".into(), port: "http".into() };
     let found = Api::<Service>::namespaced(client.clone(), &service.namespace).get_metadata_opt(&service.name).await;
-    Ok(found.context("looking for the scaler's Service: pass --agent-url or --agent-service")?.map(|_| service))
+    let found = found.context("looking for the scaler's Service: pass --agent-url or --agent-service")?;
+    Ok(found.filter(|found| found.labels().get(keys::SERVES_AGENT).is_none_or(|it| it != "false")).map(|_| service))
 }
 
 async fn check_pool(client: &Client, name: &str) -> Result<()> {

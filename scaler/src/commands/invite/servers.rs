@@ -5,13 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result};
 use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use muster_shared::keys;
+use muster_shared::{k3s::FLANNEL_ADDRESS, keys};
 use reqwest::Url;
 
 use crate::snapshot::first_endpoint;
 
-/// On a Node: where flannel sends the traffic for its pods.
-const FLANNEL_ADDRESS: &str = "flannel.alpha.coreos.com/public-ip";
 /// One that answers is enough, and the line should stay short.
 const MOST_PEERS: usize = 3;
 

@@ -4,7 +4,8 @@ use clap::builder::styling::AnsiColor;
 
 use super::report::{Cost, Fill, MachineRow, PoolRow, Report};
 use crate::{
-    commands::console::{Palette, printable},
+    commands::console::Palette,
+    planner::printable,
     table::{self, some_of},
 };
 

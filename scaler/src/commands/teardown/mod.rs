@@ -141,7 +141,7 @@ fn listing(owner: &Owner, servers: &[Server], groups: &[Group]) -> String {
     });
     let group_rows = groups.iter().map(|group| [group.name.clone(), group.id.to_string()]);
     let parts = [
-        Some(console::printable(&format!("Cluster {}, UID {}", owner.cluster_name, owner.cluster_uid))),
+        Some(crate::planner::printable(&format!("Cluster {}, UID {}", owner.cluster_name, owner.cluster_uid))),
         table::section("Servers", ["NAME", "ID", "POOL", "TYPE", "LOCATION", "CREATED", ""], server_rows)
             .or_else(|| Some("No server to delete.".into())),
         table::section("Placement groups", ["NAME", "ID"], group_rows),
@@ -172,7 +172,7 @@ async fn delete(hetzner: &impl Hetzner, owner: &Owner, servers: &[Server], group
                 ensure!(is_left_empty(group, owner, &deleted), "it still has servers");
                 Ok(hetzner.change_groups(&GroupStep::Delete(group.id)).await?)
             };
-            report(format!("placement group {}", console::printable(&group.name)), outcome.await)?;
+            report(format!("placement group {}", crate::planner::printable(&group.name)), outcome.await)?;
         }
     }
     ensure!(left == 0, "{left} of those listed could not be deleted: see why above, and run this again");

@@ -8,6 +8,7 @@ use crate::{
         fit::{Access, HostId, TenantId, World},
         inventory::Inventory,
         market::{self, Market, Offer, Stall},
+        orphans,
         packing::Allowance,
         plan::CreateReason,
     },
@@ -29,7 +30,9 @@ pub fn for_members<'m, 'a>(
             match (existing, offer) {
                 (Some(asset), _) if asset.counts() => continue,
                 // Its server has only lost its Machine.
-                (None, _) if inventory.strays_in(stall.name).any(|server| server.name == member.name) => continue,
+                (None, _) if inventory.strays_in(stall.name).any(|server| orphans::is_member(server, member)) => {
+                    continue;
+                }
                 (None, Some(offer)) => {
                     left.spend(&offer.limits, offer.price);
                     wishes.push(Wish::new(offer, CreateReason::Member));
@@ -61,7 +64,7 @@ fn hindrance(market: &Market, stall: &Stall, offers: &[Offer], allowance: &Allow
 
 fn below_min(stall: &Stall, inventory: &Inventory, basket: &Basket) -> usize {
     let planned = basket.wishes.iter().filter(|wish| wish.offer.pool_name == stall.name).count();
-    stall.pool.spec.min.get().saturating_sub(inventory.staying(stall.name) + planned)
+    stall.pool.spec.min.get().saturating_sub(inventory.staying(stall.name) + inventory.returning(stall.name) + planned)
 }
 
 pub fn for_min<'m, 'a>(market: &'m Market<'a>, inventory: &Inventory, basket: &Basket) -> Vec<Wish<'m, 'a>> {

@@ -22,10 +22,8 @@ const LONGEST_ERROR: usize = 400;
 pub fn last_word(machine: &Machine) -> String {
     let Some(stage) = machine.stage() else { return "never heard from".into() };
     let error = machine.status.as_ref().and_then(|status| status.error.as_ref());
-    let printable = |error: &String| {
-        error.chars().take(LONGEST_ERROR).map(|c| if c.is_control() { ' ' } else { c }).collect::<String>()
-    };
-    format!("last stage {stage:?}{}", error.map(|error| format!(", with: {}", printable(error))).unwrap_or_default())
+    let shown = |error: &String| crate::planner::printable(&error.chars().take(LONGEST_ERROR).collect::<String>());
+    format!("last stage {stage:?}{}", error.map(|error| format!(", with: {}", shown(error))).unwrap_or_default())
 }
 
 pub fn note_progress(scene: &Scene, asset: &mut Asset) {

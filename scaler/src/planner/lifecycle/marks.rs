@@ -74,7 +74,7 @@ pub fn removal_steps(asset: &Asset, node: &Node) -> Vec<Step> {
     let taint = |value| Taint { key: TO_BE_DELETED.into(), value, effect: TaintEffect::NoSchedule };
     let (mut edit, exclusion) = (NodeEdit::default(), node.labels.get(NO_LOAD_BALANCERS));
     let mut uncordon = false;
-    if let Some(removal) = &asset.spec.removal {
+    if let Some(removal) = asset.spec.removal.as_ref().filter(|_| !asset.is_disowned()) {
         edit.add_taints
             .extend((!node.has_taint(TO_BE_DELETED)).then(|| taint(removal.since.0.as_second().to_string())));
         edit.labels.extend(exclusion.is_none().then(|| (NO_LOAD_BALANCERS.into(), Some(OURS.into()))));

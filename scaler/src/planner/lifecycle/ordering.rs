@@ -25,8 +25,12 @@ const MOST_ATTEMPTS: usize = 8;
 pub const ORDER_SETTLES: Period = Period::minutes(2);
 
 /// The offer that a Machine was written for, while it can be bought.
-fn offer_of<'m, 'a>(market: &'m Market<'a>, asset: &Asset) -> Option<&'m Offer<'a>> {
+fn offer_of<'m, 'a>(scene: &Scene, market: &'m Market<'a>, asset: &Asset) -> Option<&'m Offer<'a>> {
     let (stall, purchase) = (market.stalls.get(asset.spec.pool.as_str())?, asset.spec.server.as_ref()?);
+    // After an outage, a server ordered now would miss its deadline, and be paid for in vain.
+    if scene.has_passed(Period(scene.settings.join_deadline.0 / 2).after(asset.created(scene))) {
+        return None;
+    }
     let mut offers = stall.offers.iter().chain(stall.member_offers.iter().flatten());
     let offer =
         offers.find(|offer| offer.server_type.name == purchase.server_type && offer.location == purchase.location)?;
@@ -43,7 +47,7 @@ pub fn withdraw_hopeless_orders(scene: &Scene, market: &Market, inventory: &mut 
             Some(Call::Unknown { since, missing_at }) => missing_at.is_some_and(|at| at >= ORDER_SETTLES.after(since)),
             Some(_) => false,
         };
-        if call == Some(Call::Refused) || (has_no_server && offer_of(market, asset).is_none()) {
+        if call == Some(Call::Refused) || (has_no_server && offer_of(scene, market, asset).is_none()) {
             asset.holding = Holding::Withdrawn;
             asset.spec.removal = None;
         }
@@ -78,7 +82,7 @@ impl<'s, 'a> Desk<'s, 'a> {
             _ => false,
         };
         let most = if scene.project?.token_in_doubt { 1 } else { MOST_IN_FLIGHT };
-        let offer = (is_due && self.in_flight < most).then(|| offer_of(market, asset))??;
+        let offer = (is_due && self.in_flight < most).then(|| offer_of(scene, market, asset))??;
         let mut order = order(scene, market, asset, offer)?;
         let (purchase, hetzner) = (asset.spec.server.as_mut()?, offer.pool.spec.hetzner.as_ref()?);
         if hetzner.spread && purchase.placement_group.is_none() {
@@ -105,6 +109,7 @@ fn order(scene: &Scene, market: &Market, asset: &Asset, offer: &Offer) -> Option
     let mut labels = recipe.hetzner.labels.clone();
     labels.extend(project.owner.labels());
     labels.insert(keys::POOL.into(), offer.pool_name.into());
+    labels.extend(asset.spec.member.clone().map(|member| (keys::MEMBER.into(), member)));
     labels.insert(keys::MACHINE_UID.into(), asset.machine.metadata.uid.clone()?);
     Some(Order {
         server_url: scene.settings.server_url(scene.cluster)?,

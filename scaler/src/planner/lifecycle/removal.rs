@@ -27,7 +27,7 @@ pub const EVICTION_INTERVAL: Period = Period::seconds(2);
 pub fn advance(scene: &Scene, asset: &mut Asset) -> (Vec<Step>, Vec<Step>) {
     let Some(removal) = asset.spec.removal.clone() else { return Default::default() };
     let (mut before, mut after) = (Vec::new(), Vec::new());
-    let node = asset.node.filter(|_| !matches!(asset.holding, Holding::Disowned(_)));
+    let node = asset.node.filter(|_| !asset.is_disowned());
     let progress = if let Some(cause) = scene.staleness().filter(|_| asset.is_bought()) {
         format!("nothing is deleted while {cause}")
     } else if removal.drained_at.is_some() {
@@ -50,7 +50,10 @@ fn has_vanished(scene: &Scene, asset: &Asset) -> bool {
 }
 
 fn finish_drain(scene: &Scene, asset: &mut Asset) {
-    asset.spec.state = MachineState::Draining;
+    // The agent would empty a node that is to be left as it is.
+    if !asset.is_disowned() {
+        asset.spec.state = MachineState::Draining;
+    }
     asset.spec.removal.iter_mut().for_each(|removal| removal.drained_at = Some(scene.stamp()));
 }
 

@@ -29,7 +29,8 @@ fn is_down(scene: &Scene, asset: &Asset) -> bool {
 
 pub fn note_health<'a>(scene: &Scene<'a>, inventory: &mut Inventory<'a>) {
     for asset in inventory.assets.iter_mut().filter(|asset| asset.is_bought()) {
-        if asset.is_ready() || asset.is_powered_off() {
+        let has_spoken = asset.node.is_some() && scene.has_shown_life(asset.name);
+        if asset.is_ready() || asset.is_powered_off() || has_spoken {
             (asset.spec.down_since, asset.spec.reset_at) = (None, None);
         } else if is_down(scene, asset) {
             let since = asset.spec.down_since.get_or_insert_with(|| scene.stamp()).0;

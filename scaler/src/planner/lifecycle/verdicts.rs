@@ -2,7 +2,7 @@
 
 use muster_shared::{
     resources::{MachineState, RemovalReason, Stage},
-    values::Period,
+    ticket::INVITATION_LASTS,
 };
 
 use super::{
@@ -19,8 +19,6 @@ use crate::{
     },
     snapshot::Absence,
 };
-
-const INVITATION_LASTS: Period = Period::minutes(24 * 60);
 
 pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
     let asset = &inventory.assets[id];

@@ -67,7 +67,7 @@ fn out_of_reach(scene: &Scene, pool: &NodePool, recipe: &Recipe) -> Option<Why<O
     }
     let network = recipe.network_in(project);
     let has_mirror =
-        scene.cluster.profiles.get(&pool.spec.node.profile).is_some_and(|profile| profile.spec.mirror.is_some());
+        scene.cluster.profiles.get(&pool.spec.node.profile).is_some_and(|profile| !profile.spec.needs_ipv4());
     let may_have_k3s = recipe.image.id().is_some() || recipe.image.0.contains('=');
     (!network.is_some_and(|network| network.routes_out) && !has_mirror && !may_have_k3s).then(|| {
         Obstacle::NoRouteToK3s.because(

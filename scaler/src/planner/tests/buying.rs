@@ -6,7 +6,7 @@ use muster_shared::{
 };
 use serde_json::json;
 
-use super::case::{Case, bought, waiting, yaml};
+use crate::case::{Case, bought, waiting, yaml};
 use crate::{
     planner::WaitReason::*,
     snapshot::{Binding, Source},

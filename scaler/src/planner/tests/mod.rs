@@ -1,8 +1,8 @@
 //! The planner as a whole, on clusters made by hand and at random. The lab checks it against the real scheduler.
 
 mod buying;
-pub mod case;
 mod properties;
+mod recovering;
 mod returning;
 
 use super::{

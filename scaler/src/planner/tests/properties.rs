@@ -1,7 +1,7 @@
 use fastrand::Rng;
 use muster_shared::values::Money;
 
-use super::case::{Case, merge, yaml};
+use crate::case::{Case, merge, yaml};
 use crate::planner::Plan;
 
 const SEEDS: u64 = 200;

@@ -1,7 +1,7 @@
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use muster_shared::resources::RemovalReason::{self, *};
 
-use super::case::{Case, bought, kept, yaml};
+use crate::case::{Case, bought, kept, yaml};
 use crate::{
     planner::{KeepReason::*, Plan},
     snapshot::{Binding, Source},

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 use crate::{
     planner::{self, KeepReason, Plan, PoolStep, Step, Target, WaitReason},
-    snapshot::{Binding, Catalog, Kind, Snapshot},
+    snapshot::{Answer, Arch, Binding, Catalog, Found, Kind, Lease, Power, Project, Server, Snapshot, Source},
 };
 
 pub static CATALOG: LazyLock<Catalog> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../../../../tests/fixtures/catalog.json")).unwrap());
+    LazyLock::new(|| serde_json::from_str(include_str!("../../tests/fixtures/catalog.json")).unwrap());
 
 pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(&format!("{{{text}}}")).unwrap()
@@ -114,7 +114,17 @@ impl Case {
 
     /// Gives every Machine a Node with the room that the manual says the planner assumes.
     pub fn boot(&mut self) {
-        for (name, machine) in self.snapshot.cluster.machines.clone() {
+        self.boot_after(Period::default());
+    }
+
+    /// The same for those that are at least this old.
+    pub fn boot_after(&mut self, age: Period) {
+        let cluster = &self.snapshot.cluster;
+        let is_due = |machine: &&Machine| {
+            let created = machine.metadata.creation_timestamp.as_ref();
+            !cluster.nodes.contains_key(machine.name()) && created.is_none_or(|time| age.after(time.0) <= self.now)
+        };
+        for machine in cluster.machines.values().filter(is_due).cloned().collect::<Vec<_>>() {
             let purchase = machine.spec.server.as_ref().unwrap();
             let server_type = CATALOG.server_type(&purchase.server_type).unwrap();
             let mut labels = machine.spec.node.labels.clone();
@@ -125,14 +135,46 @@ impl Case {
                 "ephemeral-storage": ((server_type.disk * 0.85e9) as u64).to_string(),
                 "pods": "110",
             });
-            if !self.snapshot.cluster.nodes.contains_key(&name) {
-                self.add::<core::Node>(json!({
-                    "metadata": {"name": name, "labels": labels},
-                    "spec": {"taints": machine.spec.node.taints},
-                    "status": {"allocatable": allocatable},
-                }));
-            }
+            self.add::<core::Node>(json!({
+                "metadata": {"name": machine.name(), "labels": labels},
+                "spec": {"taints": machine.spec.node.taints},
+                "status": {"allocatable": allocatable},
+            }));
         }
+    }
+
+    /// Makes it what the running scaler sees: every Machine has a server, and every Node a Lease that never lapses.
+    pub fn go_live(&mut self) {
+        let Snapshot { settings, cluster, cloud, source, .. } = &mut self.snapshot;
+        *source = Source::Watches { complete_since: self.now };
+        settings.server_url = Some("https://cluster.example:6443".into());
+        let project = cloud.project.insert(Project::default());
+        for hetzner in cluster.pools.values().filter_map(|pool| pool.spec.hetzner.as_ref()) {
+            let found = |lookup| (lookup, Answer { found: Some(Found::default()), at: self.now });
+            project.lookups.extend(settings.recipe(hetzner).lookups(Arch::X86).into_iter().map(found));
+        }
+        for (id, (name, machine)) in (1..).zip(&mut cluster.machines) {
+            (machine.metadata.uid, machine.spec.server.as_mut().unwrap().id) = (Some(name.clone()), Some(id));
+            let mut labels = project.owner.labels();
+            labels.extend([(keys::MACHINE_UID.into(), name.clone()), (keys::POOL.into(), machine.spec.pool.clone())]);
+            labels.extend(machine.spec.member.clone().map(|member| (keys::MEMBER.into(), member)));
+            let purchase = machine.spec.server.as_ref().unwrap();
+            let server = Server {
+                id,
+                name: name.clone(),
+                power: Power::On,
+                created: self.now,
+                labels,
+                server_type: purchase.server_type.clone(),
+                location: purchase.location.clone(),
+                public_ipv4: true,
+                private_address: None,
+                delete_protected: false,
+            };
+            project.servers.insert(id, server);
+        }
+        let lease = Lease { fresh_until: Timestamp::MAX, renewal: Some(self.now), seen_renewed: true };
+        cluster.leases = cluster.nodes.keys().map(|name| (name.clone(), lease)).collect();
     }
 
     /// One whole round: servers boot, pods go where they were planned, and removed machines vanish.
@@ -147,12 +189,16 @@ impl Case {
             };
             cluster.pods.get_mut(&placement.pod).unwrap().binding = Binding::Bound(node.clone());
         }
-        for remove in &plan.remove {
-            cluster.machines.remove(&remove.machine);
-            cluster.nodes.remove(&remove.machine);
-            for pod in cluster.pods.values_mut().filter(|pod| pod.node() == Some(&remove.machine)) {
-                pod.binding = Binding::Unschedulable { seen: self.now };
-            }
+        plan.remove.iter().for_each(|remove| self.remove(&remove.machine));
+    }
+
+    /// The machine vanishes, and its pods wait again.
+    pub fn remove(&mut self, machine: &str) {
+        let cluster = &mut self.snapshot.cluster;
+        cluster.machines.remove(machine);
+        cluster.nodes.remove(machine);
+        for pod in cluster.pods.values_mut().filter(|pod| pod.node() == Some(machine)) {
+            pod.binding = Binding::Unschedulable { seen: self.now };
         }
     }
 

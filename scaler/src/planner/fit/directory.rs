@@ -1,0 +1,45 @@
+//! With hundreds of pools, most hosts are not for most pods. This finds the few that are without asking all.
+
+use std::{collections::HashMap, rc::Rc};
+
+use super::Site;
+use crate::snapshot::{AnyOf, Needs, Toleration};
+
+/// Some sites, each under a number, in an order that the answers keep.
+pub struct Directory<'a> {
+    entries: Vec<(usize, Rc<Site>)>,
+    /// By label and value: places in `entries`. A label is indexed when a pod first asks for it.
+    by_label: HashMap<&'a str, HashMap<String, Vec<usize>>>,
+    answers: HashMap<(&'a [AnyOf], &'a [Toleration]), Rc<[usize]>>,
+}
+
+impl<'a> Directory<'a> {
+    pub fn new(entries: impl Iterator<Item = (usize, Rc<Site>)>) -> Self {
+        Self { entries: entries.collect(), by_label: HashMap::new(), answers: HashMap::new() }
+    }
+
+    /// The sites that a pod selects, and whose taints it tolerates.
+    pub fn open_to(&mut self, needs: &'a Needs) -> Rc<[usize]> {
+        let Self { entries, by_label, answers } = self;
+        let answer = answers.entry((&needs.node, &needs.tolerations)).or_insert_with(|| {
+            for (key, _) in needs.required_labels() {
+                by_label.entry(key).or_insert_with(|| index(entries, key));
+            }
+            let having = |(key, value)| by_label[key].get(value).map_or(&[][..], Vec::as_slice);
+            let open = |(id, site): &(usize, Rc<Site>)| site.is_open_to(needs).then_some(*id);
+            match needs.required_labels().map(having).min_by_key(|places| places.len()) {
+                Some(places) => places.iter().filter_map(|&place| open(&entries[place])).collect(),
+                None => entries.iter().filter_map(open).collect(),
+            }
+        });
+        answer.clone()
+    }
+}
+
+fn index(entries: &[(usize, Rc<Site>)], key: &str) -> HashMap<String, Vec<usize>> {
+    let mut by_value = HashMap::<_, Vec<_>>::new();
+    for (place, value) in entries.iter().enumerate().filter_map(|(place, (_, site))| Some((place, site.labels.get(key)?))) {
+        by_value.entry(value.clone()).or_default().push(place);
+    }
+    by_value
+}

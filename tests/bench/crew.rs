@@ -1,0 +1,81 @@
+//! Nodes for servers that never boot. Hundreds of agents would leave no CPU for what is being measured.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use muster_lab::hetzner::{Server, Status};
+use muster_lab::host::Hardware;
+use muster_lab::kubelet::Kubelet;
+use muster_lab::process::Task;
+use muster_lab::{Lab, NodeSpec, manifest};
+use serde_json::json;
+
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// Beyond a hundred nodes, each renews its Lease less often.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Crew {
+    names: Arc<Mutex<Vec<String>>>,
+    _heartbeats: Task,
+}
+
+impl Crew {
+    pub fn new(lab: &Lab) -> Self {
+        let (names, admin) = (Arc::<Mutex<Vec<String>>>::default(), lab.cluster.admin.clone());
+        let shared = Arc::clone(&names);
+        let heartbeats = Task::spawn(async move {
+            for turn in 0.. {
+                let names = shared.lock().unwrap().clone();
+                if let Some(name) = names.get(turn % names.len().max(1)) {
+                    let renewal = json!({"spec": {"renewTime": format!("{:.6}", jiff::Timestamp::now())}});
+                    let _ = admin.patch("leases", &format!("kube-node-lease/{name}"), &renewal).await;
+                }
+                tokio::time::sleep((HEARTBEAT / names.len().max(1) as u32).max(SHORTEST_PAUSE)).await;
+            }
+        });
+        Self { names, _heartbeats: heartbeats }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.names.lock().unwrap().clone()
+    }
+
+    /// Gives every running server a Ready Node, and says how many have one.
+    pub async fn enlist(&self, lab: &Lab) -> Result<usize> {
+        let (known, mut servers) = (self.names(), lab.servers());
+        servers.retain(|server| server.status == Status::Running && !known.contains(&server.name));
+        stream::iter(&servers).map(Ok).try_for_each_concurrent(8, |server| self.register(lab, server)).await?;
+        Ok(known.len() + servers.len())
+    }
+
+    async fn register(&self, lab: &Lab, server: &Server) -> Result<()> {
+        let (admin, name) = (&lab.cluster.admin, &server.name);
+        let hardware = lab.hetzner.with(|it| Hardware::of(server, it.catalog.server_type(&server.server_type)));
+        let mut node = NodeSpec::new(name, &hardware)
+            .provider_id(&format!("hcloud://{}", server.id))
+            .label("node.kubernetes.io/instance-type", &server.server_type)
+            .label("topology.kubernetes.io/region", server.location.name)
+            .label("topology.kubernetes.io/zone", server.location.zone);
+        // What a pool reserves by default.
+        node.allocatable["cpu"] = json!(format!("{}m", hardware.cores * 1000 - 100));
+        node.allocatable["memory"] = json!(format!("{}Ki", hardware.memory_kib - 256 * 1024));
+        if let Some(mut machine) = admin.get("machines", name).await? {
+            manifest::merge(&mut node.labels, machine["spec"]["node"]["labels"].take());
+            let capacity = json!({
+                "cpu": node.capacity["cpu"], "memory": node.capacity["memory"],
+                "ephemeralStorage": node.capacity["ephemeral-storage"], "pods": 110,
+            });
+            let status = json!({"stage": "Ready", "since": muster_lab::json::now(), "capacity": capacity});
+            admin.patch("machines/status", name, &json!({"status": status})).await?;
+        }
+        Kubelet::register(admin.clone(), node).await?;
+        // The controller manager, which would lift the not-ready taint, may have been stopped.
+        admin.patch("nodes", name, &json!({"spec": {"taints": null}})).await?;
+        let patience = json!({"spec": {"leaseDurationSeconds": 300}});
+        admin.patch("leases", &format!("kube-node-lease/{name}"), &patience).await?;
+        self.names.lock().unwrap().push(name.clone());
+        Ok(())
+    }
+}

@@ -1,4 +1,6 @@
-.PHONY: dist image vm-test build test demo chaos lint crds
+.PHONY: build test demo chaos bench lint crds dist image vm-test
+
+target := $(or $(CARGO_TARGET_DIR),target)
 
 # The lab looks for muster and muster-agent beside its own binary.
 build:
@@ -9,14 +11,19 @@ test: build
 	RUST_TEST_THREADS=$$(($$(nproc) + 1)) cargo test --locked --workspace
 
 demo: build
-	$(or $(CARGO_TARGET_DIR),target)/debug/muster-lab demo
+	$(target)/debug/muster-lab demo
 
 chaos: build
-	$(or $(CARGO_TARGET_DIR),target)/debug/muster-lab chaos --seed $(or $(SEED),1)
+	$(target)/debug/muster-lab chaos --seed $(or $(SEED),1)
+
+# ARGS goes to muster-bench: see docs/performance.md.
+bench: build
+	packaging/dist.sh bench
+	$(target)/debug/muster-bench $(target)/dist/bench $(ARGS)
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo check --locked --workspace
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 

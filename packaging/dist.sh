@@ -1,5 +1,6 @@
 #!/bin/sh
-# Builds release files into dist/. With arguments, only those parts: amd64, arm64, scaler, image.
+# Builds release files into dist/. With arguments, only those parts: amd64, arm64, scaler, image,
+# and image-amd64 or image-arm64 for an image that knows one architecture. `bench` builds what `make bench` measures.
 set -eu
 cd "$(dirname "$0")/.."
 build=${MUSTER_DIST_TARGET:-${CARGO_TARGET_DIR:-target}/dist}
@@ -28,9 +29,11 @@ provide_target() {
   fi
 }
 
-# Builds the package $1 with the profile $2 for the architecture $3, as the static file $4.
+# Builds the program $1 with the profile $2 for the architecture $3, as the static file $4.
+# Further arguments go to cargo.
 static() (
-  package=$1 profile=$2 arch=$3 binary=$4 cpu=x86_64
+  program=$1 profile=$2 arch=$3 binary=$4 cpu=x86_64
+  shift 4
   [ "$arch" = amd64 ] || cpu=aarch64
   target=$cpu-unknown-linux-gnu
   linker=cc emulator=
@@ -44,37 +47,52 @@ static() (
   provide_target "$target"
   # Not position-independent: relocations would add half a MiB to the file, and as much to resident memory.
   RUSTFLAGS="-C target-feature=+crt-static -C relocation-model=static -C linker=$linker" \
-    cargo build --locked --package "$package" --profile "$profile" --target "$target" --target-dir "$build/$arch" \
-    --config "target.$host.linker='cc'"
-  cp "$build/$arch/$target/$profile/$package" "$binary"
+    cargo build --locked --bin "$program" --profile "$profile" --target "$target" --target-dir "$build/$arch" \
+    --config "target.$host.linker='cc'" "$@"
+  cp "$build/$arch/$target/$profile/$program" "$binary"
   ! readelf --program-headers "$binary" | grep -q INTERP || fail "$binary is not static"
-  [ "$(${emulator:+"$emulator"} "$binary" --version)" = "$package $version" ] || fail "$binary does not run"
+  [ "$(${emulator:+"$emulator"} "$binary" --version)" = "$program $version" ] || fail "$binary does not run"
 )
 
 agent() (
   arch=$1 binary=dist/muster-agent-linux-$1
-  static muster-agent agent "$arch" "$binary"
+  static muster-agent agent "$arch" "$binary" --package muster-agent
   size=$(wc -c <"$binary")
   [ "$size" -le "$most_bytes" ] || fail "$binary has $size bytes, over its limit of $most_bytes"
   packaging/deb/build.sh "$binary" "$arch" "$version" "dist/muster-agent_${version}_$arch.deb"
+)
+
+# Builds the archive $1 for the architectures that follow.
+image() (
+  output=$1
+  shift
+  for each; do
+    agent "$each"
+    static muster release "$each" "dist/muster-linux-$each" --package muster
+  done
+  packaging/image.sh dist "$version" "$output" "$@"
 )
 
 [ $# -gt 0 ] || set -- amd64 arm64 scaler
 for part; do
   case $part in
     amd64 | arm64) agent "$part" ;;
-    image)
-      for each in amd64 arm64; do
-        agent "$each"
-        static muster release "$each" "dist/muster-linux-$each"
-      done
-      packaging/image.sh dist "$version" dist/muster-image.tar
+    image) image dist/muster-image.tar amd64 arm64 ;;
+    image-amd64 | image-arm64) image "dist/muster-$part.tar" "${part#image-}" ;;
+    bench)
+      arch=amd64
+      [ "$(uname -m)" = x86_64 ] || arch=arm64
+      mkdir -p "$build/bench"
+      static muster-agent agent $arch "$build/bench/muster-agent" --package muster-agent
+      static muster release $arch "$build/bench/muster" --package muster
+      static planner-bench release $arch "$build/bench/planner-bench" --package muster --features bench
+      exit
       ;;
     scaler)
       cargo build --locked --package muster --release --target-dir "$build/scaler"
       cp "$build/scaler/release/muster" dist/muster
       ;;
-    *) fail "$part is not amd64, arm64, scaler or image" ;;
+    *) fail "$part is not amd64, arm64, scaler, image, image-amd64 or image-arm64" ;;
   esac
 done
 cd dist

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Usage: image.sh FOLDER VERSION OUTPUT
-# Packs FOLDER's static muster-linux-<arch> and both agents into an OCI archive, muster:VERSION, for amd64 and arm64.
+# Usage: image.sh FOLDER VERSION OUTPUT ARCH...
+# Packs FOLDER's static muster-linux-ARCH and agents into an OCI archive, muster:VERSION.
 set -eu
 umask 022
 folder=$1 version=$2 output=$3
+shift 3
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 mkdir -p "$work/layout/blobs/sha256"
@@ -21,12 +22,12 @@ store() {
 }
 
 # Either architecture's scaler serves both agents, so that layer is shared.
-install -D -m 755 -t "$work/agents/agent" "$folder/muster-agent-linux-amd64" "$folder/muster-agent-linux-arm64"
+for arch; do install -D -m 755 -t "$work/agents/agent" "$folder/muster-agent-linux-$arch"; done
 pack --file="$work/agents.tar" --directory="$work/agents" agent
 agents=$(gzip --no-name <"$work/agents.tar" | store layer.v1.tar+gzip)
 
 manifests=
-for arch in amd64 arm64; do
+for arch; do
   install -m 755 "$folder/muster-linux-$arch" "$work/muster"
   pack --file="$work/scaler.tar" --directory="$work" muster
   scaler=$(gzip --no-name <"$work/scaler.tar" | store layer.v1.tar+gzip)

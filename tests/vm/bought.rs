@@ -11,8 +11,7 @@ const MOST_RESIDENT_KIB: u64 = 10 * 1024;
 /// Watches bring a bookmark each minute, and the Node's status changes now and then. A timer would bring more.
 const MOST_WAKINGS: u64 = 15;
 
-pub async fn live(world: &World) {
-    let guest = posted_user_data_leads_to_a_running_container_once_dns_works(world).await;
+pub async fn live(world: &World, guest: Guest) {
     route_and_dns_come_back_with_a_new_lease(world, &guest).await;
     restarting_the_agent_drains_nothing(world, &guest).await;
     the_idle_agent_is_small_and_still(world, &guest).await;
@@ -20,7 +19,8 @@ pub async fn live(world: &World) {
     the_power_button_drains(world, &guest).await;
 }
 
-async fn posted_user_data_leads_to_a_running_container_once_dns_works(world: &World) -> Guest {
+/// It is ordered by the scaler's pod, and gets its agent from there.
+pub async fn join(world: &World) -> Guest {
     let lab = &world.lab;
     lab.fleet.before_boot(|_, _| Boot::Held);
     world.add_profile("far", &world.internet.mirror).await;
@@ -42,6 +42,11 @@ async fn posted_user_data_leads_to_a_running_container_once_dns_works(world: &Wo
     let node = world.in_service(&guest.name).await;
     assert_eq!(node["spec"]["providerID"], format!("hcloud://{}", server.id));
     assert!(node["status"]["nodeInfo"]["containerRuntimeVersion"].text().starts_with("containerd://"));
+    let installed = guest.shell("sha256sum /usr/local/bin/muster-agent").await.unwrap();
+    assert!(installed.starts_with(&world.agent_checksum), "{installed}");
+    assert!(server.user_data.contains("/services/muster:http/proxy/"), "the agent was to come from elsewhere");
+    assert!(!lab.mirror.requests().iter().any(|path| path.starts_with("/agent/")), "the agent came from the mirror");
+    world.passed("a new server gets its agent from the scaler's pod, through the service proxy");
     // It has looked the mirror up, on a system whose nsswitch.conf names a module.
     let libraries = guest.shell("grep -q resolve /etc/nsswitch.conf; cat /proc/$(pidof muster-agent)/maps").await;
     assert!(!libraries.unwrap().contains(".so"), "the agent has loaded a library");

@@ -88,9 +88,21 @@ impl Guest {
 
     /// The ACPI signal that Hetzner's `shutdown` action sends.
     pub async fn press_power_button(&self) -> Result<()> {
+        self.monitor("system_powerdown", json!({})).await.map(drop)
+    }
+
+    /// Makes one of its ports reachable under the same number on loopback.
+    pub async fn expose(&self, port: u16) -> Result<()> {
+        let line = format!("hostfwd_add tcp:127.0.0.1:{port}-:{port}");
+        let complaint = self.monitor("human-monitor-command", json!({"command-line": line})).await?;
+        ensure!(complaint == "", "QEMU says: {complaint}");
+        Ok(())
+    }
+
+    async fn monitor(&self, command: &str, arguments: Value) -> Result<Value> {
         let mut monitor = Channel::open(&self.folder.join("monitor")).await?;
         monitor.call("qmp_capabilities", json!({})).await?;
-        monitor.call("system_powerdown", json!({})).await.map(drop)
+        monitor.call(command, arguments).await
     }
 
     /// What a script prints. It must succeed.

@@ -1,8 +1,9 @@
 //! `muster-vm-test`: the released agent on a real kernel, with systemd, cloud-init, logind, containerd and a kubelet.
 //!
-//! `make vm-test` prepares the disks and runs it. The control plane and the scaler are the lab's.
+//! `make vm-test` prepares the disks and runs it. The control plane is the lab's.
 
 mod bought;
+mod deployed;
 mod guest;
 mod network;
 mod owned;
@@ -18,18 +19,23 @@ use muster_lab::binaries::Binaries;
 struct Args {
     /// The folder with the guests' kernel and disks.
     images: PathBuf,
-    /// The static agent for amd64.
-    agent: PathBuf,
+    /// The folder with the static agent and the scaler's image, both for amd64.
+    dist: PathBuf,
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     // While there is still a network to fetch them from.
     Binaries::find()?;
+    let helm = muster_lab::binaries::helm()?;
     network::isolate()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let world = world::World::start(&args.images.canonicalize()?, &args.agent).await?;
-        tokio::join!(bought::live(&world), owned::live(&world));
+        let world = world::World::start(&args.images.canonicalize()?, &args.dist).await?;
+        let owned = owned::join(&world).await;
+        let scaler = deployed::Scaler::take_over(&world, &owned, &helm).await?;
+        let bought = bought::join(&world).await;
+        scaler.hand_back(&world).await?;
+        tokio::join!(bought::live(&world, bought), owned::live(&world, owned));
         world.passed("the VM test");
         Ok(())
     })

@@ -12,6 +12,8 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
 /// The private network's gateway. QEMU also passes connections to it on to 127.0.0.1, where the lab listens.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+/// The cluster address of the Service `kubernetes`.
+pub const API_SERVICE: &str = "10.43.0.1";
 /// Outside the private network, so a guest needs a default route and DNS to download from it.
 const MIRROR: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 /// The addresses at which a Hetzner server expects its resolvers. Inside the namespace they are our own.
@@ -65,6 +67,12 @@ impl Internet {
     pub fn repair_dns(&self) {
         self.resolver.works.store(true, Relaxed);
     }
+}
+
+/// Stands in for the pod network: leads from a pod's address and port, on this side, to a port on loopback.
+pub async fn route_to_pod(pod: &str, port: u16, to: u16) -> Result<Task> {
+    ip(&["address", "add", pod, "dev", "lo"])?;
+    Ok(Task::spawn(forward(TcpListener::bind((pod, port)).await?, to)))
 }
 
 async fn forward(listener: TcpListener, port: u16) {

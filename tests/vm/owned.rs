@@ -9,7 +9,7 @@ const NAME: &str = "shed";
 const VOLUME: &str = "/var/lib/rancher/k3s/storage/volume";
 const MOUNT: &str = "/var/lib/rancher/k3s/agent/somebodys";
 
-pub async fn live(world: &World) {
+pub async fn join(world: &World) -> Guest {
     let guest = world.boot(&Blueprint {
         name: NAME,
         disk: "baked.img",
@@ -19,6 +19,10 @@ pub async fn live(world: &World) {
         user_data: "#cloud-config\n{}\n",
     });
     the_baked_agent_is_dormant_until_the_line_is_pasted(world, &guest).await;
+    guest
+}
+
+pub async fn live(world: &World, guest: Guest) {
     upgrading_the_package_drains_nothing(world, &guest).await;
     an_unreachable_cluster_hardly_delays_a_reboot(world, &guest).await;
     leaving_removes_everything_but_peoples_data(world, &guest).await;

@@ -33,7 +33,7 @@ fi
 # Side by side, since each keeps to one core for much of its time.
 $sudo env MUSTER_DEBIAN_MIRROR="${MUSTER_DEBIAN_MIRROR:-}" tests/vm/stock-image.sh "$folder" "$kubelet" &
 image=$!
-packaging/dist.sh amd64 || { wait; exit 1; }
+packaging/dist.sh image-amd64 || { wait; exit 1; }
 wait "$image"
 deb=dist/muster-agent_$(dist/muster-agent-linux-amd64 --version | cut -d' ' -f2)_amd64.deb
 $sudo tests/vm/baked-image.sh "$folder" "$deb"
@@ -41,4 +41,4 @@ $sudo tests/vm/baked-image.sh "$folder" "$deb"
 # As root, for the network namespace. An emulated machine takes minutes to reboot.
 exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-600}" \
   MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" \
-  "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist/muster-agent-linux-amd64
+  "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist

@@ -9,30 +9,33 @@ use muster_lab::{Json, K3S_VERSION, Lab, manifest};
 use serde_json::{Value, json};
 
 use crate::guest::{Blueprint, Guest};
-use crate::network::{GATEWAY, Internet};
+use crate::network::{API_SERVICE, GATEWAY, Internet};
 
 pub struct World {
     pub lab: Lab,
     pub internet: Internet,
     /// The mirror's address inside the private network.
     pub near_mirror: String,
+    pub agent_checksum: String,
+    pub dist: PathBuf,
     images: PathBuf,
     began: Instant,
 }
 
-fn port(url: &str) -> Result<u16> {
+pub fn port(url: &str) -> Result<u16> {
     reqwest::Url::parse(url)?.port().with_context(|| format!("{url} has no port"))
 }
 
 impl World {
-    pub async fn start(images: &Path, agent: &Path) -> Result<Self> {
+    pub async fn start(images: &Path, dist: &Path) -> Result<Self> {
         let began = Instant::now();
-        let lab = Lab::options().without_scaler().reachable_as(&GATEWAY.to_string()).try_start().await?;
+        let options = Lab::options().without_scaler().reachable_as(&GATEWAY.to_string()).reachable_as(API_SERVICE);
+        let lab = options.try_start().await?;
         let mirror_port = port(&lab.mirror.agent_url())?;
         let internet = Internet::start(mirror_port).await?;
 
-        let agent = std::fs::read(agent).with_context(|| format!("cannot read {}", agent.display()))?;
-        let checksums = format!("amd64={}", sha256(&agent));
+        let agent = std::fs::read(dist.join("muster-agent-linux-amd64")).context("cannot read the static agent")?;
+        let agent_checksum = sha256(&agent);
         lab.mirror.put("/agent/muster-agent-linux-amd64", agent);
         let k3s = include_str!("k3s.py").replace("@version@", K3S_VERSION);
         lab.mirror.put(&format!("/k3s/{K3S_VERSION}/sha256sum-amd64.txt"), format!("{}  k3s\n", sha256(&k3s)));
@@ -40,10 +43,10 @@ impl World {
 
         lab.scaler.set_env("MUSTER_SERVER_URL", &format!("https://{GATEWAY}:{}", port(lab.cluster.front.url())?));
         lab.scaler.set_env("MUSTER_AGENT_URL", &format!("{}/agent", internet.mirror));
-        lab.scaler.set_env("MUSTER_AGENT_SHA256", &checksums);
+        lab.scaler.set_env("MUSTER_AGENT_SHA256", &format!("amd64={agent_checksum}"));
         lab.scaler.start().await?;
         let near_mirror = format!("http://{GATEWAY}:{mirror_port}");
-        Ok(Self { lab, internet, near_mirror, images: images.to_owned(), began })
+        Ok(Self { lab, internet, near_mirror, agent_checksum, dist: dist.to_owned(), images: images.to_owned(), began })
     }
 
     pub fn passed(&self, behaviour: &str) {

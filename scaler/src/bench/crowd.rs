@@ -56,7 +56,8 @@ fn time(case: &Case) -> Duration {
     times[RUNS / 2]
 }
 
-/// As the running scaler would see it. The first pool is open to all, and each of the others is one team's.
+/// As the running scaler would see it. Each pool is one team's, and every other one is tainted. A fifth of the
+/// waiting pods belong to no team, and may go to any of the rest.
 fn crowd(nodes: usize, pools: usize, rules: Rules) -> Case {
     let (mut case, mut random) = (Case::new(), Rng::with_seed(1));
     (0..pools).for_each(|pool| add_pool(&mut case, pool));
@@ -100,7 +101,7 @@ fn crowd(nodes: usize, pools: usize, rules: Rules) -> Case {
 
 fn add_pool(case: &mut Case, index: usize) {
     let name = format!("pool-{index}");
-    let taints = (index > 0).then(|| json!({"key": "team", "value": name, "effect": "NoSchedule"}));
+    let taints = (index % 2 == 1).then(|| json!({"key": "team", "value": name, "effect": "NoSchedule"}));
     let node = json!({"labels": {"team": name}, "taints": Vec::from_iter(taints)});
     let hetzner = json!({"serverTypes": ["cx*", "cpx*"], "locations": LOCATIONS});
     case.pool(&name, &format!("max: 2000, node: {node}, hetzner: {hetzner}"));

@@ -1,7 +1,8 @@
 //! Each Machine, matched with its pool, its Node and its server.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use muster_shared::{
@@ -79,7 +80,7 @@ impl<'a> Inventory<'a> {
             })
             .collect();
         let mut by_pool = BTreeMap::<_, Vec<_>>::new();
-        let mut claimed = HashSet::new();
+        let mut claimed = HashSet::default();
         for (id, asset) in assets.iter().enumerate() {
             by_pool.entry(asset.machine.spec.pool.as_str()).or_default().push(id);
             if let Holding::Held(server) | Holding::Disowned(server) = asset.holding {

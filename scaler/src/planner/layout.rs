@@ -1,10 +1,11 @@
 //! Puts every node, every server on its way and every placed pod into the scheduler model.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
 };
 
+use foldhash::HashMap;
 use muster_shared::{
     drain::{CordonCause, OVERDUE},
     keys,
@@ -42,7 +43,7 @@ impl<'a> Layout<'a> {
         world.barred = Rc::new(memory.barred());
         let host_of = vec![None; inventory.assets.len()];
         let mut layout = Self { world, host_of, displaced: BTreeSet::new(), promised: BTreeMap::new() };
-        let mut by_name = HashMap::new();
+        let mut by_name = HashMap::default();
         for (name, node) in &scene.cluster.nodes {
             let owner = inventory.named(name).filter(|&id| inventory.assets[id].node.is_some());
             let asset = owner.map(|id| &inventory.assets[id]);

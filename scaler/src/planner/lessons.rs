@@ -22,9 +22,11 @@ const REFUSAL_LASTS: Period = Period::minutes(24 * 60);
 /// Keeps the status small when many pods without a controller are refused.
 const MOST_REFUSALS: usize = 100;
 
-/// By pool.
-#[derive(Default)]
-pub struct Memory<'a>(pub BTreeMap<&'a str, Lessons>);
+pub struct Memory<'a> {
+    pub pools: BTreeMap<&'a str, Lessons>,
+    /// By type: what the first pool that has one measured.
+    measured: BTreeMap<String, Capacity>,
+}
 
 #[derive(Default)]
 pub struct Lessons {
@@ -38,12 +40,12 @@ pub struct Lessons {
 impl Memory<'_> {
     /// The pool's own measurement, or else another pool's.
     pub fn measured(&self, pool: &str, server_type: &str) -> Option<Capacity> {
-        self.0.get(pool).into_iter().chain(self.0.values()).find_map(|pool| pool.measured.get(server_type)).copied()
+        self.pools.get(pool).and_then(|own| own.measured.get(server_type)).or(self.measured.get(server_type)).copied()
     }
 
     pub fn barred(&self) -> Barred {
         let mut barred = Barred::new();
-        for (pool, lessons) in &self.0 {
+        for (pool, lessons) in &self.pools {
             for refusal in &lessons.refusals {
                 barred.entry(refusal.workload.clone()).or_default().push(((*pool).into(), refusal.clone()));
             }
@@ -53,14 +55,11 @@ impl Memory<'_> {
 }
 
 pub fn recall<'a>(scene: &Scene<'a>, inventory: &Inventory) -> Memory<'a> {
-    Memory(
-        scene
-            .cluster
-            .pools
-            .iter()
-            .map(|(name, pool)| (name.as_str(), lessons_of(scene, inventory, name, pool)))
-            .collect(),
-    )
+    let pools = scene.cluster.pools.iter().map(|(name, pool)| (&**name, lessons_of(scene, inventory, name, pool)));
+    let pools: BTreeMap<_, _> = pools.collect();
+    let mut measured = BTreeMap::new();
+    pools.values().rev().for_each(|lessons| measured.extend(lessons.measured.clone()));
+    Memory { pools, measured }
 }
 
 fn lessons_of(scene: &Scene, inventory: &Inventory, name: &str, pool: &NodePool) -> Lessons {
@@ -144,7 +143,7 @@ pub fn learn<'a>(scene: &Scene<'a>, inventory: &mut Inventory<'a>, layout: &mut 
         if !waiting.is_empty() && (asset.node.is_none() || asset.is_warming(scene)) {
             continue;
         }
-        if let (Some(host), Some(lessons)) = (*host, memory.0.get_mut(asset.spec.pool.as_str())) {
+        if let (Some(host), Some(lessons)) = (*host, memory.pools.get_mut(asset.spec.pool.as_str())) {
             for refusal in waiting.iter().filter_map(|&pod| refusal(scene, &layout.world, asset, host, pod)) {
                 let same = |old: &Refusal| old.workload == refusal.workload && old.server_type == refusal.server_type;
                 if !lessons.refusals.iter().any(same) {

@@ -8,6 +8,7 @@
 //!
 //! The stages note their decisions in each machine's intended spec, which `lifecycle` turns into steps.
 
+mod budgets;
 mod checkup;
 mod fit;
 mod growth;

@@ -1,12 +1,10 @@
 //! Gives each server that is to be bought its name and its Machine.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use muster_shared::resources::{MachineSpec, PrivateNetwork, Purchase};
 
 use super::{
     growth::{Basket, Wish},
-    outdated,
     plan::{Create, Plan},
     scene::Scene,
 };
@@ -33,7 +31,7 @@ pub fn render(scene: &Scene, template: &str, pool: &str, server_type: &str, loca
 
 pub fn write_orders(scene: &Scene, basket: &Basket, plan: &mut Plan) {
     let mut random = fastrand::Rng::with_seed(scene.snapshot.seed);
-    let mut drawn = HashSet::new();
+    let mut drawn = HashSet::default();
     for wish in &basket.wishes {
         let (offer, member) = (wish.offer, wish.offer.member.map(|member| member.name.clone()));
         let Some(recipe) = offer.pool.spec.hetzner.as_ref().map(|hetzner| scene.settings.recipe(hetzner)) else {
@@ -81,7 +79,7 @@ fn machine_spec(scene: &Scene, wish: &Wish, pods: Vec<String>, has_network: bool
             monthly_cost: offer.price,
             replaces: wish.replaces.clone(),
             pods,
-            profile_hash: Some(outdated::profile_hash(scene, &offer.pool.spec.node.profile)),
+            profile_hash: Some(scene.profile_hash(&offer.pool.spec.node.profile).into()),
             ..Purchase::default()
         }),
         node: offer.node_settings(),

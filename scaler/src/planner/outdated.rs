@@ -1,13 +1,7 @@
 //! Whether a machine differs from what its pool would buy today.
 
-use muster_shared::resources::NodeProfileSpec;
-
 use super::{inventory::Asset, scene::Scene};
 use crate::snapshot::{Lookup, is_older};
-
-pub fn profile_hash(scene: &Scene, name: &str) -> String {
-    scene.cluster.profiles.get(name).map_or_else(|| NodeProfileSpec::default().hash(), |profile| profile.spec.hash())
-}
 
 /// What is not recorded on a Machine, as for a server that was taken back, does not outdate it.
 pub fn why(scene: &Scene, asset: &Asset) -> Option<String> {
@@ -20,7 +14,7 @@ pub fn why(scene: &Scene, asset: &Asset) -> Option<String> {
     }
     // Files need not hold the profiles.
     let can_tell = scene.project.is_some() || scene.cluster.profiles.contains_key(profile);
-    if can_tell && purchase.profile_hash.as_ref().is_some_and(|own| *own != profile_hash(scene, profile)) {
+    if can_tell && purchase.profile_hash.as_ref().is_some_and(|own| own != scene.profile_hash(profile)) {
         return Some(format!("the profile {profile} has changed"));
     }
     let is_pinned = scene.cluster.profiles.get(profile).is_some_and(|profile| !profile.spec.follows_cluster_version());

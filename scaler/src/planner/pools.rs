@@ -38,7 +38,7 @@ pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut 
             (None, Some(stall)) => plan.warnings.extend(unused_entries(scene, stall)),
             (None, None) => {}
         }
-        let status = status(scene, inventory, pool, memory.0.remove(name.as_str()).unwrap_or_default(), obstacle);
+        let status = status(scene, inventory, pool, memory.pools.remove(name.as_str()).unwrap_or_default(), obstacle);
         let step = match pool.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER) {
             true if is_deleted && servers == 0 => PoolStep::Release,
             false if !is_deleted => PoolStep::Hold,

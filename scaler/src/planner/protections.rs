@@ -4,10 +4,10 @@ use super::{
     fit::TenantId,
     inventory::Asset,
     inventory::Holding,
-    reasons::{KeepReason, Why, clock, counted},
+    reasons::{KeepReason, Why, clock},
     scene::Scene,
 };
-use crate::snapshot::{Consent, Keeper, Pod};
+use crate::snapshot::{Consent, Keeper};
 
 /// What only `kubectl delete machine` overrides. Data may be lost with such a machine, or a person wants it as it is.
 pub fn shield(scene: &Scene, asset: &Asset) -> Option<Why<KeepReason>> {
@@ -51,55 +51,4 @@ pub fn pinned_by(scene: &Scene, pods: &[TenantId]) -> Option<Why<KeepReason>> {
             _ => None,
         }
     })
-}
-
-/// The disruptions that each budget still allows, as one plan uses them up.
-#[derive(Clone)]
-pub struct Disruptions(Vec<u32>);
-
-impl Disruptions {
-    pub fn allowed(scene: &Scene) -> Self {
-        Self(scene.cluster.budgets.values().map(|budget| budget.allowed).collect())
-    }
-
-    /// What is left once these pods have been evicted.
-    pub fn after(&self, scene: &Scene, pods: &[TenantId]) -> Result<Self, Why<KeepReason>> {
-        let mut left = self.clone();
-        for tenant in pods.iter().map(|&pod| &scene.tenants[pod]).filter(|tenant| tenant.pod.stops_by.is_none()) {
-            let mut covering =
-                scene.cluster.budgets.iter().enumerate().filter(|(_, (_, budget))| budget.covers(tenant.pod));
-            let Some((index, (name, budget))) = covering.next() else { continue };
-            let detail = if let Some((_, (other, _))) = covering.next() {
-                format!("{name} and {other} both cover {}, and Kubernetes evicts no such pod", tenant.name)
-            } else if is_free_to_go(tenant.pod, budget.frees_unready) {
-                continue;
-            } else if let Some(fewer) = left.0[index].checked_sub(1) {
-                left.0[index] = fewer;
-                continue;
-            } else if budget.allowed == 0 {
-                format!("{name} allows no disruption, and covers {}", tenant.name)
-            } else {
-                format!(
-                    "{name} allows {}, and {} would be one more",
-                    counted(budget.allowed as usize, "disruption"),
-                    tenant.name
-                )
-            };
-            return Err(KeepReason::DisruptionBudget.because(detail));
-        }
-        Ok(left)
-    }
-
-    /// Counts evictions that are under way, whether or not the budgets allow them.
-    pub fn commit(&mut self, scene: &Scene, pods: &[TenantId]) {
-        for pod in pods {
-            if let Ok(left) = self.after(scene, std::slice::from_ref(pod)) {
-                *self = left;
-            }
-        }
-    }
-}
-
-fn is_free_to_go(pod: &Pod, budget_frees_unready: bool) -> bool {
-    budget_frees_unready && !pod.ready
 }

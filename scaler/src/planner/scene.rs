@@ -1,12 +1,16 @@
 //! The snapshot with its indexes and the time: what every stage reads and none changes.
 
-use std::{cell::Cell, collections::HashMap};
+use std::cell::Cell;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use muster_shared::{drain::OVERDUE, values::Period};
+use muster_shared::{drain::OVERDUE, resources::NodeProfileSpec, values::Period};
 
-use super::fit::{TenantId, Tenants};
+use super::{
+    budgets::Budgets,
+    fit::{TenantId, Tenants},
+};
 use crate::snapshot::{Call, Catalog, Cluster, ControlPlane, Keeper, Project, Settings, Snapshot, Source};
 
 pub struct Scene<'a> {
@@ -17,7 +21,10 @@ pub struct Scene<'a> {
     pub project: Option<&'a Project>,
     pub control_plane: ControlPlane,
     pub tenants: &'a Tenants<'a>,
+    pub budgets: Budgets<'a>,
     pub now: Timestamp,
+    /// By profile, and under `None` for one that does not exist.
+    profile_hashes: HashMap<Option<&'a str>, String>,
     residents: HashMap<&'a str, Vec<TenantId>>,
     local_volumes: HashMap<&'a str, &'a str>,
     alarm: Cell<Option<Timestamp>>,
@@ -25,7 +32,7 @@ pub struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     pub fn new(snapshot: &'a Snapshot, tenants: &'a Tenants<'a>, now: Timestamp) -> Self {
-        let mut residents = HashMap::<_, Vec<_>>::new();
+        let mut residents = HashMap::<_, Vec<_>>::default();
         for tenant in tenants.pods() {
             if let Some(node) = tenants[tenant].pod.node() {
                 residents.entry(node).or_default().push(tenant);
@@ -33,7 +40,10 @@ impl<'a> Scene<'a> {
         }
         let volumes = snapshot.cluster.volumes.iter();
         let local = volumes.flat_map(|(name, volume)| volume.local_to.iter().map(move |node| (&**node, &**name)));
+        let hashes = snapshot.cluster.profiles.iter().map(|(name, profile)| (Some(&**name), profile.spec.hash()));
         Self {
+            budgets: Budgets::new(&snapshot.cluster),
+            profile_hashes: hashes.chain([(None, NodeProfileSpec::default().hash())]).collect(),
             snapshot,
             settings: &snapshot.settings,
             cluster: &snapshot.cluster,
@@ -93,6 +103,10 @@ impl<'a> Scene<'a> {
             Some(Call::Resting { until }) => !self.has_passed(*until),
             _ => false,
         }
+    }
+
+    pub fn profile_hash(&self, name: &str) -> &str {
+        &self.profile_hashes[&self.cluster.profiles.get_key_value(name).map(|(name, _)| name.as_str())]
     }
 
     pub fn residents(&self, node: &str) -> &[TenantId] {

@@ -121,6 +121,11 @@ impl Needs {
         }
     }
 
+    /// Labels that its node must have.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.node.iter().filter(|terms| terms.0.len() == 1).flat_map(|terms| terms.0[0].required_labels())
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }

@@ -88,6 +88,14 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.accepts(value_of(&requirement.key)))
     }
 
+    /// The labels that whatever it selects must have.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|requirement| match (requirement.operator, &requirement.values[..]) {
+            (Operator::In, [value]) if requirement.key != NODE_NAME => Some((requirement.key.as_str(), value.as_str())),
+            _ => None,
+        })
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.accepts(|key| labels.get(key).map(String::as_str))
     }

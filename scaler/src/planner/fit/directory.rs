@@ -1,6 +1,8 @@
 //! With hundreds of pools, most hosts are not for most pods. This finds the few that are without asking all.
 
-use std::{collections::HashMap, rc::Rc};
+use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::Site;
 use crate::snapshot::{AnyOf, Needs, Toleration};
@@ -15,7 +17,7 @@ pub struct Directory<'a> {
 
 impl<'a> Directory<'a> {
     pub fn new(entries: impl Iterator<Item = (usize, Rc<Site>)>) -> Self {
-        Self { entries: entries.collect(), by_label: HashMap::new(), answers: HashMap::new() }
+        Self { entries: entries.collect(), by_label: HashMap::default(), answers: HashMap::default() }
     }
 
     /// The sites that a pod selects, and whose taints it tolerates.
@@ -37,8 +39,10 @@ impl<'a> Directory<'a> {
 }
 
 fn index(entries: &[(usize, Rc<Site>)], key: &str) -> HashMap<String, Vec<usize>> {
-    let mut by_value = HashMap::<_, Vec<_>>::new();
-    for (place, value) in entries.iter().enumerate().filter_map(|(place, (_, site))| Some((place, site.labels.get(key)?))) {
+    let mut by_value = HashMap::<_, Vec<_>>::default();
+    for (place, value) in
+        entries.iter().enumerate().filter_map(|(place, (_, site))| Some((place, site.labels.get(key)?)))
+    {
         by_value.entry(value.clone()).or_default().push(place);
     }
     by_value

@@ -56,6 +56,10 @@ impl Site {
         self.taints.iter().find(|taint| taint.effect != TaintEffect::PreferNoSchedule && !needs.tolerates(taint))
     }
 
+    pub fn is_open_to(&self, needs: &Needs) -> bool {
+        self.untolerated(needs).is_none() && self.is_selected_by(needs)
+    }
+
     /// How much the pod would like it here. As in the scheduler's weights, soft taints count for most.
     pub fn appeal(&self, needs: &Needs) -> (isize, i64) {
         let soft = |taint: &&Taint| taint.effect == TaintEffect::PreferNoSchedule && !needs.tolerates(taint);
@@ -85,7 +89,7 @@ impl<'a> Host<'a> {
         for daemon in tenants.daemons() {
             let pod = tenants[daemon].pod;
             let running = self.tenants.iter().any(|&tenant| tenants[tenant].pod.workload == pod.workload);
-            if !running && self.site.is_selected_by(&pod.needs) && self.site.untolerated(&pod.needs).is_none() {
+            if !running && self.site.is_open_to(&pod.needs) {
                 self.take(daemon, tenants);
             }
         }

@@ -1,5 +1,6 @@
 //! A model of kube-scheduler's filters: which pod may go on which host, given where the others are.
 
+mod directory;
 mod host;
 mod tenant;
 mod topology;
@@ -8,6 +9,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use muster_shared::resources::Refusal;
 
+pub use directory::Directory;
 pub use host::{Access, Host, Site};
 pub use tenant::{Tenant, TenantId, Tenants};
 use topology::Census;
@@ -121,13 +123,26 @@ impl<'a> World<'a> {
     /// Checks a host that does not exist yet, whose arrival may itself add a topology domain.
     pub fn check_new(&mut self, tenant: TenantId, host: &Host<'a>) -> Result<(), Misfit> {
         self.admits(tenant, host)?;
-        if self.tenants[tenant].links.is_free() {
+        self.suits_new(tenant, host)
+    }
+
+    pub fn suits_new(&mut self, tenant: TenantId, host: &Host<'a>) -> Result<(), Misfit> {
+        let (topology, links) = (&self.tenants.topology, &self.tenants[tenant].links);
+        if links.is_free() {
             return Ok(());
+        }
+        let brings_no_pod_that_counts = host.tenants.iter().all(|&pod| self.tenants[pod].links.counted_in.is_empty());
+        if brings_no_pod_that_counts && self.census.has_domains(topology, links, self.hosts.len(), &host.site) {
+            return self.census.check(topology, links, self.hosts.len(), &host.site);
         }
         let id = self.push(host.clone());
         let verdict = self.suits(tenant, id);
         self.pop();
         verdict
+    }
+
+    pub fn directory(&self, hosts: impl IntoIterator<Item = HostId>) -> Directory<'a> {
+        Directory::new(hosts.into_iter().map(|host| (host, self.hosts[host].site.clone())))
     }
 
     pub fn first_fit(&self, tenant: TenantId, hosts: impl IntoIterator<Item = HostId>) -> Option<HostId> {

@@ -1,11 +1,12 @@
 //! Pods, joined with what the rest of the cluster says about them.
 
 use std::{
-    collections::HashMap,
     ops::{Index, Range},
     rc::Rc,
     sync::Arc,
 };
+
+use foldhash::HashMap;
 
 use super::topology::{Links, Topology};
 use crate::{
@@ -49,7 +50,7 @@ impl<'a> Tenants<'a> {
         let everyone = || cluster.pods.iter().chain(&cluster.daemons);
         let (topology, links) = Topology::new(everyone().map(|(_, pod)| pod), &cluster.namespaces);
         let holders = exclusive_holders(cluster);
-        let mut classes = HashMap::new();
+        let mut classes = HashMap::default();
         let all = everyone().zip(links).map(|((name, pod), links)| {
             let storage = Storage::new(name, pod, cluster, &holders);
             let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
@@ -82,9 +83,9 @@ impl<'a> Tenants<'a> {
         });
     }
 
-    /// The topology domains by which this pod's rules tell hosts apart, other than by the host itself.
-    pub fn zones(&self, tenant: TenantId, site: &super::Site) -> Vec<Option<u64>> {
-        self.topology.zones(&self[tenant].links, site)
+    /// Whether this pod's rules see both sites in the same topology domains, other than the host itself.
+    pub fn same_zones(&self, tenant: TenantId, sites: [&super::Site; 2]) -> bool {
+        self.topology.same_zones(&self[tenant].links, sites)
     }
 
     /// Whether any rule, its own or another pod's, cares in which zone or other shared domain it is.
@@ -107,7 +108,7 @@ impl<'a> Index<TenantId> for Tenants<'a> {
 
 /// By `ReadWriteOncePod` claim: the pod that has it, or else the first that asks.
 fn exclusive_holders(cluster: &Cluster) -> HashMap<&str, &str> {
-    let mut holders = HashMap::new();
+    let mut holders = HashMap::default();
     for (name, pod) in &cluster.pods {
         for claim in pod.claims.iter().filter(|claim| cluster.claims.get(*claim).is_some_and(|claim| claim.exclusive)) {
             let holder = holders.entry(claim.as_str()).or_insert(name.as_str());

@@ -1,7 +1,8 @@
 //! Which pods want room, and which of them a server may be bought for now.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use muster_shared::values::Period;
 
@@ -95,13 +96,13 @@ impl Demand {
 
     /// Pods that are planned together cost less than pods planned as they trickle in. A lone pod is not held.
     fn hold_for_batch(&mut self, scene: &Scene, inventory: &Inventory) {
-        let mut arrivals = HashMap::<&str, Vec<(Timestamp, TenantId)>>::new();
+        let mut arrivals = HashMap::<&str, Vec<(Timestamp, TenantId)>>::default();
         for &id in &self.pods {
             if let Binding::Unschedulable { seen } = scene.tenants[id].pod.binding {
                 arrivals.entry(&scene.tenants[id].pod.workload).or_default().push((seen, id));
             }
         }
-        let mut tried = HashMap::<&str, usize>::new();
+        let mut tried = HashMap::<&str, usize>::default();
         for pod in scene.cluster.pods.values().filter(|pod| pod.binding != Binding::Untried && pod.stops_by.is_none()) {
             *tried.entry(&pod.workload).or_default() += 1;
         }
@@ -114,6 +115,7 @@ impl Demand {
             && times().filter(|seen| QUIET_FOR_EXPECTED.after(*seen) > scene.now).count() >= STREAK_PODS
             && times().max().is_some_and(|last| !scene.has_passed(QUIET_FOR_STREAK.after(last)));
 
+        let first = times().min();
         for (workload, pods) in &arrivals {
             let to_come = scene.cluster.wanted_by(workload).saturating_sub(tried.get(workload).copied().unwrap_or(0));
             let is_arriving = |(last, _): &(Timestamp, _)| !scene.has_passed(QUIET_FOR_EXPECTED.after(*last));
@@ -127,7 +129,7 @@ impl Demand {
             } else {
                 continue;
             };
-            let held = pods.iter().filter(|(seen, _)| !scene.has_passed(batch_end(*seen, times().min())));
+            let held = pods.iter().filter(|(seen, _)| !scene.has_passed(batch_end(*seen, first)));
             self.deferred.extend(held.map(|(_, id)| (*id, Some(WaitReason::Batching.because(&detail)))));
         }
     }

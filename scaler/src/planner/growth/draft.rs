@@ -1,7 +1,9 @@
 //! Settles what the packer cannot see: in which zone a pod must be, and which pods must share a host.
 //! It does so by seating those pods on servers that are only imagined.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
 
 use super::seating::Usher;
 use crate::planner::{
@@ -35,7 +37,7 @@ pub fn parcels<'a>(
     let (entangled, free): (Vec<_>, Vec<_>) =
         pods.into_iter().partition(|&pod| is_sociable(pod) || tenants.minds_zones(pod));
 
-    let mut usher = Usher::new((0..world.hosts().len()).collect());
+    let mut usher = Usher::new(&world, 0..world.hosts().len());
     let (mut drafted, mut shared) = (BTreeMap::<HostId, Parcel>::new(), Vec::new());
     sweep(entangled, tenants, |pod| {
         let sociable = is_sociable(pod);

@@ -1,6 +1,6 @@
 //! Says of each waiting pod where it will go, or why it goes nowhere.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Basket, Buyer, seating::Usher};
 use crate::{
@@ -21,7 +21,7 @@ pub fn write_outcomes<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket<'_, 'a>, plan: 
     let (mut seats, mut reasons) = (basket.seating.seats.clone(), demand.beyond_help.clone());
 
     if !basket.seating.left.is_empty() || !demand.expendable.is_empty() {
-        let (mut world, offers, mut by_class) = (basket.world.clone(), buyer.market.offers(), HashMap::new());
+        let (mut world, offers, mut by_class) = (basket.world.clone(), buyer.market.offers(), HashMap::default());
         for &pod in basket.seating.left.iter().filter(|pod| is_waiting(pod)) {
             let mut diagnosis = || diagnose(buyer, basket, &mut world, &offers, pod);
             let why = demand.deferred.get(&pod).cloned();
@@ -30,7 +30,7 @@ pub fn write_outcomes<'a>(buyer: &Buyer<'_, 'a>, basket: &Basket<'_, 'a>, plan: 
             });
             reasons.extend(why.map(|why| (pod, why)));
         }
-        let mut usher = Usher::new((0..buyer.first_new_host()).collect());
+        let mut usher = Usher::new(&world, 0..buyer.first_new_host());
         for &pod in &demand.expendable {
             if let Some(host) = usher.find(&world, pod) {
                 world.place(pod, host);
@@ -118,8 +118,7 @@ fn pool_without_offers(buyer: &Buyer, tenant: &Tenant) -> Option<Why<WaitReason>
     buyer.market.stalls.values().filter(|stall| stall.offers.is_empty()).find_map(|stall| {
         let node = stall.pool.spec.node.with(&[(muster_shared::keys::POOL.into(), stall.name.into())].into(), &[]);
         let site = Site { labels: node.labels, taints: node.taints, ..Site::default() };
-        let is_meant = site.is_selected_by(&tenant.pod.needs) && site.untolerated(&tenant.pod.needs).is_none();
-        Some(obstructed(stall.name, &stall.standstill().filter(|_| is_meant)?))
+        Some(obstructed(stall.name, &stall.standstill().filter(|_| site.is_open_to(&tenant.pod.needs))?))
     })
 }
 

@@ -11,9 +11,9 @@ mod parcels;
 mod reopen;
 mod reserves;
 mod seating;
+mod shop;
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use muster_shared::values::Money;
 pub use reopen::reopen;
 pub use reserves::spare_shortfall;

@@ -1,8 +1,10 @@
 //! Finds room for waiting pods on the hosts that there are.
 
-use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
-use crate::planner::fit::{Access, Class, HostId, TenantId, World, sweep};
+use foldhash::{HashMap, HashSet};
+
+use crate::planner::fit::{Access, Class, Directory, HostId, TenantId, World, sweep};
 
 #[derive(Clone, Default)]
 pub struct Seating {
@@ -13,26 +15,28 @@ pub struct Seating {
 
 /// First fit that does not ask a host twice. Valid while pods are only added.
 pub struct Usher<'a> {
-    order: Vec<HostId>,
-    /// How many hosts, from the first, can never again take a pod of this class.
-    passed: HashMap<Class<'a>, usize>,
+    directory: Directory<'a>,
+    /// By class: the hosts that are open to it, and how many of those, from the first, can never again take it.
+    rounds: HashMap<Class<'a>, (Rc<[HostId]>, usize)>,
 }
 
 impl<'a> Usher<'a> {
-    pub fn new(order: Vec<HostId>) -> Self {
-        Self { order, passed: HashMap::new() }
+    pub fn new(world: &World<'a>, order: impl IntoIterator<Item = HostId>) -> Self {
+        Self { directory: world.directory(order), rounds: HashMap::default() }
     }
 
     pub fn find(&mut self, world: &World<'a>, pod: TenantId) -> Option<HostId> {
-        let (tenant, passed) = (&world.tenants[pod], self.passed.entry(world.class_of(pod)).or_default());
+        let tenant = &world.tenants[pod];
+        let (hosts, passed) =
+            self.rounds.entry(world.class_of(pod)).or_insert_with(|| (self.directory.open_to(&tenant.pod.needs), 0));
         let is_out = |host: &&HostId| {
             let node = &world.hosts()[**host];
             !tenant.pod.needs.requests.fits_in(&node.free)
                 || world.admits(pod, node).is_err()
                 || (!tenant.links.waits_for_others() && world.suits(pod, **host).is_err())
         };
-        *passed += self.order[*passed..].iter().take_while(is_out).count();
-        world.first_fit(pod, self.order[*passed..].iter().copied())
+        *passed += hosts[*passed..].iter().take_while(is_out).count();
+        world.first_fit(pod, hosts[*passed..].iter().copied())
     }
 }
 
@@ -46,7 +50,7 @@ pub fn seat(
     if pods.is_empty() {
         return Seating::default();
     }
-    let mut usher = Usher::new(order(world, nominations, unneeded));
+    let mut usher = Usher::new(world, order(world, nominations, unneeded));
     let (tenants, mut seats) = (world.tenants, Vec::new());
     let mut left = pods.to_vec();
     for anywhere in [false, true] {

@@ -1,7 +1,6 @@
 //! Placement groups for pools that spread their servers: as many as it takes, and none that is empty.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use muster_shared::keys;
 
 use crate::{

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     planner::{
+        budgets::Disruptions,
         inventory::{Asset, AssetId, Holding, Inventory},
-        protections::{self, Disruptions},
+        protections,
         reasons::{KeepReason, Why, clock},
         scene::Scene,
         shrink,

@@ -47,7 +47,7 @@ impl<'a> Market<'a> {
                 && asset.server_id().is_none()
                 && !asset.has_joined()
         };
-        let bought = memory.0.get(name).map_or(0, |lessons| lessons.recent_purchases.len())
+        let bought = memory.pools.get(name).map_or(0, |lessons| lessons.recent_purchases.len())
             + inventory.in_pool(name).filter(is_being_bought).count();
         let pace = self.add(Bound::Pace(name, cap), || Limit { servers: cap.saturating_sub(bought), money: None });
 

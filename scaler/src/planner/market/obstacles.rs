@@ -90,7 +90,7 @@ fn held(scene: &Scene, name: &str, pool: &NodePool) -> Option<Why<Obstacle>> {
 }
 
 fn joins_failing(scene: &Scene, name: &str, memory: &Memory) -> Option<Why<Obstacle>> {
-    let failures = memory.0.get(name)?.join_failures.as_ref()?;
+    let failures = memory.pools.get(name)?.join_failures.as_ref()?;
     let doublings = failures.count.checked_sub(JOIN_FAILURES_TOLERATED + 1)?.min(8);
     let until =
         Period::minutes((FIRST_JOIN_PAUSE_MINUTES << doublings).min(LONGEST_JOIN_PAUSE_MINUTES)).after(failures.at.0);

@@ -55,11 +55,13 @@ impl<'p> Load<'p> {
             }
             dimension += 1;
         }
-        if most > 0 && !(item.caps.is_empty() && self.caps.is_empty()) {
+        if most > 0 && !(item.caps.is_empty() && item.adds.is_empty()) {
             let sum = |counts: &[(Token, u32)], token| {
                 counts.iter().filter(|(t, _)| *t == token).map(|(_, n)| i64::from(*n)).sum::<i64>()
             };
-            for &(token, cap) in item.caps.iter().chain(&self.caps) {
+            // The bin's own caps hold so far, and go on holding unless the item adds to them.
+            let touched = self.caps.iter().filter(|(token, _)| item.adds.iter().any(|(added, _)| added == token));
+            for &(token, cap) in item.caps.iter().chain(touched) {
                 let (slack, each) = (i64::from(cap) - sum(&self.totals, token), sum(&item.adds, token));
                 most = if slack < 0 { 0 } else { most.min(slack.checked_div(each).unwrap_or(most)) };
             }

@@ -8,7 +8,9 @@
 
 mod allowance;
 mod fill;
+mod queue;
 mod search;
+mod shapes;
 
 pub use allowance::{Allowance, Limit, LimitId};
 use muster_shared::values::Money;
@@ -50,31 +52,7 @@ pub type Counts = Vec<(usize, u32)>;
 
 /// Packs `counts[i]` of each `items[i]` as cheaply as it can. Where the allowance does not reach,
 /// items of lower priority are left out.
-pub fn pack(items: &[Item], counts: &[u32], shapes: &[Shape], allowance: &Allowance) -> Vec<Bin> {
-    let items = without_pointless_shapes(items, shapes);
+pub fn pack(mut items: Vec<Item>, counts: &[u32], shapes: &[Shape], allowance: &Allowance) -> Vec<Bin> {
+    shapes::drop_pointless(&mut items, shapes);
     search::Search::new(&items, counts, shapes, allowance).run()
-}
-
-/// Drops each shape for which another takes the same items, is as roomy and costs no more.
-/// Mostly these are the same type in a later location.
-fn without_pointless_shapes(items: &[Item], shapes: &[Shape]) -> Vec<Item> {
-    let mut takes = vec![Vec::new(); shapes.len()];
-    for (index, item) in items.iter().enumerate() {
-        item.shapes.iter().for_each(|&shape| takes[shape].push(index));
-    }
-    let mut rivals = std::collections::HashMap::<_, Vec<&Shape>>::new();
-    let mut useful = Vec::new();
-    for (shape, takes) in shapes.iter().zip(&takes) {
-        let earlier = rivals.entry((takes, &shape.limits)).or_default();
-        let beats =
-            |rival: &&Shape| rival.price <= shape.price && rival.room.iter().zip(shape.room).all(|(a, b)| *a >= b);
-        let is_useful = !earlier.iter().any(beats);
-        if is_useful {
-            earlier.push(shape);
-        }
-        useful.push(is_useful);
-    }
-    let narrowed =
-        |item: &Item| Item { shapes: item.shapes.iter().copied().filter(|&s| useful[s]).collect(), ..item.clone() };
-    items.iter().map(narrowed).collect()
 }

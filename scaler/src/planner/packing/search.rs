@@ -3,14 +3,20 @@
 use super::{
     Allowance, Bin, Counts, Item, Shape,
     fill::{Candidate, Load, merged},
+    queue::Queue,
+    shapes::{families, takers},
 };
 
 /// The effort grows with the problem, so that a handful of pods is planned in no time.
 const STEPS_PER_ITEM_AND_KIND: u64 = 4_000;
 const MOST_KINDS: u64 = 6;
 const MOST_STEPS: u64 = 4_000_000;
+/// Among more bins, the steps reach so few that repacking saves about a thousandth of the cost.
+const MOST_BINS_TO_REPACK: usize = 800;
 /// Each bin is composed from at most this many kinds of item, and then topped up from all.
 const WINDOW: usize = 32;
+/// Of the shapes that differ in neither room nor price, as those of many pools do, only so many are tried for a bin.
+const MOST_TWINS: usize = 2;
 /// How much more an item is worth than one of the next lower priority, when not all can be packed.
 const PRIORITY_FACTOR: f64 = 64.0;
 
@@ -23,6 +29,10 @@ pub struct Search<'p> {
     tiers: Vec<usize>,
     /// By item: its share of the bin that suits it best.
     base_values: Vec<f64>,
+    /// By shape: the items that it takes, ascending.
+    takers: Vec<Vec<usize>>,
+    /// By item: its shapes, with twins together.
+    families: Vec<Vec<Vec<usize>>>,
     random: fastrand::Rng,
     steps: u64,
 }
@@ -68,6 +78,8 @@ impl<'p> Search<'p> {
             demand: counts.iter().copied().enumerate().collect(),
             tiers: items.iter().map(|item| priorities.partition_point(|p| p.0 > item.priority)).collect(),
             base_values: items.iter().map(base_value).collect(),
+            takers: takers(items, shapes),
+            families: families(items, shapes),
             random: fastrand::Rng::with_seed(0),
             steps: 0,
         }
@@ -78,6 +90,9 @@ impl<'p> Search<'p> {
         let budget = (total.saturating_sub(1) * (self.items.len() as u64).min(MOST_KINDS) * STEPS_PER_ITEM_AND_KIND)
             .min(MOST_STEPS);
         let (mut best, values) = self.correct_values(budget / 3);
+        if best.bins.len() > MOST_BINS_TO_REPACK {
+            return best.bins;
+        }
         let mut allowance = self.allowance.clone();
         best.bins.iter().for_each(|bin| allowance.spend(&self.shapes[bin.shape].limits, self.shapes[bin.shape].price));
         while self.steps < budget && !best.bins.is_empty() {
@@ -173,33 +188,35 @@ impl<'p> Search<'p> {
         let tier = |candidate: &Candidate| if aim.by_priority { self.tiers[candidate.item] } else { 0 };
         waiting.sort_by(|a, b| tier(a).cmp(&tier(b)).then(b.value.total_cmp(&a.value)));
 
-        let mut packing = Packing::default();
+        let (mut queue, mut packing) = (Queue::new(waiting), Packing::default());
         self.steps += 20;
-        while !waiting.is_empty() {
-            match self.best_bin(&waiting, aim, allowance) {
-                Some(bin) => self.repeat(&bin, &mut waiting, allowance, &mut packing.bins),
-                None => packing.left_out.push((waiting[0].item, std::mem::take(&mut waiting[0].left))),
+        while let Some(first) = queue.first() {
+            match self.best_bin(first, &queue, aim, allowance) {
+                Some(bin) => self.repeat(&bin, &mut queue, allowance, &mut packing.bins),
+                None => {
+                    packing.left_out.push((first.item, first.left));
+                    queue.take(&[(first.item, first.left)]);
+                }
             }
-            waiting.retain(|candidate| candidate.left > 0);
         }
         packing
     }
 
     /// The best value for money among bins that hold the first waiting item, which is the hardest to place.
-    fn best_bin(&mut self, waiting: &[Candidate], aim: &Aim, allowance: &Allowance) -> Option<Bin> {
+    fn best_bin(&mut self, first: Candidate, queue: &Queue, aim: &Aim, allowance: &Allowance) -> Option<Bin> {
+        let is_permitted = |shape: &&usize| allowance.permits(&self.shapes[**shape].limits, self.shapes[**shape].price);
         let mut best: Option<(f64, usize, Load, Vec<Candidate>)> = None;
-        for &shape in &self.items[waiting[0].item].shapes {
-            let Shape { room, price: cost, limits } = &self.shapes[shape];
-            if !allowance.permits(limits, *cost) {
-                continue;
-            }
-            let mut window: Vec<_> = waiting.iter().copied().filter(|other| self.takes(shape, other.item)).collect();
+        for &shape in
+            self.families[first.item].iter().flat_map(|twins| twins.iter().filter(is_permitted).take(MOST_TWINS))
+        {
+            let mut window = queue.among(&self.takers[shape]);
+            self.steps += window.len() as u64;
             let (stride, mut index, mut others) = (window.len().div_ceil(WINDOW), 0, Vec::new());
             others.extend(window.extract_if(.., |_| (index % stride != 0, index += 1).0));
-            let mut load = Load::new(self.items, *room, window);
+            let mut load = Load::new(self.items, self.shapes[shape].room, window);
             load.add(0, 1);
             load.fill();
-            self.steps += std::mem::take(&mut load.steps) + waiting.len() as u64;
+            self.steps += std::mem::take(&mut load.steps);
             let ratio = load.value / (price(&self.shapes[shape]) + aim.surcharge);
             if best.as_ref().is_none_or(|(best, ..)| ratio > best * (1.0 + 1e-9)) {
                 best = Some((ratio, shape, load, others));
@@ -214,21 +231,16 @@ impl<'p> Search<'p> {
     }
 
     /// Adds the bin as often as the items and the allowance last.
-    fn repeat(&self, bin: &Bin, waiting: &mut [Candidate], allowance: &mut Allowance, bins: &mut Vec<Bin>) {
+    fn repeat(&self, bin: &Bin, queue: &mut Queue, allowance: &mut Allowance, bins: &mut Vec<Bin>) {
         let Shape { price, limits, .. } = &self.shapes[bin.shape];
-        let used =
-            |candidate: &Candidate| bin.contents.iter().find(|(item, _)| *item == candidate.item).map(|(_, n)| *n);
-        let mut inside: Vec<_> =
-            waiting.iter_mut().filter_map(|candidate| Some((used(candidate)?, candidate))).collect();
-        while allowance.permits(limits, *price) && inside.iter().all(|(used, candidate)| candidate.left >= *used) {
-            inside.iter_mut().for_each(|(used, candidate)| candidate.left -= *used);
+        while allowance.permits(limits, *price) && queue.take(&bin.contents) {
             allowance.spend(limits, *price);
             bins.push(bin.clone());
         }
     }
 
     fn takes(&self, shape: usize, item: usize) -> bool {
-        self.items[item].shapes.binary_search(&shape).is_ok()
+        self.takers[shape].binary_search(&item).is_ok()
     }
 
     fn fullness(&self, bin: &Bin) -> f64 {

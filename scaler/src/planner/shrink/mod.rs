@@ -7,8 +7,9 @@ mod replacement;
 mod standing;
 mod timing;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_shared::{
     resources::{NodePool, RemovalReason},
@@ -17,13 +18,13 @@ use muster_shared::{
 
 use self::{moves::Move, timing::Lead};
 use super::{
-    fit::{Access, HostId, TenantId, World},
+    budgets::Disruptions,
+    fit::{Access, Directory, HostId, TenantId, World},
     growth::{Basket, spare_shortfall},
     inventory::{Asset, AssetId, Holding, Inventory},
     layout::Layout,
     market::Market,
-    outdated,
-    protections::{self, Disruptions},
+    outdated, protections,
     reasons::{KeepReason, Why, clock, counted},
     scene::Scene,
 };
@@ -56,7 +57,7 @@ struct Shrinker<'s, 'a> {
     scene: &'s Scene<'a>,
     world: World<'a>,
     /// Where pods may move, fullest first.
-    targets: Vec<HostId>,
+    targets: Directory<'a>,
     /// A pod that is about to land on each host.
     arriving: HashMap<HostId, TenantId>,
     disruptions: Disruptions,
@@ -94,7 +95,7 @@ pub fn shrink<'m, 'a>(
         }
     }
     // Those that have waited longest go first, so that the choice does not flit between equals.
-    candidates.sort_by_key(|candidate| {
+    candidates.sort_by_cached_key(|candidate| {
         let asset = &inventory.assets[candidate.asset];
         let since = asset.machine.spec.unneeded_since.as_ref();
         let load = moves::load(&shrinker.world, candidate.host);
@@ -109,7 +110,10 @@ pub fn shrink<'m, 'a>(
     });
     let leaving_first: HashMap<_, _> =
         candidates.iter().enumerate().map(|(rank, candidate)| (candidate.host, rank)).collect();
-    shrinker.targets.sort_by_key(|host| std::cmp::Reverse(leaving_first.get(host).copied().unwrap_or(usize::MAX)));
+    let hosts = shrinker.world.hosts();
+    let mut targets: Vec<_> = (0..hosts.len()).filter(|&host| hosts[host].access == Access::Open).collect();
+    targets.sort_by_cached_key(|host| std::cmp::Reverse(leaving_first.get(host).copied().unwrap_or(usize::MAX)));
+    shrinker.targets = shrinker.world.directory(targets);
 
     let mut needed = Vec::new();
     for candidate in candidates {
@@ -155,7 +159,7 @@ impl<'s, 'a> Shrinker<'s, 'a> {
         };
         Self {
             scene,
-            targets: (0..world.hosts().len()).filter(|&host| world.hosts()[host].access == Access::Open).collect(),
+            targets: world.directory([]),
             arriving: seats.chain(layout.promised.clone()).map(|(pod, host)| (host, pod)).collect(),
             disruptions,
             tallies: scene.cluster.pools.iter().map(tally).collect(),
@@ -226,7 +230,7 @@ impl<'s, 'a> Shrinker<'s, 'a> {
         }
         let mut evacuation = Move::out_of(&mut self.world, &[candidate.host]);
         let at_risk = self.spare_at_risk(&evacuation, pool, None);
-        let objection = match evacuation.settle(&mut self.world, &self.targets) {
+        let objection = match evacuation.settle(&mut self.world, &mut self.targets) {
             Some(pod) => Some(KeepReason::PodsDoNotFit.because(moves::nowhere_else(scene, pod))),
             None => at_risk
                 .map(|short| KeepReason::Spare.because(format!("without it, pool {short} could lack its spare room"))),

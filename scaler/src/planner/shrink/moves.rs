@@ -2,7 +2,7 @@
 
 use crate::{
     planner::{
-        fit::{Access, HostId, TenantId, World, sweep},
+        fit::{Access, Directory, HostId, TenantId, World, sweep},
         layout::needs_room_elsewhere,
         scene::Scene,
     },
@@ -30,16 +30,15 @@ impl Move {
     }
 
     /// Seats the pods on these hosts. Returns one that found no room.
-    pub fn settle(&mut self, world: &mut World, targets: &[HostId]) -> Option<TenantId> {
+    pub fn settle<'a>(&mut self, world: &mut World<'a>, targets: &mut Directory<'a>) -> Option<TenantId> {
         let tenants = world.tenants;
         let mut pods = self.pods();
         tenants.rank(&mut pods);
         let mut hopeless = None;
         let left = sweep(pods, tenants, |pod| {
             let is_understood = tenants[pod].pod.needs.unmodelled.is_none() && tenants[pod].storage.problem.is_none();
-            let Some(host) =
-                (hopeless.is_none() && is_understood).then(|| world.first_fit(pod, targets.iter().copied())).flatten()
-            else {
+            let find = || world.first_fit(pod, targets.open_to(&tenants[pod].pod.needs).iter().copied());
+            let Some(host) = (hopeless.is_none() && is_understood).then(find).flatten() else {
                 hopeless = hopeless.or((!tenants[pod].links.waits_for_others()).then_some(pod));
                 return false;
             };

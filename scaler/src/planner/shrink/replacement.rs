@@ -3,8 +3,9 @@
 //! Every replacement brings a machine up to date or lowers the bill by a margin, so no series of them can
 //! return to where it began.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use muster_shared::values::{Money, Period};
 
@@ -34,7 +35,7 @@ const LEAST_SAVING: Money = Money::cents(100);
 
 /// By machine: the one that was bought to take its place. Ends the ties that have served or failed.
 pub fn successors(scene: &Scene, inventory: &mut Inventory) -> HashMap<AssetId, AssetId> {
-    let mut successors = HashMap::new();
+    let mut successors = HashMap::default();
     for id in 0..inventory.assets.len() {
         let asset = &inventory.assets[id];
         let Some(purchase) = asset.spec.server.as_ref().filter(|purchase| !purchase.replaces.is_empty()) else {
@@ -155,9 +156,10 @@ fn holds<'a>(shrinker: &mut Shrinker<'_, 'a>, offer: &Offer<'a>, old: &[Candidat
     let new = world.push(offer.host(scene).clone());
     world.set_access(new, Access::Open);
     let mut evacuation = Move::out_of(world, &old.iter().map(|candidate| candidate.host).collect::<Vec<_>>());
+    let mut target = world.directory([new]);
     let holds = is_as_welcome
         && shrinker.spare_at_risk(&evacuation, offer.pool_name, Some(new)).is_none()
-        && evacuation.settle(&mut shrinker.world, &[new]).is_none();
+        && evacuation.settle(&mut shrinker.world, &mut target).is_none();
     evacuation.undo(&mut shrinker.world);
     shrinker.world.pop();
     holds

@@ -42,18 +42,27 @@ impl Census {
     }
 
     pub fn count_host(&mut self, topology: &Topology, host: HostId, site: &Site, step: i32) {
-        for (id, scope) in topology.scopes.iter().enumerate().filter(|(id, _)| site.position.in_scope[*id]) {
-            if let Some(domain) = site.position.domain(scope.key, host) {
+        for &id in &site.position.scopes {
+            if let Some(domain) = site.position.domain(topology.scopes[id].key, host) {
                 self.hosts[id].change(domain, step);
             }
         }
+    }
+
+    /// Whether each of a pod's spread constraints knows this host's domain already, from other hosts.
+    pub fn has_domains(&self, topology: &Topology, links: &Links, host: HostId, site: &Site) -> bool {
+        links.spreads.iter().map(|spread| &topology.tallies[spread.tally]).all(|tally| {
+            let place = tally.scope.zip(site.position.domain(tally.key, host));
+            place.is_some_and(|(scope, domain)| self.hosts[scope].get(domain) > 0)
+        })
     }
 
     pub fn count_pod(&mut self, topology: &Topology, tenant: &Tenant, host: HostId, site: &Site, step: i32) {
         for &id in &tenant.links.counted_in {
             let tally = &topology.tallies[id];
             // Spread, unlike affinity, overlooks pods that are being deleted.
-            let counts = tally.scope.is_none_or(|scope| site.position.in_scope[scope] && tenant.pod.stops_by.is_none());
+            let counts =
+                tally.scope.is_none_or(|scope| site.position.scopes.contains(&scope) && tenant.pod.stops_by.is_none());
             let Some(domain) = site.position.domain(tally.key, host).filter(|_| counts) else { continue };
             let before = self.pods[id].get(domain);
             self.pods[id].change(domain, step);

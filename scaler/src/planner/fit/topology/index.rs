@@ -1,15 +1,12 @@
 //! Finds the distinct rules among all pods, and which pods each one counts.
 
-use std::{
-    collections::{HashMap, HashSet},
-    rc::Rc,
-    sync::Arc,
-};
+use std::{rc::Rc, sync::Arc};
 
+use foldhash::{HashMap, HashSet};
 use muster_shared::{keys, resources::Labels};
 
 use super::{KeyId, Links, Scope, ScopeId, SpreadLink, Tally, TallyId, Topology};
-use crate::snapshot::{AnyOf, Needs, Operator, Pod, PodSet, PodTerm, Table, Toleration};
+use crate::snapshot::{AnyOf, Needs, Pod, PodSet, PodTerm, Selector, Table, Toleration};
 
 /// Which pods a tally counts.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -38,22 +35,22 @@ impl<'a> Topology<'a> {
     /// Returns each pod's links too, in order. Equal links are one allocation.
     pub fn new(pods: impl Iterator<Item = &'a Pod> + Clone, namespaces: &Table<Labels>) -> (Self, Vec<Rc<Links>>) {
         let mut index = Index {
-            topology: Self { keys: vec![keys::HOSTNAME], tallies: Vec::new(), scopes: Vec::new() },
-            known: HashMap::new(),
-            known_scopes: HashMap::new(),
-            by_label: HashMap::new(),
-            repelled_by: HashMap::new(),
+            topology: Self { keys: vec![keys::HOSTNAME], ..Self::default() },
+            known: HashMap::default(),
+            known_scopes: HashMap::default(),
+            by_label: HashMap::default(),
+            repelled_by: HashMap::default(),
         };
         // Every rule must be known before any pod is matched against them.
-        let mut registered = HashSet::new();
-        for pod in pods.clone().filter(|pod| registered.insert(Arc::as_ptr(&pod.needs))) {
-            index.own_links(&pod.needs);
+        let mut own_links = HashMap::default();
+        for pod in pods.clone() {
+            own_links.entry(Arc::as_ptr(&pod.needs)).or_insert_with(|| index.own_links(&pod.needs));
         }
-        let (mut by_shape, mut distinct) = (HashMap::new(), HashSet::<Rc<Links>>::new());
+        let (mut by_shape, mut distinct) = (HashMap::default(), HashSet::<Rc<Links>>::default());
         let links = pods.map(|pod| {
             let shape = (Arc::as_ptr(&pod.needs), Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.namespace));
             let links = by_shape.entry(shape).or_insert_with(|| {
-                let links = Rc::new(index.links(pod, namespaces));
+                let links = Rc::new(index.links(own_links[&shape.0].clone(), pod, namespaces));
                 distinct.insert(links.clone());
                 distinct.get(&links).cloned().unwrap_or(links)
             });
@@ -78,10 +75,8 @@ impl<'a> Index<'a> {
             let id = self.topology.tallies.len();
             self.topology.tallies.push(Tally { key, scope });
             if let Counts::Selected(sets) = counts {
-                let mut requirements =
-                    sets.iter().filter_map(|set| set.selector.as_ref()).flat_map(|selector| &selector.0);
-                let needed = requirements.find(|r| r.operator == Operator::In && r.values.len() == 1);
-                let label = needed.map(|requirement| (requirement.key.as_str(), requirement.values[0].as_str()));
+                let label =
+                    sets.iter().filter_map(|set| set.selector.as_ref()).flat_map(Selector::required_labels).next();
                 self.by_label.entry(label).or_default().push((id, sets));
             }
             id
@@ -115,8 +110,14 @@ impl<'a> Index<'a> {
                 honours_taints.then_some(&*needs.tolerations),
             );
             let scope = *self.known_scopes.entry(identity).or_insert_with(|| {
-                self.topology.scopes.push(Scope { key, needs, honours_affinity, honours_taints });
-                self.topology.scopes.len() - 1
+                let Topology { scopes, scopes_by_label, open_scopes, .. } = &mut self.topology;
+                match needs.required_labels().last().filter(|_| honours_affinity) {
+                    Some((key, value)) => scopes_by_label.entry(key).or_default().entry(value).or_default(),
+                    None => open_scopes,
+                }
+                .push(scopes.len());
+                scopes.push(Scope { key, needs, honours_affinity, honours_taints });
+                scopes.len() - 1
             });
             let tally = self.tally(Counts::Selected(vec![&spread.term.pods]), key, Some(scope));
             links.spreads.push(SpreadLink { tally, max_skew: spread.max_skew, min_domains: spread.min_domains });
@@ -124,8 +125,8 @@ impl<'a> Index<'a> {
         links
     }
 
-    fn links(&mut self, pod: &'a Pod, namespaces: &Table<Labels>) -> Links {
-        let mut links = self.own_links(&pod.needs);
+    /// Adds those that follow from other pods' rules.
+    fn links(&self, mut links: Links, pod: &'a Pod, namespaces: &Table<Labels>) -> Links {
         let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
         for (tally, sets) in labels.chain([None]).filter_map(|label| self.by_label.get(&label)).flatten() {
             if sets.iter().all(|set| contains(set, pod, namespaces)) {

@@ -11,6 +11,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 pub use census::Census;
 
+use foldhash::HashMap;
+
 use super::{HostId, Site};
 use crate::snapshot::Needs;
 
@@ -22,10 +24,14 @@ type Domain = u64;
 
 const HOSTNAME: KeyId = 0;
 
+#[derive(Default)]
 pub struct Topology<'a> {
     keys: Vec<&'a str>,
     tallies: Vec<Tally>,
     scopes: Vec<Scope<'a>>,
+    /// Each scope is under one label and value that its hosts must have, or else among the `open_scopes`.
+    scopes_by_label: HashMap<&'a str, HashMap<&'a str, Vec<ScopeId>>>,
+    open_scopes: Vec<ScopeId>,
 }
 
 struct Tally {
@@ -43,7 +49,7 @@ struct Scope<'a> {
 }
 
 /// How one pod is tied to others.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Links {
     pub counted_in: Vec<TallyId>,
     /// Must be zero where it goes.
@@ -53,7 +59,7 @@ pub struct Links {
     spreads: Vec<SpreadLink>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct SpreadLink {
     tally: TallyId,
     max_skew: u32,
@@ -73,12 +79,11 @@ impl Links {
 }
 
 /// Where a host stands in the topology.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub struct Position {
     /// By key. `None` where it lacks the label.
     domains: Vec<Option<Domain>>,
-    /// By scope.
-    in_scope: Vec<bool>,
+    scopes: Vec<ScopeId>,
 }
 
 impl Position {
@@ -94,14 +99,17 @@ impl Topology<'_> {
             value.hash(&mut hasher);
             hasher.finish()
         };
-        let contains = |scope: &Scope| {
+        let contains = |id: &ScopeId| {
+            let scope = &self.scopes[*id];
             scope.needs.spread.iter().all(|spread| site.labels.contains_key(&spread.term.topology_key))
                 && (!scope.honours_affinity || site.is_selected_by(scope.needs))
                 && (!scope.honours_taints || site.untolerated(scope.needs).is_none())
         };
+        let labelled =
+            self.scopes_by_label.iter().filter_map(|(key, scopes)| scopes.get(site.labels.get(*key)?.as_str()));
         Position {
             domains: self.keys.iter().map(|key| site.labels.get(*key).map(hash)).collect(),
-            in_scope: self.scopes.iter().map(contains).collect(),
+            scopes: labelled.flatten().chain(&self.open_scopes).copied().filter(contains).collect(),
         }
     }
 
@@ -115,7 +123,8 @@ impl Topology<'_> {
         tallies.copied().filter(|&tally| !self.is_per_host(tally))
     }
 
-    pub fn zones(&self, links: &Links, site: &Site) -> Vec<Option<Domain>> {
-        self.zone_tallies(links).map(|tally| site.position.domains[self.tallies[tally].key]).collect()
+    pub fn same_zones(&self, links: &Links, sites: [&Site; 2]) -> bool {
+        let [one, other] = sites.map(|site| &site.position.domains);
+        self.zone_tallies(links).map(|tally| self.tallies[tally].key).all(|key| one[key] == other[key])
     }
 }

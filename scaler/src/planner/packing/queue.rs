@@ -1,0 +1,55 @@
+//! The items that are still to be packed, hardest first.
+
+use super::fill::Candidate;
+
+pub struct Queue {
+    candidates: Vec<Candidate>,
+    /// Each item with its place in `candidates`, ascending.
+    places: Vec<(usize, usize)>,
+    /// How many, from the first, are used up.
+    done: usize,
+}
+
+impl Queue {
+    pub fn new(candidates: Vec<Candidate>) -> Self {
+        let mut places: Vec<_> = candidates.iter().map(|candidate| candidate.item).zip(0..).collect();
+        places.sort_unstable();
+        Self { candidates, places, done: 0 }
+    }
+
+    pub fn first(&mut self) -> Option<Candidate> {
+        self.done += self.candidates[self.done..].iter().take_while(|candidate| candidate.left == 0).count();
+        self.candidates.get(self.done).copied()
+    }
+
+    fn place_of(&self, item: usize) -> Option<usize> {
+        self.places.binary_search_by_key(&item, |(item, _)| *item).ok().map(|index| self.places[index].1)
+    }
+
+    /// Those of these items, which are ascending, that are left. It walks the shorter of the two lists.
+    pub fn among(&self, items: &[usize]) -> Vec<Candidate> {
+        let (waiting, is_left) = (&self.candidates[self.done..], |candidate: &Candidate| candidate.left > 0);
+        if waiting.len() <= items.len() {
+            return waiting
+                .iter()
+                .copied()
+                .filter(is_left)
+                .filter(|it| items.binary_search(&it.item).is_ok())
+                .collect();
+        }
+        let mut places: Vec<_> = items.iter().filter_map(|&item| self.place_of(item)).collect();
+        places.sort_unstable();
+        places.into_iter().map(|place| self.candidates[place]).filter(is_left).collect()
+    }
+
+    /// Takes all of these out, or none.
+    pub fn take(&mut self, counts: &[(usize, u32)]) -> bool {
+        let left = |&(item, count): &(usize, u32)| {
+            let place = self.place_of(item)?;
+            Some((place, self.candidates[place].left.checked_sub(count)?))
+        };
+        let Some(left) = counts.iter().map(left).collect::<Option<Vec<_>>>() else { return false };
+        left.into_iter().for_each(|(place, left)| self.candidates[place].left = left);
+        true
+    }
+}

@@ -16,7 +16,7 @@ use super::{
     scene::Scene,
     template,
 };
-use crate::snapshot::Binding;
+use crate::snapshot::{Binding, Pod};
 
 const REFUSAL_LASTS: Period = Period::minutes(24 * 60);
 /// Keeps the status small when many pods without a controller are refused.
@@ -157,7 +157,7 @@ pub fn learn<'a>(scene: &Scene<'a>, inventory: &mut Inventory<'a>, layout: &mut 
     layout.world.barred = Rc::new(memory.barred());
 }
 
-/// `None` if the server is blameless: other pods got there first, or a person closed it.
+/// `None` if the server is blameless: other pods got there first, it took a replica of this one, or a person closed it.
 fn refusal(scene: &Scene, world: &World, asset: &Asset, host: HostId, pod: TenantId) -> Option<Refusal> {
     let (tenant, node) = (&scene.tenants[pod], &world.hosts()[host]);
     let closed_later = asset.spec.ready_at.is_some() && node.access != Access::Open;
@@ -165,8 +165,11 @@ fn refusal(scene: &Scene, world: &World, asset: &Asset, host: HostId, pod: Tenan
         return None;
     }
     let misfit = world.admits(pod, &node.emptied(scene.tenants)).err();
+    // The model counts the room of a stopping pod as free before the scheduler does.
+    let clears_it = |other: &Pod| other.stops_by.is_some() || other.workload == tenant.pod.workload;
+    let is_cleared = scene.residents(asset.name).iter().any(|&other| clears_it(scene.tenants[other].pod));
     let cause = match misfit {
-        None if world.check(pod, host).is_err() => return None,
+        None if is_cleared || world.check(pod, host).is_err() => return None,
         Some(Misfit::Refused) => return None,
         None => "the scheduler did not place it there, for a reason that Muster does not model".into(),
         Some(Misfit::Closed) => "the node never became Ready".into(),

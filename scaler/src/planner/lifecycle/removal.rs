@@ -25,6 +25,10 @@ pub const EVICTION_INTERVAL: Period = Period::seconds(2);
 
 /// Returns the steps to take before the spec is saved, and those after.
 pub fn advance(scene: &Scene, asset: &mut Asset) -> (Vec<Step>, Vec<Step>) {
+    // A server without a Node counts as drained, but may still join and be given pods.
+    if matches!(asset.holding, Holding::Held(_)) && asset.node.is_some() && asset.machine.spec.joined_at.is_none() {
+        asset.spec.removal.iter_mut().for_each(|removal| removal.drained_at = None);
+    }
     let Some(removal) = asset.spec.removal.clone() else { return Default::default() };
     let (mut before, mut after) = (Vec::new(), Vec::new());
     let node = asset.node.filter(|_| !asset.is_disowned());

@@ -90,3 +90,37 @@ fn a_machine_that_could_no_longer_join_in_time_is_planned_afresh_and_not_ordered
     let plan = case.plan();
     assert_eq!((steps(&plan), plan.create.len()), (vec![&Step::RevokeTickets, &Step::DeleteMachine], 1));
 }
+
+#[test]
+fn a_server_that_joins_while_it_is_being_deleted_is_drained_first() {
+    let mut case = Case::with_pool("min: 1");
+    case.write(&case.plan());
+    case.go_live();
+    let name = case.machine_names().remove(0);
+    case.snapshot.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
+    case.write(&case.plan());
+    let deletes = |plan: &Plan| plan.steps[&name].iter().any(|step| matches!(step, Step::Act(..)));
+    assert!(deletes(&case.plan()));
+
+    case.boot();
+    case.pods("web", 1, "1", &format!("spec: {{nodeName: {name}}}"));
+    for _ in 0..3 {
+        let plan = case.plan();
+        assert!(!deletes(&plan));
+        case.write(&plan);
+    }
+}
+
+#[test]
+fn a_server_is_not_blamed_for_room_that_stopping_pods_still_hold() {
+    let mut case = Case::with_pool("max: 1");
+    case.pods("web", 1, "1500m", "");
+    case.write(&case.plan());
+    case.boot();
+    case.write(&case.plan());
+    case.wait(10);
+    let (name, ends) = (case.machine_names().remove(0), case.now);
+    case.pods("other", 1, "1500m", &format!("metadata: {{deletionTimestamp: '{ends}'}}, spec: {{nodeName: {name}}}"));
+    case.write(&case.plan());
+    assert_eq!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().refusals, []);
+}

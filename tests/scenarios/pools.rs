@@ -43,15 +43,13 @@ async fn the_last_of_many_pools_gets_its_node_and_neither_configuration_nor_user
 
 #[tokio::test]
 async fn sixty_pools_share_one_subnet_and_a_restart_finds_their_servers_on_every_page() {
-    let lab = Lab::options().baked_image().start().await;
+    let lab = Lab::options().crowded().baked_image().start().await;
     lab.apply(&(1..=60).map(|number| manifest::pool(&format!("p{number}"), "{min: 1, max: 1}")).collect::<String>())
         .await;
-    let all_ready = async |count| {
-        let ready =
-            async || lab.list("nodepools").await.iter().filter(|it| it["status"]["ready"] == 1).count() == count;
-        lab.eventually("every pool has a Ready node", ready).await;
-    };
-    all_ready(60).await;
+    let ready = async || lab.list("nodepools").await.iter().filter(|it| it["status"]["ready"] == 1).count();
+    for count in [20, 40, 60] {
+        lab.eventually(&format!("{count} pools have a Ready node"), async || ready().await >= count).await;
+    }
 
     let networks = lab.hetzner.with(|project| project.all("networks"));
     assert_eq!((networks.len(), networks[0]["subnets"].items().len()), (1, 1));

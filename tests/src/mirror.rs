@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use axum::body::Bytes;
@@ -37,10 +37,7 @@ impl Mirror {
         };
         let (url, task) = crate::net::serve(axum::Router::new().fallback(fetch)).await?;
 
-        // Both run on this machine. A trailing byte gives each architecture its own checksum.
-        let arm64 = Bytes::from([std::fs::read(agent)?, vec![0]].concat());
-        let amd64 = arm64.slice(..arm64.len() - 1);
-        let agent_checksums = format!("amd64={},arm64={}", sha256(&amd64), sha256(&arm64));
+        let (amd64, arm64, agent_checksums) = agents(agent)?;
         let mirror = Self { url, agent_checksums, lab_binary: lab_binary.to_owned(), shelf, _task: task };
         mirror.put("/agent/muster-agent-linux-amd64", amd64);
         mirror.put("/agent/muster-agent-linux-arm64", arm64);
@@ -86,4 +83,18 @@ impl Mirror {
     pub fn requests(&self) -> Vec<String> {
         lock(&self.shelf).requests.clone()
     }
+}
+
+/// The agent for amd64 and for arm64, and their checksums. Every lab of one process has the same agent, and hashing
+/// a debug build takes most of a second.
+fn agents(binary: &Path) -> Result<(Bytes, Bytes, String)> {
+    static KNOWN: OnceLock<(Bytes, Bytes, String)> = OnceLock::new();
+    if let Some(known) = KNOWN.get() {
+        return Ok(known.clone());
+    }
+    // Both run on this machine. A trailing byte gives each architecture its own checksum.
+    let arm64 = Bytes::from([std::fs::read(binary)?, vec![0]].concat());
+    let amd64 = arm64.slice(..arm64.len() - 1);
+    let checksums = format!("amd64={},arm64={}", sha256(&amd64), sha256(&arm64));
+    Ok(KNOWN.get_or_init(|| (amd64, arm64, checksums)).clone())
 }

@@ -29,14 +29,18 @@ const MANIFESTS: [&str; 3] = [
 ];
 
 /// How many labs one process runs at once. More would starve each other's heartbeats.
-static SEATS: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(6)));
+static SEATS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(seats()));
+
+fn seats() -> usize {
+    std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(6)
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     cloud_controller: CloudController,
     without_scaler: bool,
     bare: bool,
+    crowded: bool,
     baked_image: bool,
     product: Option<PathBuf>,
     addresses: Vec<String>,
@@ -56,6 +60,11 @@ impl Options {
     /// Installs nothing of Muster, and leaves that to the chart.
     pub fn bare(self) -> Self {
         Self { bare: true, without_scaler: true, ..self }
+    }
+
+    /// For dozens of machines, which need the CPU that other labs would use.
+    pub fn crowded(self) -> Self {
+        Self { crowded: true, ..self }
     }
 
     /// Makes the default image an x86 snapshot that has the agent, which saves a download a server.
@@ -90,7 +99,7 @@ impl Options {
     }
 
     pub async fn try_start(self) -> Result<Lab> {
-        let seat = SEATS.acquire().await?;
+        let seat = SEATS.acquire_many(if self.crowded { seats() as u32 } else { 1 }).await?;
         let (scratch, closed_port) = (Scratch::new()?, Port::reserve()?);
         let folder = scratch.path();
         let product = |name| self.product.as_ref().map_or_else(|| built(name), |folder| Ok(folder.join(name)));

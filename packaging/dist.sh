@@ -84,7 +84,7 @@ for part; do
       [ "$(uname -m)" = x86_64 ] || arch=arm64
       mkdir -p "$build/bench"
       static muster-agent agent $arch "$build/bench/muster-agent" --package muster-agent
-      static muster release $arch "$build/bench/muster" --package muster
+      static muster release $arch "$build/bench/muster" --package muster --features bench
       static planner-bench release $arch "$build/bench/planner-bench" --package muster --features bench
       exit
       ;;

@@ -22,8 +22,8 @@ use serde::de::DeserializeOwned;
 
 use crate::snapshot::{Cluster, Kind};
 
-/// Only one page of full objects is in memory at a time.
-const PAGE: u32 = 250;
+/// One page of full objects of each kind is in memory at a time, and a decoded pod takes tens of KiB.
+const PAGE: u32 = 40;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 /// A flood of changes must not keep the planner from ever running.
 const MOST_AT_ONCE: usize = 5000;

@@ -12,7 +12,8 @@
 #[doc(hidden)]
 pub mod bench;
 #[cfg(any(test, feature = "bench"))]
-#[cfg_attr(not(test), allow(dead_code, clippy::unwrap_used, reason = "the benchmarks use part of this fixture"))]
+#[cfg_attr(not(test), allow(dead_code, reason = "the benchmarks use only part of it"))]
+#[allow(clippy::unwrap_used, reason = "a fixture fails by panicking")]
 mod case;
 mod cluster;
 mod commands;

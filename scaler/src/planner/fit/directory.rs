@@ -7,12 +7,15 @@ use foldhash::HashMap;
 use super::Site;
 use crate::snapshot::{AnyOf, Needs, Toleration};
 
+/// All of a pod that the answer depends on.
+type Question<'a> = (&'a [AnyOf], &'a [Toleration]);
+
 /// Some sites, each under a number, in an order that the answers keep.
 pub struct Directory<'a> {
     entries: Vec<(usize, Rc<Site>)>,
     /// By label and value: places in `entries`. A label is indexed when a pod first asks for it.
     by_label: HashMap<&'a str, HashMap<String, Vec<usize>>>,
-    answers: HashMap<(&'a [AnyOf], &'a [Toleration]), Rc<[usize]>>,
+    answers: HashMap<Question<'a>, Rc<[usize]>>,
 }
 
 impl<'a> Directory<'a> {

@@ -111,6 +111,7 @@ async fn what_cannot_work_is_refused_with_the_remedy_and_leaves_nothing_behind()
         ("--pool edge --name Shed_1", "lower-case"),
         ("--pool edge --label a=$(id)", "key=value"),
         ("--pool edge --reusable", "--ttl"),
+        ("--pool edge --ttl 72h", "use --reusable"),
         ("--pool edge --reusable --ttl 1h --label node-role.kubernetes.io/db=", "put it on the pool"),
         (&format!("--pool edge --name {CONTROL_PLANE}"), "is a k3s server"),
     ] {

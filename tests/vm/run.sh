@@ -39,6 +39,6 @@ deb=dist/muster-agent_$(dist/muster-agent-linux-amd64 --version | cut -d' ' -f2)
 $sudo tests/vm/baked-image.sh "$folder" "$deb"
 
 # As root, for the network namespace. An emulated machine takes minutes to reboot.
-exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-600}" \
+exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-1200}" \
   MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" \
   "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist

@@ -136,7 +136,7 @@ async fn outdated_machines_are_replaced_new_before_old_and_the_same_exceptions_s
     let audit = lab.cluster.audit();
     for (old, new) in old.iter().zip(&new) {
         assert_eq!(lab.host(&new.name).await.read("/etc/motd").as_deref(), Some("new"));
-        let ready = audit.iter().find(|it| it.name == new.name && it.body["spec"]["readyAt"].is_string()).unwrap();
+        let ready = audit.iter().find(|it| it.name == new.name && it.resource == "nodes/status").unwrap();
         let leaving = audit.iter().find(|it| it.name == old.name && it.body["spec"]["removal"].is_object()).unwrap();
         assert!(ready.at <= leaving.at, "{} began to go before {} was Ready", old.name, new.name);
     }
@@ -149,7 +149,10 @@ async fn new_nodes_follow_the_oldest_server_through_an_upgrade() {
     lab.mirror.publish_k3s(old);
     let lagging = NodeSpec { version: old.to_owned(), ..NodeSpec::foreign("control-plane-2") };
     let role = "node-role.kubernetes.io/control-plane";
-    lab.add_node(lagging.label(role, "true").taint(role, "true", "NoSchedule").provider_id("hcloud://1")).await;
+    // Hetzner's cloud controller deletes a Node that has no server.
+    let id = lab.hetzner.with(|project| project.add_server(json!({"name": "control-plane-2"})).id);
+    let provider_id = format!("hcloud://{id}");
+    lab.add_node(lagging.label(role, "true").taint(role, "true", "NoSchedule").provider_id(&provider_id)).await;
     lab.apply(&manifest::pool("workers", "{min: 1, replaceOutdated: false}")).await;
     let version =
         async |name: &str| lab.get("nodes", name).await.unwrap()["status"]["nodeInfo"]["kubeletVersion"].clone();

@@ -25,6 +25,11 @@ async fn lab_with<const N: usize>(settings: &[(&str, &str)]) -> (Lab, [String; N
     (lab, names)
 }
 
+/// Without a providerID, Hetzner's cloud controller would delete it before it is Ready.
+async fn add_static_node(lab: &Lab) {
+    lab.add_node(NodeSpec::foreign("static").provider_id("k3s://static")).await;
+}
+
 /// Runs a pod on `node`. An owner whose kind the cluster does not know is never missed.
 async fn place(lab: &Lab, name: &str, node: &str, owner: Option<&str>, annotations: Value) {
     let reference =
@@ -57,7 +62,7 @@ async fn a_node_with_only_daemons_and_movable_system_pods_drains_itself() {
     lab.apply(&metrics.replace(r#""name":"metrics-server""#, r#""name":"metrics-server","namespace":"kube-system""#))
         .await;
     let pods = lab.running("metrics-server", 3).await;
-    lab.add_node(NodeSpec::foreign("static")).await;
+    add_static_node(&lab).await;
     lab.running("csi-node", 3).await;
 
     set_min(&lab, 0).await;
@@ -84,7 +89,7 @@ async fn a_node_with_only_daemons_and_movable_system_pods_drains_itself() {
 #[tokio::test]
 async fn a_kept_node_names_the_pod_that_keeps_it() {
     let (lab, nodes) = lab_with::<7>(&[]).await;
-    lab.add_node(NodeSpec::foreign("static")).await;
+    add_static_node(&lab).await;
     let safe = |answer: &str| json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": answer});
     let keepers = [
         ("bare", None, json!({}), "NoController"),
@@ -121,7 +126,7 @@ async fn a_kept_node_names_the_pod_that_keeps_it() {
 #[tokio::test]
 async fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
     let (lab, [name]) = lab_with(&[("MUSTER_DRAIN_TIMEOUT", "5s")]).await;
-    lab.add_node(NodeSpec::foreign("static")).await;
+    add_static_node(&lab).await;
     place(&lab, "db", &name, Some("Operator"), json!({})).await;
 
     // The budget appears after the decision to drain, and before any eviction has got through.

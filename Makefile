@@ -23,7 +23,7 @@ bench: build
 
 lint:
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo check --locked --workspace
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 

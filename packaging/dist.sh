@@ -84,8 +84,9 @@ for part; do
       [ "$(uname -m)" = x86_64 ] || arch=arm64
       mkdir -p "$build/bench"
       static muster-agent agent $arch "$build/bench/muster-agent" --package muster-agent
-      static muster release $arch "$build/bench/muster" --package muster --features bench
-      static planner-bench release $arch "$build/bench/planner-bench" --package muster --features bench
+      static muster release $arch "$build/bench/muster" --package muster
+      # With the scaler's package, dependencies have the same features, and are not built again.
+      static planner-bench release $arch "$build/bench/planner-bench" --package muster-cases --package muster
       exit
       ;;
     scaler)

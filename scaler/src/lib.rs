@@ -6,15 +6,8 @@
 //! files ─────────────┘               (pure)
 //! ```
 //!
-//! The command line is the interface. This library exists so that the binary and its benchmarks share code.
+//! The command line is the interface. This library exists so that `muster` and `kubectl-muster` share code.
 
-#[cfg(feature = "bench")]
-#[doc(hidden)]
-pub mod bench;
-#[cfg(any(test, feature = "bench"))]
-#[cfg_attr(not(test), allow(dead_code, reason = "the benchmarks use only part of it"))]
-#[allow(clippy::unwrap_used, reason = "a fixture fails by panicking")]
-mod case;
 mod cluster;
 mod commands;
 mod executor;
@@ -23,13 +16,12 @@ mod hetzner;
 mod http;
 mod import;
 mod metrics;
-mod planner;
 mod project;
 mod scaler;
 #[cfg(test)]
 mod simulation;
-mod snapshot;
 mod table;
 mod user_data;
 
 pub use commands::Cli;
+use muster_planner::{self as planner, snapshot};

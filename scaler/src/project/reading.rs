@@ -130,8 +130,10 @@ impl<H: Hetzner> Reading<'_, H> {
             .stirred_at
             .zip(self.tracker.listed_at)
             .map(|(stirred, listed)| Period::between(stirred, listed));
-        let pause =
-            pause.unwrap_or_default().max(Period::seconds(if self.tracker.stirred_at.is_some() { 1 } else { 5 }));
+        // Nothing is ordered during a listing, so a burst is interrupted seldom.
+        let is_busy = self.project.calls.values().any(|call| *call == Call::InFlight);
+        let least = if self.tracker.stirred_at.is_none() || is_busy { 5 } else { 1 };
+        let pause = pause.unwrap_or_default().max(Period::seconds(least));
         if is_changing { pause.min(Period::seconds(20)).min(self.intervals(1)) } else { self.intervals(1) }
     }
 

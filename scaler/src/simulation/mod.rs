@@ -12,6 +12,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use jiff::Timestamp;
 use k8s_openapi::{api::policy::v1::PodDisruptionBudget, apimachinery::pkg::apis::meta::v1::Time};
+use muster_cases::{Case, yaml};
 use muster_shared::{
     keys,
     resources::Labels,
@@ -24,7 +25,6 @@ use self::{
     scaler::Flight,
 };
 use crate::{
-    case::{Case, yaml},
     planner::Act,
     project::Tracker,
     snapshot::{Owner, Power, Project, Snapshot},

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::selector::are_labels;
+use super::server::Server;
 use super::wire::{Answer, Call, Reply, page, referenced};
 use super::{LOCATIONS, Project};
 use crate::json::Json;
@@ -25,6 +26,7 @@ impl Project {
                 let server = self.servers.get(&id).ok_or_else(|| Reply::not_found("server"))?;
                 Reply::ok(json!({"server": server.render(self)}))
             }
+            ("GET", ["servers"]) => self.list_servers(call),
             ("GET", [plural]) => page(call, plural, self.rows(plural)?, self.page_limit),
             ("GET", [plural, _]) => match (referenced(&self.rows(plural)?, &json!(id)), plural.trim_end_matches('s')) {
                 (Some(object), singular) => Reply::ok(json!({singular: object})),
@@ -41,9 +43,17 @@ impl Project {
         }
     }
 
+    /// Only the page's servers are rendered in full, since there may be a thousand.
+    fn list_servers(&self, call: &Call) -> Answer {
+        let headings = self.servers.values().map(Server::heading).collect();
+        let mut reply = page(call, "servers", headings, self.page_limit)?;
+        let listed = reply.body["servers"].items().iter().filter_map(|row| self.servers.get(&row["id"].as_u64()?));
+        reply.body["servers"] = listed.map(|server| server.render(self)).collect();
+        Ok(reply)
+    }
+
     fn rows(&self, plural: &str) -> Result<Vec<Value>, Reply> {
         Ok(match plural {
-            "servers" => self.servers.values().map(|server| server.render(self)).collect(),
             "server_types" => self.catalog.server_types.clone(),
             "locations" => LOCATIONS.iter().map(|location| location.render()).collect(),
             "actions" => self.actions.iter().map(|action| action.shown.clone()).collect(),

@@ -49,6 +49,12 @@ impl Server {
         self.price.billed_for(self.deleted.unwrap_or_else(Timestamp::now).duration_since(self.created))
     }
 
+    /// The fields that a list is filtered and sorted by.
+    pub(super) fn heading(&self) -> Value {
+        let created = format!("{:.0}", self.created);
+        json!({"id": self.id, "name": self.name, "status": self.status, "created": created, "labels": self.labels})
+    }
+
     pub(super) fn render(&self, project: &Project) -> Value {
         let ipv4 = self
             .public_ipv4

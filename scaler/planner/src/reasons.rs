@@ -1,0 +1,164 @@
+//! Why things are as they are. Tables, JSON, events and status all print these names.
+//! `docs/decisions.md` explains each, and a test holds it to that.
+
+use serde::Serialize;
+
+/// A reason, and a sentence with the particulars.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Why<R> {
+    pub reason: R,
+    pub detail: String,
+}
+
+macro_rules! reasons {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        pub enum $name { $($variant),* }
+
+        impl $name {
+            #[cfg(test)]
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($variant)),* }
+            }
+
+            pub fn because(self, detail: impl Into<String>) -> Why<Self> {
+                Why { reason: self, detail: detail.into() }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// Why no server is bought for a waiting pod.
+    WaitReason {
+        Gated,
+        Expendable,
+        NotModelled,
+        VolumeNotReady,
+        NoMatchingPool,
+        UntoleratedTaint,
+        VolumeLocation,
+        TooLarge,
+        ResourceNotOffered,
+        VolumeLimit,
+        HostPort,
+        PodAffinity,
+        PodAntiAffinity,
+        TopologySpread,
+        RefusedBefore,
+        PoolAtMax,
+        OverBudget,
+        NetworkFull,
+        PurchaseCap,
+        SoldOut,
+        PoolUnusable,
+        AwaitingServers,
+        Batching,
+        ServerComing,
+        FitsNode,
+    }
+}
+
+reasons! {
+    /// Why a machine stays.
+    KeepReason {
+        ViewIncomplete,
+        Joined,
+        Member,
+        PoolMissing,
+        NotOurs,
+        ServerNotVisible,
+        Starting,
+        Rebooting,
+        NotReady,
+        ManyNodesDown,
+        HeldForDebugging,
+        PoweredOff,
+        Protected,
+        LocalVolumes,
+        PoolAtMin,
+        Spare,
+        WaitingPods,
+        DoNotDisrupt,
+        NoController,
+        RunningJob,
+        DisruptionBudget,
+        PodsDoNotFit,
+        RecentlyBlocked,
+        NotIdleLongEnough,
+        PaidHour,
+        MaxAtOnce,
+        Replacement,
+        AwaitingReplacement,
+        NoRoomForReplacement,
+    }
+}
+
+reasons! {
+    /// Why a pool cannot buy, or cannot buy one type in one location.
+    Obstacle {
+        Deleting,
+        NothingOnOffer,
+        NotInProject,
+        BadNameTemplate,
+        NoServerAddress,
+        NoNetwork,
+        NoAddress,
+        NoRouteToK3s,
+        NoAgent,
+        ProfileMissing,
+        CloudViewStale,
+        SoldOut,
+        QuotaReached,
+        TokenRefused,
+        RateLimited,
+        OrderRejected,
+        JoinsFailing,
+    }
+}
+
+reasons! {
+    /// Why a pool needs a person's attention.
+    Alarm {
+        ManyNodesDown,
+        OrphanedServers,
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The time of day, for sentences about the next hours.
+pub(super) fn clock(time: jiff::Timestamp) -> String {
+    time.strftime("%H:%M:%S UTC").to_string()
+}
+
+/// Names and details come from files and from agents, and must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_reason() {
+        let manual = include_str!("../../../docs/decisions.md");
+        let schema = serde_json::to_value(muster_shared::resources::definitions()).unwrap();
+        let spec = &schema[2]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        let removals = spec["properties"]["removal"]["properties"]["reason"]["enum"].as_array().unwrap();
+        let reasons = (WaitReason::ALL.iter().map(|reason| reason.as_str()))
+            .chain(KeepReason::ALL.iter().map(|reason| reason.as_str()))
+            .chain(Obstacle::ALL.iter().map(|reason| reason.as_str()))
+            .chain(Alarm::ALL.iter().map(|reason| reason.as_str()))
+            .chain(removals.iter().map(|reason| reason.as_str().unwrap()));
+        let missing: Vec<_> = reasons.filter(|reason| !manual.contains(&format!("| `{reason}` |"))).collect();
+        assert_eq!(missing, [""; 0]);
+    }
+}

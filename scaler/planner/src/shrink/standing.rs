@@ -1,0 +1,53 @@
+//! Reasons to stay that need no look at a machine's pods.
+
+use crate::{
+    inventory::{Asset, Holding},
+    lifecycle, protections,
+    reasons::{KeepReason, Why},
+    scene::Scene,
+};
+
+/// `awaited` is its successor, while that is not Ready.
+pub fn reason_to_stay(scene: &Scene, asset: &Asset, awaited: Option<&str>) -> Option<Why<KeepReason>> {
+    let (name, pool) = (asset.name, &asset.spec.pool);
+    let Some(purchase) = &asset.spec.server else {
+        return Some(KeepReason::Joined.because("Muster did not buy it, and never removes it"));
+    };
+    let why = match (scene.staleness(), asset.holding) {
+        (Some(cause), _) => KeepReason::ViewIncomplete.because(format!("nothing is deleted while {cause}")),
+        (_, Holding::Unconfirmed) => KeepReason::ViewIncomplete.because("its server is missing from Hetzner's listing"),
+        (_, Holding::Disowned(server)) => KeepReason::NotOurs.because(format!(
+            "the labels of server {} no longer name this cluster and this Machine: restore them, or delete the Machine to let the server be",
+            server.id
+        )),
+        (_, Holding::Gone(_)) => KeepReason::ServerNotVisible
+            .because("Hetzner does not show its server, but its node has lately been alive: check that the token is for the right project"),
+        _ if asset.pool.is_none() => {
+            KeepReason::PoolMissing.because(format!("there is no pool {pool}: create it, or run `kubectl delete machine {name}`"))
+        }
+        _ if !asset.has_joined() => KeepReason::Starting.because(format!("it is joining: {}", lifecycle::last_word(asset.machine))),
+        _ if asset.is_rebooting(scene) => KeepReason::Rebooting.because("it is shutting down, and has five minutes to come back"),
+        _ => return protections::shield(scene, asset).or_else(|| in_service(scene, asset, awaited, &purchase.replaces)),
+    };
+    Some(why)
+}
+
+fn in_service(scene: &Scene, asset: &Asset, awaited: Option<&str>, replaces: &[String]) -> Option<Why<KeepReason>> {
+    let awaits_pods = asset.spec.server.as_ref().is_some_and(|purchase| !purchase.pods.is_empty());
+    Some(if let Some(member) = &asset.spec.member {
+        KeepReason::Member.because(format!("it is the member {member} of pool {}", asset.spec.pool))
+    } else if asset.spec.ready_at.is_none() && asset.is_warming(scene) {
+        KeepReason::Starting.because("its Node is not yet Ready and free of startup taints")
+    } else if asset.node.is_none() {
+        KeepReason::NotReady.because("its Node has been deleted")
+    } else if !asset.is_ready() && (asset.spec.ready_at.is_some() || !scene.is_alive(asset.name)) {
+        // One that is alive but was never Ready is of no use to anyone, and goes like any idle machine.
+        KeepReason::NotReady.because("its Node is not Ready")
+    } else if awaits_pods {
+        KeepReason::WaitingPods.because("pods that it was bought for are still waiting")
+    } else if !replaces.is_empty() {
+        KeepReason::Replacement.because(format!("it takes the place of {}", replaces.join(", ")))
+    } else {
+        KeepReason::AwaitingReplacement.because(format!("it is drained once {} is Ready", awaited?))
+    })
+}

@@ -1,0 +1,159 @@
+//! What a day costs, and how long pods wait, with the real planner on a simulated clock.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use muster_cases::{CATALOG, Case};
+use muster_planner::snapshot::{Binding, Cluster, Source};
+use muster_shared::{resources::NodePool, values::Period};
+use serde_json::{Value, json};
+
+use super::{
+    traffic::{self, DAY, HOUR, Stay, Visit},
+    waiting_pod,
+};
+
+const TICK: u64 = 10;
+/// From the order to a Ready Node.
+const BOOT: Period = Period::seconds(60);
+const DAYS: u64 = 5;
+const TYPES: [&str; 4] = ["cx23", "cx33", "cx43", "cx53"];
+const LOCATION: &str = "fsn1";
+
+/// The mean of some days.
+#[derive(Default)]
+struct Outcome {
+    bill: f64,
+    /// Every core paid for by the second, at the lowest price there is, and only while a pod wants it.
+    bound: f64,
+    /// Seconds, from a pod's arrival until it first runs.
+    mean_wait: f64,
+    /// Pods that never ran, though they were wanted for ten minutes.
+    starved: usize,
+}
+
+pub fn measure() {
+    type Traffic = fn(&mut Rng) -> Vec<Visit>;
+    for (name, traffic) in [("bursty CI jobs", traffic::ci_jobs as Traffic), ("web traffic", traffic::web_replicas)] {
+        let days: Vec<_> = (0..DAYS).map(|seed| traffic(&mut Rng::with_seed(seed))).collect();
+        let own = replay(&days, &TYPES, &json!({}));
+        assert_eq!(own.starved, 0, "pods never ran");
+        let idle_rule = json!({"idleFor": "10m", "usePaidHour": false});
+        let plain = TYPES.map(|server_type| (server_type, replay(&days, &[server_type], &idle_rule)));
+        let serving = plain.iter().filter(|(_, outcome)| outcome.starved == 0);
+        let (best_type, plain) = serving.min_by(|(_, a), (_, b)| a.bill.total_cmp(&b.bill)).unwrap();
+        let currency = &CATALOG.pricing.currency;
+        let text = |outcome: &Outcome| format!("{:.2} {currency}, {:.1} s", outcome.bill, outcome.mean_wait);
+        println!("A day of {name}: the bill, and a pod's mean wait\t\t{}", text(&own));
+        println!("… with the best single type, {best_type}, removed after 10 idle minutes\t\t{}", text(plain));
+        println!("… the lower bound\t\t{:.2} {currency}", own.bound);
+    }
+}
+
+fn replay(days: &[Vec<Visit>], types: &[&str], scale_down: &Value) -> Outcome {
+    let (mut outcome, share) = (Outcome::default(), 1.0 / days.len() as f64);
+    for visits in days {
+        let mut case = Case::new();
+        case.snapshot.source = Source::Watches { complete_since: case.now };
+        let hetzner = json!({"serverTypes": types, "locations": [LOCATION]});
+        let spec = json!({"max": 100, "hetzner": hetzner, "scaleDown": scale_down});
+        case.add::<NodePool>(json!({"metadata": {"name": "workers"}, "spec": spec}));
+        let mut day = Day { case, visits, present: BTreeMap::new(), started: BTreeMap::new(), bill: 0.0 };
+        (0..DAY).step_by(TICK as usize).for_each(|second| day.tick(second));
+        day.case.machine_names().iter().for_each(|name| day.pay_for(name));
+
+        let waits = day.started.iter().map(|(&visit, started)| (started - visits[visit].arrives) as f64);
+        let unserved = (0..visits.len()).filter(|visit| !day.started.contains_key(visit));
+        outcome.starved += unserved.filter(|&visit| seconds_wanted(&visits[visit]) >= 600).count();
+        outcome.mean_wait += share * waits.sum::<f64>() / day.started.len() as f64;
+        outcome.bill += share * day.bill;
+        outcome.bound += share * lower_bound(visits);
+    }
+    outcome
+}
+
+fn seconds_wanted(visit: &Visit) -> u64 {
+    match visit.stay {
+        Stay::For(seconds) => seconds,
+        Stay::Until(end) => end - visit.arrives,
+    }
+}
+
+fn hourly_price(server_type: &str) -> f64 {
+    CATALOG.hourly_price(CATALOG.server_type(server_type).unwrap(), LOCATION, true).unwrap().as_f64()
+}
+
+fn lower_bound(visits: &[Visit]) -> f64 {
+    let per_core = TYPES.map(|name| hourly_price(name) / f64::from(CATALOG.server_type(name).unwrap().cores));
+    let core_hours = |visit: &Visit| f64::from(visit.size.0) / 1000.0 * seconds_wanted(visit) as f64 / HOUR as f64;
+    visits.iter().map(core_hours).sum::<f64>() * per_core.into_iter().fold(f64::MAX, f64::min)
+}
+
+struct Day<'v> {
+    case: Case,
+    visits: &'v [Visit],
+    /// By pod: its visit.
+    present: BTreeMap<String, usize>,
+    /// By visit: when it first ran.
+    started: BTreeMap<usize, u64>,
+    bill: f64,
+}
+
+impl Day<'_> {
+    fn tick(&mut self, second: u64) {
+        self.case.now = Period::seconds(TICK).after(self.case.now);
+        self.case.boot_after(BOOT);
+        self.come_and_go(second);
+        self.schedule(second);
+        let plan = self.case.plan();
+        self.case.write(&plan);
+        for remove in &plan.remove {
+            self.pay_for(&remove.machine);
+            self.case.remove(&remove.machine);
+        }
+    }
+
+    fn come_and_go(&mut self, second: u64) {
+        let cluster = &mut self.case.snapshot.cluster;
+        for (index, visit) in self.visits.iter().enumerate().filter(|(_, visit)| visit.arrives == second) {
+            let name = format!("pod-{index}");
+            let owner = if let Stay::For(_) = visit.stay { ("Job", name.as_str()) } else { ("ReplicaSet", "web") };
+            cluster.apply(waiting_pod(&name, owner, visit.size, json!({})), self.case.now);
+            self.present.insert(format!("default/{name}"), index);
+        }
+        self.present.retain(|_, visit| match self.visits[*visit].stay {
+            Stay::For(seconds) => self.started.get(visit).is_none_or(|started| second < started + seconds),
+            Stay::Until(end) => second < end,
+        });
+        cluster.pods.retain(|name, _| self.present.contains_key(name));
+    }
+
+    fn schedule(&mut self, second: u64) {
+        let cluster = &mut self.case.snapshot.cluster;
+        for (name, &visit) in &self.present {
+            if let Some(node) = cluster.pods[name].node().is_none().then(|| emptiest_node(cluster, name)).flatten() {
+                cluster.pods.get_mut(name).unwrap().binding = Binding::Bound(node);
+                self.started.entry(visit).or_insert(second);
+            }
+        }
+    }
+
+    /// Every started hour counts in full.
+    fn pay_for(&mut self, name: &str) {
+        let machine = &self.case.snapshot.cluster.machines[name];
+        let lifetime = Period::between(machine.metadata.creation_timestamp.as_ref().unwrap().0, self.case.now);
+        let hours = lifetime.0.as_secs() / HOUR + 1;
+        self.bill += hours as f64 * hourly_price(&machine.spec.server.as_ref().unwrap().server_type);
+    }
+}
+
+/// As kube-scheduler chooses by default, whatever the planner had in mind.
+fn emptiest_node(cluster: &Cluster, pod: &str) -> Option<String> {
+    let free_shares = cluster.nodes.iter().filter_map(|(name, node)| {
+        let (mut free, all) = (node.allocatable.clone(), &node.allocatable);
+        let residents = cluster.pods.values().filter(|other| other.node() == Some(name));
+        residents.chain([&cluster.pods[pod]]).for_each(|pod| free.subtract(&pod.needs.requests));
+        (free.cpu >= 0 && free.memory >= 0).then(|| (free.cpu * 100 / all.cpu + free.memory * 100 / all.memory, name))
+    });
+    free_shares.max().map(|(_, name)| name.clone())
+}

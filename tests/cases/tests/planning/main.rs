@@ -1,0 +1,6 @@
+//! The planner as a whole, on clusters made by hand and at random. The lab checks it against the real scheduler.
+
+mod buying;
+mod properties;
+mod recovering;
+mod returning;

@@ -1,0 +1,128 @@
+use fastrand::Rng;
+use muster_cases::{Case, merge, yaml};
+use muster_planner::Plan;
+use muster_shared::values::Money;
+
+const SEEDS: u64 = 200;
+
+fn one_of<'t>(random: &mut Rng, choices: &[&'t str]) -> &'t str {
+    choices[random.usize(..choices.len())]
+}
+
+fn random_pool(random: &mut Rng, case: &mut Case, name: &str) {
+    let max = random.u32(1..12);
+    let mut spec = vec![
+        format!("max: {max}, min: {}", if random.bool() { 0 } else { random.u32(0..=max.min(3)) }),
+        format!(
+            "hetzner: {{serverTypes: [{}], locations: [{}]}}",
+            one_of(random, &["'cx*'", "cx23, cax21", "'cax*', ccx13", "cx33"]),
+            one_of(random, &["fsn1", "nbg1, fsn1", "fsn1, nbg1, hel1"])
+        ),
+        format!(
+            "node: {{labels: {{team: {name}}}, taints: [{}]}}",
+            one_of(random, &["", "", "{key: own, effect: NoSchedule}"])
+        ),
+    ];
+    spec.extend((random.u8(..3) == 0).then(|| format!("monthlyBudget: {}", random.u32(5..90))));
+    spec.extend((random.u8(..4) == 0).then(|| format!("spare: {{cpu: {}}}", random.u32(1..6))));
+    spec.extend((random.u8(..5) == 0).then(|| format!("members: [{{name: {name}-first}}]")));
+    case.pool(name, &spec.join(", "));
+}
+
+fn random_app(random: &mut Rng, case: &mut Case, app: &str) {
+    let mut spec = yaml(&format!("priority: {}", random.i32(0..3)));
+    for _ in 0..random.u8(..3) {
+        let key = one_of(random, &["kubernetes.io/hostname", "topology.kubernetes.io/zone"]);
+        let whom = one_of(random, &[app, app, "a"]);
+        let term = format!(
+            "requiredDuringSchedulingIgnoredDuringExecution: [{{topologyKey: {key}, labelSelector: {{matchLabels: {{app: {whom}}}}}}}]"
+        );
+        let rule = match random.u8(..7) {
+            0 => format!("nodeSelector: {{team: {}}}", one_of(random, &["p", "q"])),
+            1 => "tolerations: [{key: own, operator: Exists}]".into(),
+            2 => "nodeSelector: {kubernetes.io/arch: amd64}".into(),
+            3 => format!("affinity: {{podAntiAffinity: {{{term}}}}}"),
+            4 => format!("affinity: {{podAffinity: {{{term}}}}}"),
+            _ => format!(
+                "topologySpreadConstraints: [{{maxSkew: {}, topologyKey: {key}, whenUnsatisfiable: DoNotSchedule, labelSelector: {{matchLabels: {{app: {app}}}}}}}]",
+                random.u8(1..3)
+            ),
+        };
+        merge(&mut spec, yaml(&rule));
+    }
+    case.pods(app, random.usize(1..7), &format!("{}m", random.u32(1..30) * 100), &format!("spec: {spec}"));
+}
+
+fn random_case(random: &mut Rng) -> Case {
+    let mut case = Case::new();
+    ["p", "q", "r"][..random.usize(1..=3)].iter().for_each(|name| random_pool(random, &mut case, name));
+    ["a", "b", "c", "d"][..random.usize(1..=4)].iter().for_each(|app| random_app(random, &mut case, app));
+    case
+}
+
+fn assert_within_limits(case: &Case, plan: &Plan, seed: u64) {
+    for (name, pool) in &case.snapshot.cluster.pools {
+        let machines = case.snapshot.cluster.machines.values().filter(|machine| machine.spec.pool == *name);
+        let new = plan.create.iter().filter(|create| create.pool == *name).map(|create| create.monthly_cost);
+        let costs: Vec<_> =
+            machines.map(|machine| machine.spec.server.as_ref().unwrap().monthly_cost).chain(new).collect();
+        assert!(costs.len() <= pool.spec.max.unwrap().get(), "seed {seed}: {name} is over its max");
+        let cost: Money = costs.into_iter().sum();
+        assert!(pool.spec.monthly_budget.is_none_or(|budget| cost <= budget), "seed {seed}: {name} is over its budget");
+    }
+}
+
+#[test]
+fn a_plan_keeps_the_limits_and_planning_again_changes_nothing() {
+    let mut servers = 0;
+    for seed in 0..SEEDS {
+        let mut case = random_case(&mut Rng::with_seed(seed));
+        let plan = case.plan();
+        assert_within_limits(&case, &plan, seed);
+        assert_eq!(plan.placements.len() + plan.unplaceable.len(), case.snapshot.cluster.pods.len(), "seed {seed}");
+        servers += plan.create.len();
+
+        let mut booting = case.clone();
+        booting.write(&plan);
+        case.carry_out(&plan);
+        for (stage, again) in [("booting", booting.plan()), ("running", case.plan())] {
+            assert_eq!((again.create, again.remove), (vec![], vec![]), "seed {seed}, {stage}");
+            assert!(again.unplaceable.len() <= plan.unplaceable.len(), "seed {seed}, {stage}");
+        }
+    }
+    assert!(servers as u64 > 2 * SEEDS, "the cases are too easy");
+}
+
+#[test]
+fn the_same_input_gives_the_same_plan() {
+    for seed in 0..20 {
+        assert_eq!(random_case(&mut Rng::with_seed(seed)).plan(), random_case(&mut Rng::with_seed(seed)).plan());
+    }
+}
+
+#[test]
+fn a_cluster_left_alone_comes_to_rest_within_its_limits() {
+    let mut removals = 0;
+    for seed in 0..SEEDS {
+        let mut random = Rng::with_seed(seed);
+        let mut case = random_case(&mut random);
+        case.settle();
+        case.snapshot.cluster.pods.retain(|_, _| random.bool());
+        let mut quiet_rounds = 0;
+        for round in 0.. {
+            let plan = case.plan();
+            assert_within_limits(&case, &plan, seed);
+            removals += plan.remove.len();
+            quiet_rounds = if plan.create.is_empty() && plan.remove.is_empty() { quiet_rounds + 1 } else { 0 };
+            assert!(round < 60, "seed {seed} oscillates: {plan:#?}");
+            if quiet_rounds == 4 {
+                break;
+            }
+            case.carry_out(&plan);
+            // The evicted pods find their new places at once.
+            case.carry_out(&case.plan());
+            case.wait(61);
+        }
+    }
+    assert!(removals as u64 > SEEDS / 2, "the cases are too easy");
+}

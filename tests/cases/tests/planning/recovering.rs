@@ -1,0 +1,123 @@
+//! After a restore, an outage, or somebody's edit at Hetzner.
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
+use muster_cases::Case;
+use muster_planner::{Plan, Step};
+use muster_shared::{keys, resources::MachineState};
+use serde_json::json;
+
+fn in_service(mut case: Case) -> Case {
+    case.settle();
+    case.go_live();
+    case.wait(30);
+    case
+}
+
+fn steps(plan: &Plan) -> Vec<&Step> {
+    plan.steps.values().flatten().collect()
+}
+
+#[test]
+fn live_orphans_count_towards_min_until_their_leases_lapse() {
+    let mut case = in_service(Case::with_pool("min: 3"));
+    case.snapshot.cluster.machines.clear();
+    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.seen_renewed = false);
+    assert_eq!((case.plan().create.len(), case.plan().reclaim.len()), (0, 0));
+
+    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
+    assert_eq!(case.plan().create.len(), 3);
+}
+
+#[test]
+fn a_member_with_a_suffix_is_taken_back_as_that_member() {
+    let mut case = Case::with_pool("members: [{name: db}]");
+    case.add::<Node>(json!({"metadata": {"name": "db"}}));
+    let mut case = in_service(case);
+    let (name, _) = case.snapshot.cluster.machines.pop_first().unwrap();
+    assert!(name.starts_with("db-"), "{name}");
+
+    let plan = case.plan();
+    assert_eq!((plan.create.len(), plan.reclaim[0].1.member.as_deref()), (0, Some("db")));
+}
+
+#[test]
+fn deleting_a_disowned_machine_leaves_its_node_as_it_is() {
+    let mut case = in_service(Case::with_pool("min: 1"));
+    let (project, name) = (case.snapshot.cloud.project.as_mut().unwrap(), case.snapshot.cluster.machines.keys().next());
+    project.servers.values_mut().for_each(|server| drop(server.labels.remove(keys::MACHINE_UID)));
+    let name = name.unwrap().clone();
+    case.snapshot.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
+
+    let first = case.plan();
+    assert!(matches!(&first.steps[&name][..], [Step::Save(spec)] if spec.state == MachineState::Active), "{first:?}");
+    case.write(&first);
+    assert_eq!(case.plan().steps[&name], [Step::DeleteMachine]);
+}
+
+#[test]
+fn a_node_that_spoke_again_starts_its_repair_afresh() {
+    let mut case = in_service(Case::with_pool("min: 1"));
+    let set_lease =
+        |case: &mut Case, until| case.snapshot.cluster.leases.values_mut().for_each(|it| it.fresh_until = until);
+    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+    for fresh_until in [Timestamp::MIN, Timestamp::MAX] {
+        set_lease(&mut case, fresh_until);
+        case.write(&case.plan());
+    }
+    case.wait(24 * 60);
+    set_lease(&mut case, Timestamp::MIN);
+    let is_reset = |case: &Case| steps(&case.plan()).iter().any(|step| matches!(step, Step::Act(..)));
+    assert!(!is_reset(&case));
+
+    case.write(&case.plan());
+    case.wait(60);
+    assert!(is_reset(&case));
+}
+
+#[test]
+fn a_machine_that_could_no_longer_join_in_time_is_planned_afresh_and_not_ordered() {
+    let mut case = Case::with_pool("min: 1");
+    case.go_live();
+    case.write(&case.plan());
+    case.snapshot.cluster.machines.values_mut().for_each(|machine| machine.metadata.uid = Some("1".into()));
+    assert!(steps(&case.plan()).iter().any(|step| matches!(step, Step::Order(_))));
+
+    case.wait(14);
+    let plan = case.plan();
+    assert_eq!((steps(&plan), plan.create.len()), (vec![&Step::RevokeTickets, &Step::DeleteMachine], 1));
+}
+
+#[test]
+fn a_server_that_joins_while_it_is_being_deleted_is_drained_first() {
+    let mut case = Case::with_pool("min: 1");
+    case.write(&case.plan());
+    case.go_live();
+    let name = case.machine_names().remove(0);
+    case.snapshot.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
+    case.write(&case.plan());
+    let deletes = |plan: &Plan| plan.steps[&name].iter().any(|step| matches!(step, Step::Act(..)));
+    assert!(deletes(&case.plan()));
+
+    case.boot();
+    case.pods("web", 1, "1", &format!("spec: {{nodeName: {name}}}"));
+    for _ in 0..3 {
+        let plan = case.plan();
+        assert!(!deletes(&plan));
+        case.write(&plan);
+    }
+}
+
+#[test]
+fn a_server_is_not_blamed_for_room_that_stopping_pods_still_hold() {
+    let mut case = Case::with_pool("max: 1");
+    case.pods("web", 1, "1500m", "");
+    case.write(&case.plan());
+    case.boot();
+    case.write(&case.plan());
+    case.wait(10);
+    let (name, ends) = (case.machine_names().remove(0), case.now);
+    case.pods("other", 1, "1500m", &format!("metadata: {{deletionTimestamp: '{ends}'}}, spec: {{nodeName: {name}}}"));
+    case.write(&case.plan());
+    assert_eq!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().refusals, []);
+}

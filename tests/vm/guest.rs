@@ -116,7 +116,7 @@ impl Guest {
     pub async fn try_shell(&self, script: &str) -> Result<Output> {
         let mut channel = self.await_guest_agent().await?;
         let command = json!({"path": "/bin/sh", "arg": ["-ec", script], "capture-output": true});
-        let started = channel.call("guest-exec", command).await?;
+        let (began, started) = (Instant::now(), channel.call("guest-exec", command).await?);
         loop {
             let status = channel.call("guest-exec-status", started.clone()).await?;
             if status["exited"] == true {
@@ -124,7 +124,8 @@ impl Guest {
                 let code = status["exitcode"].as_i64().unwrap_or(-1).try_into()?;
                 return Ok(Output { code, stdout: text("out-data")?, stderr: text("err-data")? });
             }
-            sleep(Duration::from_millis(200)).await;
+            // The guest logs each question, which takes an emulated processor's time from the script.
+            sleep((began.elapsed() / 10).max(Duration::from_millis(200))).await;
         }
     }
 

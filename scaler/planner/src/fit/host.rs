@@ -116,12 +116,15 @@ impl<'a> Host<'a> {
         remove_one(&mut self.tenants, &id);
     }
 
-    pub(super) fn admits(&self, tenant: &Tenant) -> Result<(), Misfit> {
-        let needs = &tenant.pod.needs;
-        let require = |holds: bool, misfit| if holds { Ok(()) } else { Err(misfit) };
+    /// Whether pods of this kind are wanted here at all.
+    pub(super) fn invites(&self, needs: &Needs) -> Result<(), Misfit> {
         require(self.access != Access::Closed, Misfit::Closed)?;
         require(self.site.is_selected_by(needs), Misfit::Selector)?;
-        require(self.site.untolerated(needs).is_none(), Misfit::Taint)?;
+        require(self.site.untolerated(needs).is_none(), Misfit::Taint)
+    }
+
+    pub(super) fn accommodates(&self, tenant: &Tenant) -> Result<(), Misfit> {
+        let needs = &tenant.pod.needs;
         require(tenant.storage.reach.iter().all(|terms| self.site.satisfies(terms)), Misfit::VolumeLocation)?;
         require(needs.requests.fits_in(&self.free), Misfit::Resources)?;
         require(self.can_attach(tenant), Misfit::VolumeLimit)?;
@@ -147,4 +150,8 @@ impl<'a> Host<'a> {
             self.free_attachments(driver).is_none_or(|free| new().filter(|(other, _)| other == driver).count() <= free)
         })
     }
+}
+
+fn require(holds: bool, misfit: Misfit) -> Result<(), Misfit> {
+    if holds { Ok(()) } else { Err(misfit) }
 }

@@ -99,8 +99,14 @@ impl<'a> World<'a> {
 
     /// The filters that look at one host alone. The host need not be in this world.
     pub fn admits(&self, tenant: TenantId, host: &Host) -> Result<(), Misfit> {
+        host.invites(&self.tenants[tenant].pod.needs)?;
+        self.accommodates(tenant, host)
+    }
+
+    /// The rest of those, for an open host that a [`Directory`] has named.
+    pub fn accommodates(&self, tenant: TenantId, host: &Host) -> Result<(), Misfit> {
         let tenant = &self.tenants[tenant];
-        host.admits(tenant)?;
+        host.accommodates(tenant)?;
         let refused_by = |(pool, refusal): &(String, Refusal)| {
             host.site.bought_as.as_ref().is_some_and(|(own_pool, own_type)| {
                 own_pool == pool && refusal.server_type.as_ref().is_none_or(|refuser| refuser == own_type)

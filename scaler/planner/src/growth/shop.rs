@@ -69,7 +69,7 @@ impl<'s, 'a> Shop<'s, 'a> {
             return known.clone();
         }
         let open = self.directory.open_to(&self.scene.tenants[pod].pod.needs);
-        let admits = |&offer: &usize| self.world.admits(pod, self.offers[offer].host(self.scene)).is_ok();
+        let admits = |&offer: &usize| self.world.accommodates(pod, self.offers[offer].host(self.scene)).is_ok();
         let mut choices: Vec<_> = open.iter().copied().filter(admits).collect();
         choices.sort_by_key(|&offer| Reverse(self.appeal(&[pod], offer)));
         self.choices.entry(class).or_insert(Rc::new(choices)).clone()
@@ -95,7 +95,9 @@ impl<'s, 'a> Shop<'s, 'a> {
     pub fn item(&mut self, parcel: &Parcel) -> Item {
         let tenants = self.scene.tenants;
         let mut shapes = self.choices(parcel.pods[0]).to_vec();
-        shapes.retain(|&offer| self.takes(parcel, offer));
+        if parcel.beside.is_some() || parcel.pods.iter().any(|&pod| !tenants[pod].links.is_free()) {
+            shapes.retain(|&offer| self.takes(parcel, offer));
+        }
         let best = shapes.iter().map(|&offer| self.appeal(&parcel.pods, offer)).max();
         shapes.retain(|&offer| Some(self.appeal(&parcel.pods, offer)) == best);
         shapes.sort_unstable();

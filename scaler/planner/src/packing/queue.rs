@@ -4,16 +4,16 @@ use super::fill::Candidate;
 
 pub struct Queue {
     candidates: Vec<Candidate>,
-    /// Each item with its place in `candidates`, ascending.
-    places: Vec<(usize, usize)>,
+    /// By item: its place in `candidates`.
+    places: Vec<Option<usize>>,
     /// How many, from the first, are used up.
     done: usize,
 }
 
 impl Queue {
     pub fn new(candidates: Vec<Candidate>) -> Self {
-        let mut places: Vec<_> = candidates.iter().map(|candidate| candidate.item).zip(0..).collect();
-        places.sort_unstable();
+        let mut places = vec![None; candidates.iter().map(|candidate| candidate.item + 1).max().unwrap_or(0)];
+        candidates.iter().enumerate().for_each(|(place, candidate)| places[candidate.item] = Some(place));
         Self { candidates, places, done: 0 }
     }
 
@@ -23,7 +23,7 @@ impl Queue {
     }
 
     fn place_of(&self, item: usize) -> Option<usize> {
-        self.places.binary_search_by_key(&item, |(item, _)| *item).ok().map(|index| self.places[index].1)
+        *self.places.get(item)?
     }
 
     /// Those of these items, which are ascending, that are left. It walks the shorter of the two lists.
@@ -37,9 +37,10 @@ impl Queue {
                 .filter(|it| items.binary_search(&it.item).is_ok())
                 .collect();
         }
-        let mut places: Vec<_> = items.iter().filter_map(|&item| self.place_of(item)).collect();
+        let places = items.iter().filter_map(|&item| self.place_of(item));
+        let mut places: Vec<_> = places.filter(|&place| is_left(&self.candidates[place])).collect();
         places.sort_unstable();
-        places.into_iter().map(|place| self.candidates[place]).filter(is_left).collect()
+        places.into_iter().map(|place| self.candidates[place]).collect()
     }
 
     /// Takes all of these out, or none.

@@ -33,15 +33,18 @@ pub fn families(items: &[Item], shapes: &[Shape]) -> Vec<Vec<Vec<usize>>> {
 /// Mostly these are the same type in a later location.
 pub fn drop_pointless(items: &mut [Item], shapes: &[Shape]) {
     let takes = takers(items, shapes);
-    let mut rivals = HashMap::<_, Vec<&Shape>>::default();
+    let mut rivals = HashMap::<_, Vec<(&Shape, &Vec<usize>)>>::default();
     let mut useful = Vec::new();
     for (shape, takes) in shapes.iter().zip(&takes) {
-        let earlier = rivals.entry((takes, &shape.limits)).or_default();
-        let beats =
-            |rival: &&Shape| rival.price <= shape.price && rival.room.iter().zip(shape.room).all(|(a, b)| *a >= b);
+        let earlier = rivals.entry(&shape.limits).or_default();
+        let beats = |&(rival, rival_takes): &(&Shape, &Vec<usize>)| {
+            rival.price <= shape.price
+                && rival.room.iter().zip(shape.room).all(|(a, b)| *a >= b)
+                && rival_takes == takes
+        };
         let is_useful = !earlier.iter().any(beats);
         if is_useful {
-            earlier.push(shape);
+            earlier.push((shape, takes));
         }
         useful.push(is_useful);
     }

@@ -49,7 +49,7 @@ struct Run {
 }
 
 fn cluster_at_rest() -> (Case, Vec<App>) {
-    let mut case = Case::new();
+    let mut case = Case::default();
     case.snapshot.cloud.catalog.server_types.retain(|listed| ["cx23", "cx33"].contains(&listed.name.as_str()));
     let rules = "scaleDown: {idleFor: 1m, maxAtOnce: 2}, repair: {notReadyFor: 1m, afterReset: 1m}";
     case.pool("a", &format!("max: 5, monthlyBudget: 40, hetzner: {{locations: [fsn1, nbg1], spread: true}}, {rules}"));

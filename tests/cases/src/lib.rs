@@ -37,16 +37,18 @@ pub struct Case {
     pub now: Timestamp,
 }
 
-impl Case {
-    pub fn new() -> Self {
+impl Default for Case {
+    fn default() -> Self {
         let mut snapshot = Snapshot::default();
         snapshot.cloud.catalog = CATALOG.clone();
         Self { snapshot, now: "2027-01-01T10:00:00Z".parse().unwrap() }
     }
+}
 
+impl Case {
     /// With one pool, `workers`.
     pub fn with_pool(spec: &str) -> Self {
-        let mut case = Self::new();
+        let mut case = Self::default();
         case.pool("workers", spec);
         case
     }

@@ -54,7 +54,7 @@ fn random_app(random: &mut Rng, case: &mut Case, app: &str) {
 }
 
 fn random_case(random: &mut Rng) -> Case {
-    let mut case = Case::new();
+    let mut case = Case::default();
     ["p", "q", "r"][..random.usize(1..=3)].iter().for_each(|name| random_pool(random, &mut case, name));
     ["a", "b", "c", "d"][..random.usize(1..=4)].iter().for_each(|app| random_app(random, &mut case, app));
     case

@@ -57,7 +57,7 @@ fn time(case: &Case) -> Duration {
 /// As the running scaler would see it. Each pool is one team's, and every other one is tainted. A fifth of the
 /// waiting pods belong to no team, and may go to any of the rest.
 fn crowd(nodes: usize, pools: usize, rules: Rules) -> Case {
-    let (mut case, mut random) = (Case::new(), Rng::with_seed(1));
+    let (mut case, mut random) = (Case::default(), Rng::with_seed(1));
     (0..pools).for_each(|pool| add_pool(&mut case, pool));
     (0..nodes).for_each(|node| add_machine(&mut case, node, node % pools, LOCATIONS[node / pools % LOCATIONS.len()]));
     case.boot();

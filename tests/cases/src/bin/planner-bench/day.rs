@@ -53,7 +53,7 @@ pub fn measure() {
 fn replay(days: &[Vec<Visit>], types: &[&str], scale_down: &Value) -> Outcome {
     let (mut outcome, share) = (Outcome::default(), 1.0 / days.len() as f64);
     for visits in days {
-        let mut case = Case::new();
+        let mut case = Case::default();
         case.snapshot.source = Source::Watches { complete_since: case.now };
         let hetzner = json!({"serverTypes": types, "locations": [LOCATION]});
         let spec = json!({"max": 100, "hetzner": hetzner, "scaleDown": scale_down});

@@ -154,6 +154,16 @@ async fn what_cannot_work_is_refused_with_the_remedy_and_leaves_nothing_behind()
     }
     assert!(lab.get("nodes", "shed").await.is_none());
     assert_eq!(lab.tickets().await.len(), 1);
+
+    // A ticket's holder writes the status, and this one passes the schema but fits no type of ours.
+    let unreadable = json!({"status": {"capacity": {"pods": 1u64 << 40}}});
+    lab.patch("machines/status", "shed", unreadable.clone()).await;
+    invite(&lab, "--pool edge --name shed").await;
+    lab.patch("machines/status", "shed", unreadable).await;
+    let ticket = tickets(&lab).await[0].take();
+    assert_eq!(ticket["machine"], "shed");
+    succeeded(muster(&lab, &format!("tickets revoke {}", ticket["id"].text())).await);
+    assert!(lab.tickets().await.is_empty());
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
 };
 use muster_shared::{
     keys,
@@ -15,7 +15,7 @@ use muster_shared::{
 };
 use serde_json::json;
 
-use crate::{executor::delete_ticket, planner};
+use crate::{cluster::parse_own, executor::delete_ticket, planner};
 
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_LIFE: Period = Period::seconds(40);
@@ -33,7 +33,7 @@ pub async fn expect(client: &Client, name: &str, pool: &str, additions: Addition
         !node.as_ref().is_some_and(|node| node.labels().contains_key(keys::CONTROL_PLANE)),
         "Node {name} is a k3s server, and Muster manages only agents: invite another machine"
     );
-    let Some(known) = machines.get_opt(name).await.with_context(|| format!("reading Machine {name}"))? else {
+    let Some(known) = find(client, name).await.with_context(|| format!("reading Machine {name}"))? else {
         let spec =
             MachineSpec { pool: pool.into(), additions, tickets: vec![ticket.id().into()], ..Default::default() };
         let mut machine = Machine::new(name, spec);
@@ -65,6 +65,11 @@ pub async fn expect(client: &Client, name: &str, pool: &str, additions: Addition
         delete_ticket(client, replaced).await?;
     }
     Ok(())
+}
+
+async fn find(client: &Client, name: &str) -> Result<Option<Machine>> {
+    let machines = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Machine>(&()));
+    Ok(machines.get_opt(name).await?.map(|machine| parse_own(json!(machine))).transpose()?)
 }
 
 fn check_renewable(machine: &Machine, pool: &str) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::{
 
 /// Hetzner's recursive resolvers, which answer only its own servers.
 const HETZNER_DNS: [Ipv4Addr; 2] = [Ipv4Addr::new(185, 12, 64, 1), Ipv4Addr::new(185, 12, 64, 2)];
-const RESOLVED_DROP_IN: &str = "/etc/systemd/resolved.conf.d/muster.conf";
+pub const RESOLVED_DROP_IN: &str = "/etc/systemd/resolved.conf.d/muster.conf";
 const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 pub async fn keep(agent: &Agent) -> Infallible {

@@ -16,7 +16,7 @@ use super::{drain, say};
 use crate::{
     agent::{Agent, TICKET},
     cluster::{self, Cluster},
-    draining,
+    draining, gateway,
     host::{Host, logind, removal, systemd},
     journal::{self, Journal, Origin, Phase},
     k3s::{self, Credentials, uninstall},
@@ -132,6 +132,8 @@ async fn remove_installation(host: &Host) -> Result<()> {
         }
     }
     journal::take_back(host)?;
+    // User data writes it before there is an agent to note that.
+    host.remove(gateway::RESOLVED_DROP_IN)?;
     host.remove(TICKET)?;
     host.remove(settings::JOINED)?;
     removal::remove_tree(host, journal::FOLDER, &[])?;

@@ -26,7 +26,7 @@ pub async fn systemctl(host: &Host, arguments: &[&str]) -> Result<()> {
 /// Starts the unit now and at every boot, without waiting: k3s signals readiness only once it has joined, and
 /// cloud-init would deadlock on a unit that waits for the boot to finish.
 pub async fn launch(host: &Host, verb: &str, unit: &str) -> Result<()> {
-    systemctl(host, &["daemon-reload"]).await?;
+    // This also makes systemd read its unit files again.
     systemctl(host, &["enable", unit]).await?;
     systemctl(host, &[verb, "--no-block", unit]).await
 }

@@ -4,11 +4,31 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use muster_shared::sha256_hex;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, Command};
 use tracing::info;
 
 use crate::{agent::Agent, journal::Journal};
 
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// A shell that is cut short takes its children along, or they would go on beside the next attempt.
+struct Running(Child);
+
+impl Running {
+    fn start(shell: &mut Command) -> std::io::Result<Self> {
+        shell.process_group(0).spawn().map(Self)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // It has no id once it has ended by itself.
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
 
 /// Their output goes to the agent's log and never to the Machine, since it may show a Secret's content.
 pub async fn run(agent: &Agent, field: &str, commands: &[String]) -> Result<()> {
@@ -22,11 +42,33 @@ pub async fn run(agent: &Agent, field: &str, commands: &[String]) -> Result<()> 
         info!("running {subject}");
         let mut shell = host.command(Path::new("/bin/sh"));
         shell.args(["-e", "-c", "--", command]).env("MUSTER_NODE_NAME", &agent.name);
-        let finished = tokio::time::timeout(TIMEOUT, shell.status()).await;
+        let mut running = Running::start(&mut shell).with_context(|| format!("starting {subject}"))?;
+        let finished = tokio::time::timeout(TIMEOUT, running.0.wait()).await;
         let status = finished.with_context(|| format!("{subject} ran for 15 minutes and was stopped"))?;
-        let status = status.with_context(|| format!("starting {subject}"))?;
+        let status = status.with_context(|| format!("waiting for {subject}"))?;
         ensure!(status.success(), "{subject} ended with {status}; its output is in `journalctl -u muster-agent`");
         Journal::update(host, |journal| journal.commands_done.push(mark))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Stdio;
+
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_that_is_cut_short_leaves_no_child() {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "sleep 100 & echo; wait"]).stdout(Stdio::piped());
+        let mut running = Running::start(&mut shell).unwrap();
+        let mut output = running.0.stdout.take().unwrap();
+        output.read_u8().await.unwrap();
+        drop(running);
+        // The pipe stays open for as long as the child lives.
+        assert!(tokio::time::timeout(Duration::from_secs(60), output.read_u8()).await.unwrap().is_err());
+    }
 }

@@ -30,6 +30,7 @@ async fn a_person_drains_and_leaves_and_a_fresh_machine_takes_the_name() {
     let kept = ["/var/lib/rancher/k3s/storage/volume/data", "/var/lib/kubelet/pods/1/mount/data"];
     kept.iter().for_each(|path| host.write(path, "kept").unwrap());
     host.write("/proc/self/mounts", "/dev/sdb /var/lib/kubelet/pods/1/mount ext4 rw 0 0\n").unwrap();
+    host.write("/etc/systemd/resolved.conf.d/muster.conf", "# from user data").unwrap();
     succeeded(agent("leave").await);
     assert!(
         lab.workers().await.is_empty() && lab.list("machines").await.is_empty() && lab.list("pods").await.is_empty()

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use muster_shared::{
+    drain::CordonCause,
     keys,
     resources::{Machine, MachineSpec, MachineState, NodePool, Removal, RemovalReason, Setback, Stage},
     values::{Money, Period},
@@ -29,6 +30,8 @@ pub struct Inventory<'a> {
     pub strays: Vec<&'a Server>,
     /// By pool: why so many nodes are down that none is repaired.
     pub outbreaks: BTreeMap<&'a str, String>,
+    /// A node that lives although Hetzner shows no Machine's server, which is how another project's token looks.
+    pub unseen_alive: Option<&'a str>,
     by_pool: BTreeMap<&'a str, Vec<AssetId>>,
     /// The strays whose nodes seem alive, and so are about to be taken back.
     returning: HashSet<i64>,
@@ -90,6 +93,7 @@ impl<'a> Inventory<'a> {
         let strays: Vec<_> = servers.filter(|server| !claimed.contains(&server.id)).collect();
         Self {
             returning: strays.iter().filter(|server| scene.is_alive(&server.name)).map(|server| server.id).collect(),
+            unseen_alive: unseen_alive(scene, &assets),
             strays,
             assets,
             by_pool,
@@ -129,6 +133,16 @@ impl<'a> Inventory<'a> {
     pub fn staying(&self, pool: &str) -> usize {
         self.in_pool(pool).filter(|asset| asset.is_staying()).count()
     }
+}
+
+fn unseen_alive<'a>(scene: &Scene, assets: &[Asset<'a>]) -> Option<&'a str> {
+    if assets.iter().any(|asset| matches!(asset.holding, Holding::Held(_) | Holding::Disowned(_))) {
+        return None;
+    }
+    // A drained one may have been deleted just before the scaler restarted.
+    let is_unseen = |asset: &&Asset| matches!(asset.holding, Holding::Gone(Absence::NotFound)) && !asset.is_drained();
+    let mut unseen = assets.iter().filter(is_unseen);
+    unseen.find(|asset| asset.node.is_some() && scene.is_alive(asset.name)).map(|asset| asset.name)
 }
 
 fn holding<'a>(scene: &Scene<'a>, machine: &Machine, labelled: Option<&'a Server>) -> Holding<'a> {
@@ -237,7 +251,8 @@ impl<'a> Asset<'a> {
     }
 
     pub fn is_rebooting(&self, scene: &Scene) -> bool {
-        let cordoned_for_it = self.node.is_some_and(|node| node.cordon_cause.as_deref() == Some("shutdown"));
+        let cordoned_for_it =
+            self.node.is_some_and(|node| node.cordon_cause.as_deref() == Some(CordonCause::Shutdown.as_str()));
         let since = self.machine.status.as_ref().and_then(|status| status.since.as_ref());
         // The time is the machine's own claim, so one far in the future counts for nothing.
         let recent = |since: &_| !scene.has_lasted(REBOOT, since) && since.0 <= REBOOT.after(scene.now);

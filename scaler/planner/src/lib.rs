@@ -51,6 +51,7 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     lifecycle::pass_verdicts(&scene, &mut inventory);
     let mut memory = lessons::recall(&scene, &inventory);
     let market = Market::survey(&scene, &inventory, &memory);
+    lifecycle::pardon(&scene, &market, &mut inventory);
     lifecycle::withdraw_hopeless_orders(&scene, &market, &mut inventory);
 
     let mut layout = Layout::new(&scene, &inventory, &memory);

@@ -1,4 +1,5 @@
-//! Servers that have this cluster's label and no Machine, as after an etcd restore. None is ever deleted.
+//! Servers that have this cluster's label and no Machine, as after an etcd restore.
+//! One whose node is alive gets a Machine again. The others are reported, and never deleted.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;

@@ -128,6 +128,19 @@ reasons! {
     }
 }
 
+impl WaitReason {
+    pub fn needs_a_person(self) -> bool {
+        !matches!(self, Self::ServerComing | Self::AwaitingServers | Self::Batching | Self::Gated | Self::Expendable)
+    }
+}
+
+impl KeepReason {
+    pub fn needs_a_person(self) -> bool {
+        use KeepReason::*;
+        matches!(self, NotOurs | ManyNodesDown | HeldForDebugging | ServerNotVisible | PoolMissing | NotReady)
+    }
+}
+
 /// `1 pod`, `2 pods`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -13,6 +13,9 @@ use super::{
 };
 use crate::snapshot::{Call, Catalog, Cluster, ControlPlane, Keeper, Project, Settings, Snapshot, Source};
 
+/// A kubelet renews its Lease every ten seconds.
+const LONG_SILENCE: Period = Period::minutes(1);
+
 pub struct Scene<'a> {
     pub snapshot: &'a Snapshot,
     pub settings: &'a Settings,
@@ -133,6 +136,10 @@ impl<'a> Scene<'a> {
 
     /// By its Lease, since other workers may be able to write a Node's status.
     pub fn is_alive(&self, node: &str) -> bool {
-        self.cluster.leases.get(node).is_some_and(|lease| !self.has_passed(lease.fresh_until))
+        self.cluster.leases.get(node).is_some_and(|lease| match (&self.snapshot.source, lease.renewal) {
+            // A listing cannot wait for a renewal, and deletes nothing, so it trusts the node's clock.
+            (Source::Listing, Some(renewal)) if !lease.seen_renewed => !self.has_passed(LONG_SILENCE.after(renewal)),
+            _ => !self.has_passed(lease.fresh_until),
+        })
     }
 }

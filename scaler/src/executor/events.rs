@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use crate::{
-    planner::{KeepReason, Plan, WaitReason},
+    planner::{Plan, WaitReason},
     snapshot::{Cluster, Snapshot},
 };
 
@@ -109,28 +109,15 @@ fn notices<'p>(plan: &'p Plan, cluster: &Cluster) -> Vec<Notice<'p>> {
     {
         let pod = cluster.pods.get(&waiting.pod).zip(waiting.pod.split_once('/'));
         let about = pod.map(|(pod, (namespace, name))| core("Pod", name, Some(namespace), &pod.uid));
-        let is_expected = matches!(
-            waiting.why.reason,
-            WaitReason::ServerComing | WaitReason::AwaitingServers | WaitReason::Gated | WaitReason::Expendable
-        );
-        add(about, "", waiting.why.reason.as_str(), &waiting.why.detail, !is_expected);
+        add(about, "", waiting.why.reason.as_str(), &waiting.why.detail, waiting.why.reason.needs_a_person());
     }
     for keep in &plan.keep {
-        let needs_a_person = matches!(
-            keep.why.reason,
-            KeepReason::NotOurs
-                | KeepReason::ManyNodesDown
-                | KeepReason::HeldForDebugging
-                | KeepReason::ServerNotVisible
-                | KeepReason::PoolMissing
-                | KeepReason::NotReady
-        );
         add(
             node_or_machine(&keep.machine),
             "",
             keep.why.reason.as_str(),
             &format!("kept: {}", keep.why.detail),
-            needs_a_person,
+            keep.why.reason.needs_a_person(),
         );
     }
     for remove in &plan.remove {

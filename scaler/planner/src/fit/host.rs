@@ -44,7 +44,7 @@ impl Site {
         if key == NODE_NAME { Some(&self.name) } else { self.labels.get(key).map(String::as_str) }
     }
 
-    pub fn satisfies(&self, terms: &AnyOf) -> bool {
+    fn satisfies(&self, terms: &AnyOf) -> bool {
         terms.accepts(|key| self.value_of(key))
     }
 

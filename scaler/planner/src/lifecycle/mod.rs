@@ -15,6 +15,7 @@ pub use marks::{TO_BE_DELETED, settings_edit, wanted_settings};
 use muster_shared::keys;
 pub use ordering::{ORDER_SETTLES, withdraw_hopeless_orders};
 pub use removal::EVICTION_INTERVAL;
+pub use verdicts::pardon;
 
 use super::{
     inventory::{Asset, Holding, Inventory},

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     budgets::Disruptions,
     inventory::{Asset, AssetId, Holding, Inventory},
+    market::Market,
     protections,
     reasons::{KeepReason, Why, clock},
     scene::Scene,
@@ -21,22 +22,15 @@ use crate::{
 
 pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
     let asset = &inventory.assets[id];
-    let is_within_limits = asset.removal_reason() == Some(RemovalReason::OverLimit)
-        && asset.pool.is_some_and(|pool| {
-            let (machines, cost) = inventory.usage(scene, &asset.spec.pool);
-            shrink::excess(inventory, pool, machines, cost).is_none()
-        });
+    let is_in_doubt = inventory.unseen_alive.is_some() && matches!(asset.holding, Holding::Gone(Absence::NotFound));
     let hold = held_for_debugging(scene, inventory, asset);
     let outbreak = inventory.outbreaks.get(asset.spec.pool.as_str()).cloned();
     let asset = &mut inventory.assets[id];
     let is_requested = asset.machine.metadata.deletion_timestamp.is_some();
-    if !is_requested && (scene.staleness().is_some() || matches!(asset.holding, Holding::Unconfirmed)) {
+    if !is_requested && (scene.staleness().is_some() || is_in_doubt || matches!(asset.holding, Holding::Unconfirmed)) {
         return;
     }
-    // Nothing is called off once the server may be on its way to deletion.
-    let powers_off = asset.spec.removal.as_ref().is_some_and(|removal| removal.power_off);
-    let is_open = !asset.is_drained()
-        || (matches!(asset.holding, Holding::Held(_)) && !powers_off && !scene.has_open_call(asset.name));
+    let is_open = can_be_called_off(scene, asset);
     let shield = (!is_requested && is_open && !matches!(asset.holding, Holding::Gone(_)))
         .then(|| protections::shield(scene, asset))
         .flatten();
@@ -55,9 +49,7 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
         (Some((RemovalReason::ServerGone, _)), Some(_), _) => {}
         (Some((RemovalReason::Requested, _)), Some(_), _) if matches!(asset.holding, Holding::Gone(_)) => {}
         (Some((reason, detail)), ..) => asset.remove(scene, reason, detail),
-        (None, Some(reason), shield) if is_open && (!reason.is_optional() || is_within_limits || shield.is_some()) => {
-            asset.reinstate()
-        }
+        (None, Some(reason), shield) if is_open && (!reason.is_optional() || shield.is_some()) => asset.reinstate(),
         (None, Some(_), _) if !asset.is_drained() => {
             if let Some(detail) = second_thoughts(scene, asset) {
                 asset.abandon_removal(scene, detail);
@@ -67,6 +59,31 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
     }
     if asset.spec.removal.is_none() {
         asset.kept = asset.kept.take().or(patient);
+    }
+}
+
+/// Not once the server may be on its way to deletion.
+fn can_be_called_off(scene: &Scene, asset: &Asset) -> bool {
+    let powers_off = asset.spec.removal.as_ref().is_some_and(|removal| removal.power_off);
+    !asset.is_drained()
+        || (matches!(asset.holding, Holding::Held(_)) && !powers_off && !scene.has_open_call(asset.name))
+}
+
+/// Calls off the removals for `OverLimit` in pools that are within their limits again.
+pub fn pardon(scene: &Scene, market: &Market, inventory: &mut Inventory) {
+    for id in (0..inventory.assets.len()).filter(|_| scene.staleness().is_none()) {
+        let asset = &inventory.assets[id];
+        let is_within_limits = |pool| {
+            let (machines, cost) = inventory.usage(scene, &asset.spec.pool);
+            shrink::excess(market, inventory, pool, machines, cost).is_none()
+        };
+        if asset.removal_reason() == Some(RemovalReason::OverLimit)
+            && matches!(asset.holding, Holding::Held(_) | Holding::Assumed)
+            && can_be_called_off(scene, asset)
+            && asset.pool.is_some_and(is_within_limits)
+        {
+            inventory.assets[id].reinstate();
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use muster_shared::{
     values::Money,
 };
 
-pub use self::limits::Bound;
+use self::limits::Bound;
 use super::{
     fit::{Access, Host},
     inventory::Inventory,
@@ -28,7 +28,7 @@ pub struct Market<'a> {
     /// What is left under every limit.
     pub allowance: Allowance,
     /// By limit: what it is about.
-    pub bounds: Vec<Bound<'a>>,
+    bounds: Vec<Bound<'a>>,
 }
 
 /// One pool's part of the market.
@@ -66,7 +66,7 @@ impl<'a> Market<'a> {
         for (name, pool) in &scene.cluster.pools {
             let Some(hetzner) = &pool.spec.hetzner else { continue };
             let recipe = scene.settings.recipe(hetzner);
-            let obstacle = obstacles::of_pool(scene, name, pool, &recipe, memory);
+            let obstacle = obstacles::of_pool(scene, inventory, name, pool, &recipe, memory);
             let limits = market.add_limits(scene, inventory, memory, name, pool);
             let mut stall =
                 Stall { name, pool, recipe, offers: Vec::new(), member_offers: Vec::new(), obstacle, limits };
@@ -90,6 +90,13 @@ impl<'a> Stall<'a> {
     /// Why the pool can buy nothing at all.
     pub fn standstill(&self) -> Option<Why<Obstacle>> {
         self.obstacle.clone().or_else(|| why_none(&self.offers, &self.recipe))
+    }
+
+    /// The members that could be had at once, limits aside.
+    pub fn members_on_sale(&self) -> impl Iterator<Item = &'a Member> {
+        let is_on_sale = |offer: &Offer| offer.obstacle.is_none() && offer.seems_in_stock();
+        let members = self.pool.spec.members.iter().zip(&self.member_offers);
+        members.filter(move |(_, offers)| offers.iter().any(is_on_sale)).map(|(member, _)| member)
     }
 
     fn list(&self, scene: &Scene<'a>, memory: &Memory, member: Option<&'a Member>) -> Vec<Offer<'a>> {

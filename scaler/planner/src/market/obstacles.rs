@@ -9,6 +9,7 @@ use muster_shared::{
 };
 
 use crate::{
+    inventory::Inventory,
     lessons::Memory,
     naming,
     reasons::{Obstacle, Why, clock},
@@ -20,12 +21,24 @@ const JOIN_FAILURES_TOLERATED: u32 = 2;
 const FIRST_JOIN_PAUSE_MINUTES: u64 = 5;
 const LONGEST_JOIN_PAUSE_MINUTES: u64 = 60;
 
-pub fn of_pool(scene: &Scene, name: &str, pool: &NodePool, recipe: &Recipe, memory: &Memory) -> Option<Why<Obstacle>> {
+pub fn of_pool(
+    scene: &Scene,
+    inventory: &Inventory,
+    name: &str,
+    pool: &NodePool,
+    recipe: &Recipe,
+    memory: &Memory,
+) -> Option<Why<Obstacle>> {
     if pool.metadata.deletion_timestamp.is_some() {
         return Some(Obstacle::Deleting.because("the pool is being deleted"));
     }
     if let Some(cause) = scene.staleness() {
         return Some(Obstacle::CloudViewStale.because(format!("nothing is bought or deleted while {cause}")));
+    }
+    if let Some(node) = inventory.unseen_alive {
+        return Some(Obstacle::CloudViewStale.because(format!(
+            "Hetzner shows none of the cluster's servers, yet node {node} is alive: check that the token is for the right project"
+        )));
     }
     let profile = &pool.spec.node.profile;
     // Files need not hold the profiles that their pools name.

@@ -23,7 +23,7 @@ use super::{
     growth::{Basket, spare_shortfall},
     inventory::{Asset, AssetId, Holding, Inventory},
     layout::Layout,
-    market::Market,
+    market::{Market, Stall},
     outdated, protections,
     reasons::{KeepReason, Why, clock, counted},
     scene::Scene,
@@ -117,7 +117,7 @@ pub fn shrink<'m, 'a>(
 
     let mut needed = Vec::new();
     for candidate in candidates {
-        shrinker.decide(inventory, &candidate);
+        shrinker.decide(market, inventory, &candidate);
         let reason = inventory.assets[candidate.asset].kept.as_ref().map(|why| why.reason);
         if matches!(reason, Some(KeepReason::PodsDoNotFit | KeepReason::PoolAtMin | KeepReason::Spare)) {
             needed.push(candidate);
@@ -126,11 +126,12 @@ pub fn shrink<'m, 'a>(
     replacement::propose(&mut shrinker, market, inventory, needed, basket);
 }
 
-/// Why a pool must shrink whether or not its pods fit elsewhere. Members that are still to be bought need their place.
-pub fn excess(inventory: &Inventory, pool: &NodePool, machines: usize, cost: Money) -> Option<String> {
+/// Why a pool must shrink whether or not its pods fit elsewhere. Members that could be bought need their place.
+pub fn excess(market: &Market, inventory: &Inventory, pool: &NodePool, machines: usize, cost: Money) -> Option<String> {
     let name = pool.metadata.name.as_deref()?;
     let exists = |member: &String| inventory.in_pool(name).any(|asset| asset.spec.member.as_ref() == Some(member));
-    let wanted = machines + pool.spec.members.iter().filter(|member| !exists(&member.name)).count();
+    let members = market.stalls.get(name).into_iter().flat_map(Stall::members_on_sale);
+    let wanted = machines + members.filter(|member| !exists(&member.name)).count();
     let over_max = pool.spec.max.filter(|max| wanted > max.get());
     let over_budget = pool.spec.monthly_budget.filter(|budget| cost > *budget);
     (over_max.map(|max| format!("pool {name} would have {}, and its max is {}", counted(wanted, "machine"), max.0)))
@@ -167,12 +168,12 @@ impl<'s, 'a> Shrinker<'s, 'a> {
         }
     }
 
-    fn decide(&mut self, inventory: &mut Inventory<'a>, candidate: &Candidate<'a>) {
+    fn decide(&mut self, market: &Market, inventory: &mut Inventory<'a>, candidate: &Candidate<'a>) {
         let scene = self.scene;
         let successor = candidate.successor.map(|id| inventory.assets[id].name);
         let pool = inventory.assets[candidate.asset].machine.spec.pool.as_str();
         let Some(tally) = self.tallies.get(pool) else { return };
-        let excess = excess(inventory, candidate.pool, tally.staying, tally.cost);
+        let excess = excess(market, inventory, candidate.pool, tally.staying, tally.cost);
         let asset = &mut inventory.assets[candidate.asset];
         if let Err(why) = self.vacate(asset, candidate, excess.is_some()) {
             asset.kept = Some(why);

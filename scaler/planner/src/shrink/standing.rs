@@ -17,11 +17,11 @@ pub fn reason_to_stay(scene: &Scene, asset: &Asset, awaited: Option<&str>) -> Op
         (Some(cause), _) => KeepReason::ViewIncomplete.because(format!("nothing is deleted while {cause}")),
         (_, Holding::Unconfirmed) => KeepReason::ViewIncomplete.because("its server is missing from Hetzner's listing"),
         (_, Holding::Disowned(server)) => KeepReason::NotOurs.because(format!(
-            "the labels of server {} no longer name this cluster and this Machine: restore them, or delete the Machine to let the server be",
+            "the labels of server {} no longer name this cluster and this Machine: restore them, or remove its label muster.k3s/cluster and delete the Machine to let the server be",
             server.id
         )),
         (_, Holding::Gone(_)) => KeepReason::ServerNotVisible
-            .because("Hetzner does not show its server, but its node has lately been alive: check that the token is for the right project"),
+            .because("Hetzner does not show its server, but its node, or another that is not shown, has lately been alive: check that the token is for the right project"),
         _ if asset.pool.is_none() => {
             KeepReason::PoolMissing.because(format!("there is no pool {pool}: create it, or run `kubectl delete machine {name}`"))
         }

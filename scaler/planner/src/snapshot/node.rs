@@ -9,7 +9,7 @@ use muster_shared::{
 
 use super::{DO_NOT_DISRUPT, Resources};
 
-pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 /// A Node, cut down to what the planner reads.
 #[derive(Clone, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use muster_shared::{drain, resources::Labels, values::Period};
 
 use super::{Needs, Selector};
 
-pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// A pod that has not finished, cut down to what the planner reads.

@@ -138,7 +138,7 @@ impl Settings {
         let network = hetzner.network.as_ref().or(self.network.as_ref()).or(self.discovered.network.as_ref());
         Recipe {
             hetzner,
-            image: hetzner.image.as_ref().unwrap_or(&self.image),
+            image: hetzner.image.as_ref().filter(|image| !image.0.is_empty()).unwrap_or(&self.image),
             ssh_keys: hetzner.ssh_keys.as_ref().unwrap_or(given_or(&self.ssh_keys, &self.discovered.ssh_keys)),
             network: network.filter(|network| !network.0.is_empty()),
             firewalls: hetzner.firewalls.as_ref().unwrap_or(given_or(&self.firewalls, &self.discovered.firewalls)),

@@ -2,8 +2,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
-use muster_cases::Case;
-use muster_planner::{Plan, Step};
+use muster_cases::{Case, waiting};
+use muster_planner::{
+    Plan, Step, WaitReason,
+    snapshot::{Absence, Source},
+};
 use muster_shared::{keys, resources::MachineState};
 use serde_json::json;
 
@@ -120,4 +123,29 @@ fn a_server_is_not_blamed_for_room_that_stopping_pods_still_hold() {
     case.pods("other", 1, "1500m", &format!("metadata: {{deletionTimestamp: '{ends}'}}, spec: {{nodeName: {name}}}"));
     case.write(&case.plan());
     assert_eq!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().refusals, []);
+}
+
+#[test]
+fn a_token_for_another_project_removes_no_silent_machine_and_buys_nothing() {
+    let mut case = in_service(Case::with_pool("min: 2"));
+    let project = case.snapshot.cloud.project.as_mut().unwrap();
+    project.absent = std::mem::take(&mut project.servers).into_keys().map(|id| (id, Absence::NotFound)).collect();
+    case.snapshot.cluster.leases.first_entry().unwrap().get_mut().fresh_until = case.now;
+    case.pods("big", 1, "6", "");
+    let plan = case.plan();
+    assert_eq!((plan.remove.len(), plan.create.len(), waiting(&plan)), (0, 0, vec![WaitReason::PoolUnusable]));
+
+    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
+    assert_eq!(case.plan().remove.len(), 2);
+}
+
+#[test]
+fn a_listing_does_not_take_a_long_silent_node_for_alive() {
+    let mut case = in_service(Case::with_pool("min: 1"));
+    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.seen_renewed = false);
+    let is_down = |case: &Case| case.plan().keep[0].why.detail.contains("silent since");
+    assert!(!is_down(&case));
+    case.snapshot.source = Source::Listing;
+    assert!(is_down(&case));
 }

@@ -181,3 +181,16 @@ fn a_successor_whose_predecessor_cannot_go_is_returned() {
     let plan = after_idling(&mut case);
     assert_eq!((removed(&plan), kept(&plan)), (vec![Idle], vec![Protected]));
 }
+
+#[test]
+fn only_a_member_that_can_be_bought_takes_a_busy_machines_place() {
+    let mut case = Case::with_pool("max: 1");
+    case.pods("web", 1, "1500m", "");
+    case.settle();
+    for (server_type, expected) in [("cx999", vec![]), ("cx23", vec![OverLimit]), ("cx999", vec![])] {
+        case.pool("workers", &format!("max: 1, members: [{{name: db, serverType: {server_type}}}]"));
+        let plan = case.plan();
+        assert_eq!(removed(&plan), expected, "{server_type}");
+        case.write(&plan);
+    }
+}

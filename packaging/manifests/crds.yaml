@@ -524,7 +524,7 @@ spec:
                   type: object
                 type: array
               joinFailures:
-                description: Servers in a row that missed their join deadline.
+                description: Servers in a row that did not join.
                 nullable: true
                 properties:
                   at:
@@ -1293,8 +1293,8 @@ spec:
                 type: string
               tickets:
                 description: >-
-                  Ids of the tickets that may report for this machine. They are deleted when it
-                  has joined.
+                  Ids of the tickets that may report for this machine. All but a reusable one are
+                  deleted when it has joined.
                 items:
                   pattern: ^[a-z0-9]{6}$
                   type: string

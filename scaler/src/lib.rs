@@ -6,10 +6,11 @@
 //! files ─────────────┘               (pure)
 //! ```
 //!
-//! The command line is the interface. This library exists so that `muster` and `kubectl-muster` share code.
+//! The command line is the interface.
 
 mod cluster;
 mod commands;
+mod download;
 mod executor;
 mod files;
 mod hetzner;

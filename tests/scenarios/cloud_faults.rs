@@ -187,6 +187,18 @@ async fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() 
 }
 
 #[tokio::test]
+async fn a_server_is_attached_and_started_even_while_requests_are_scarce() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.hetzner.with(|project| {
+        project.add_network("wide", "10.8.0.0/16", &["10.8.1.0/24", "10.8.2.0/24"]);
+        project.budget.leave(100);
+    });
+    lab.apply(&manifest::pool("workers", "{min: 1, hetzner: {network: wide, subnet: 10.8.2.0/24}}")).await;
+    lab.settled("workers", 1).await;
+    assert_eq!(lab.orders().len(), 1);
+}
+
+#[tokio::test]
 async fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet() {
     let lab = Lab::options().baked_image().listing_often().start().await;
     lab.hetzner.with(|project| project.add_network("wide", "10.8.0.0/16", &["10.8.1.0/24", "10.8.2.0/24"]));

@@ -166,6 +166,10 @@ async fn new_nodes_follow_the_oldest_server_through_an_upgrade() {
     lab.patch("nodepools", "workers", json!({"spec": {"min": 2}})).await;
     let second = lab.settled("workers", 2).await.into_iter().find(|name| *name != first).unwrap();
     assert_eq!(version(&second).await, new);
+
+    lab.scaler.kill();
+    lab.patch("nodepools", "workers", json!({"spec": {"replaceOutdated": true}})).await;
+    assert_eq!(lab.plan(&[]).await["create"][0]["replaces"], json!([first]));
 }
 
 #[tokio::test]

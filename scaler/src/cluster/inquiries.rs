@@ -24,7 +24,12 @@ impl Inquiries {
 
     pub async fn ask(&mut self, snapshot: &mut Snapshot, now: Timestamp) -> Result<()> {
         self.whether_uninstalling(&mut snapshot.cluster).await?;
-        let Some(current) = ControlPlane::of(&snapshot.cluster, &snapshot.settings).version else { return Ok(()) };
+        self.confirm_version(snapshot, now).await;
+        Ok(())
+    }
+
+    pub async fn confirm_version(&mut self, snapshot: &mut Snapshot, now: Timestamp) {
+        let Some(current) = ControlPlane::of(&snapshot.cluster, &snapshot.settings).version else { return };
         let mut versions =
             snapshot.cluster.machines.values().filter_map(|machine| machine.spec.cluster_version.as_ref());
         let is_unconfirmed = snapshot.cluster.api_version.as_ref().is_none_or(|known| is_older(known, &current));
@@ -34,7 +39,6 @@ impl Inquiries {
             // Without an answer no machine counts as outdated, which is safe.
             snapshot.cluster.api_version = self.client.apiserver_version().await.ok().map(|info| info.git_version);
         }
-        Ok(())
     }
 
     /// A CRD is marked for deletion before its objects are, so asking after each deletion cannot miss it.

@@ -12,8 +12,10 @@ pub use inquiries::Inquiries;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{
     Api, Client, Config,
+    api::{ApiResource, DynamicObject},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use muster_shared::resources::Machine;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use watches::Watches;
@@ -62,6 +64,11 @@ pub async fn ca_bundle(client: &Client) -> Result<Vec<u8>> {
     let map = map.context("cannot read the ConfigMap kube-system/kube-root-ca.crt: check Muster's RBAC")?;
     let bundle = map.data.and_then(|mut data| data.remove("ca.crt"));
     bundle.map(String::into_bytes).context("the ConfigMap kube-system/kube-root-ca.crt has no ca.crt")
+}
+
+/// Machines as plain JSON, since a ticket's holder can write a status that fits none of our types.
+pub fn loose_machines(client: &Client) -> Api<DynamicObject> {
+    Api::all_with(client.clone(), &ApiResource::erase::<Machine>(&()))
 }
 
 /// Reads one of Muster's own objects. A status that cannot be read is dropped: a machine writes its own,

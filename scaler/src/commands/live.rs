@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use muster_shared::keys;
 
 use crate::{
-    cluster::{self, Connection, Watches},
+    cluster::{self, Connection, Inquiries, Watches},
     hetzner::{self, Access, Filter, Hetzner},
     project::Tracker,
     snapshot::{Owner, Project, Settings, Snapshot, Source},
@@ -22,6 +22,7 @@ pub struct Live {
     pub hetzner: Option<hetzner::Client>,
     pub snapshot: Snapshot,
     watches: Watches,
+    inquiries: Inquiries,
     tracker: Tracker,
 }
 
@@ -33,6 +34,8 @@ impl Live {
         let mut snapshot = Snapshot { settings: settings.clone(), source: Source::Listing, ..Snapshot::default() };
         let (mut watches, mut tracker) = (Watches::start(&client), Tracker::default());
         watches.read_once(&mut snapshot.cluster).await?;
+        let mut inquiries = Inquiries::new(client.clone());
+        inquiries.confirm_version(&mut snapshot, Timestamp::now()).await;
         if let Some(hetzner) = &hetzner {
             let cluster_name = match &settings.cluster_name {
                 Some(name) => Ok(name.clone()),
@@ -46,7 +49,7 @@ impl Live {
                 tracker.refresh(hetzner, &mut snapshot, Timestamp::now()).await;
             }
         }
-        Ok(Self { client, hetzner, snapshot, watches, tracker })
+        Ok(Self { client, hetzner, snapshot, watches, inquiries, tracker })
     }
 
     /// Why Hetzner could not be read.
@@ -56,14 +59,9 @@ impl Live {
 
     /// Takes in changes for a while. Hetzner is asked no more often than the scaler asks it.
     pub async fn follow(&mut self, period: Duration) {
-        let pause = tokio::time::sleep(period);
-        tokio::pin!(pause);
-        loop {
-            tokio::select! {
-                () = &mut pause => break,
-                () = self.watches.news(&mut self.snapshot.cluster) => {}
-            }
-        }
+        let until = tokio::time::Instant::now() + period;
+        while tokio::time::timeout_at(until, self.watches.news(&mut self.snapshot.cluster)).await.is_ok() {}
+        self.inquiries.confirm_version(&mut self.snapshot, Timestamp::now()).await;
         if let Some(hetzner) = &self.hetzner {
             self.tracker.refresh(hetzner, &mut self.snapshot, Timestamp::now()).await;
             if learn_name(&mut self.snapshot) {

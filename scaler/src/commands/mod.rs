@@ -2,7 +2,6 @@ mod adopt;
 mod autoscalers;
 mod console;
 mod doctor;
-mod download;
 mod import;
 mod invite;
 mod kubeconfig;
@@ -15,7 +14,6 @@ mod tickets;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-pub use download::AgentDownload;
 
 /// Node pools for k3s on Hetzner Cloud
 #[derive(Parser)]

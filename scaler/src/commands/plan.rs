@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Result<()> {
         snapshot.cloud.catalog = args.hetzner.connect()?.context(NO_PRICES)?.catalog().await?;
     }
     let plan = planner::plan(&snapshot, now());
-    plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    plan.warnings.iter().for_each(|warning| eprintln!("warning: {}", planner::printable(warning)));
     let text = match args.output {
         Format::Table => table::render(&plan),
         Format::Json => serde_json::to_string_pretty(&Printed {

@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::warn;
 
-use super::AgentDownload;
 use crate::{
     cluster::{self, Connection, Election},
+    download::AgentDownload,
     executor::{Executor, Joining},
     hetzner::Access,
     http,
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
     let cluster_name = settings.cluster_name.clone().context("the cluster has no name: give --cluster-name")?;
-    let hetzner = hetzner.connect()?.context("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
+    let hetzner = hetzner.connect()?.context(crate::hetzner::NO_TOKEN)?;
     let client = connection.client().await?;
     let owner = Owner { cluster_name, cluster_uid: cluster::uid(&client).await? };
     settings.agent_arches = agent

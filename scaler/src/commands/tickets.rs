@@ -4,10 +4,7 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets::NOTHING};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams},
-};
+use kube::{Api, Client, ResourceExt, api::ListParams};
 use muster_shared::{
     keys,
     resources::Machine,
@@ -16,7 +13,7 @@ use muster_shared::{
 use serde::Serialize;
 
 use crate::{
-    cluster::{Connection, parse_own},
+    cluster::{Connection, loose_machines, parse_own},
     executor::delete_ticket,
 };
 
@@ -80,9 +77,7 @@ pub async fn run(args: Args) -> Result<()> {
     let ours = ListParams::default().labels(keys::POOL).fields("type=bootstrap.kubernetes.io/token");
     let secrets = Api::<Secret>::namespaced(client.clone(), ticket::NAMESPACE).list(&ours).await;
     let secrets = secrets.context("listing tickets, which takes the right to list Secrets in kube-system")?;
-    // Read loosely, since a ticket's holder could otherwise keep it from being revoked by writing a bad status.
-    let machines = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Machine>(&()));
-    let machines = machines.list(&ListParams::default()).await.context("listing Machines")?;
+    let machines = loose_machines(&client).list(&ListParams::default()).await.context("listing Machines")?;
     let machines: Vec<Machine> = machines.iter().filter_map(|it| parse_own(serde_json::json!(it)).ok()).collect();
     let mut entries: Vec<_> = secrets.iter().filter_map(|secret| Entry::new(secret, &machines)).collect();
 
@@ -107,7 +102,10 @@ fn table(entries: &[Entry]) -> String {
         [entry.id.clone(), entry.pool.clone(), holder.into(), expires]
     };
     let mut table = Table::new();
-    table.load_style(NOTHING).set_header(["ID", "POOL", "FOR", "EXPIRES"]).add_rows(entries.iter().map(row));
+    table
+        .load_style(NOTHING)
+        .set_header(["ID", "POOL", "FOR", "EXPIRES"])
+        .add_rows(entries.iter().map(|entry| row(entry).map(|cell| crate::planner::printable(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }

@@ -10,11 +10,14 @@ use muster_shared::{
     keys,
     resources::{Machine, MachineSpec, NodePool, Taint},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::info;
 
 use super::Overtaken;
-use crate::planner::{NodeEdit, PoolStep};
+use crate::{
+    cluster::{loose_machines, parse_own},
+    planner::{NodeEdit, PoolStep},
+};
 
 pub async fn create_machine(client: &Client, name: &str, spec: &MachineSpec) -> Result<Machine> {
     let mut machine = Machine::new(name, spec.clone());
@@ -41,17 +44,15 @@ async fn replace(client: &Client, machine: &Machine) -> Result<Machine> {
     let url = Machine::url_path(&(), None);
     let request =
         kube::core::Request::new(url).replace(machine.name(), &PostParams::default(), serde_json::to_vec(machine)?)?;
-    Ok(crate::cluster::parse_own(client.request(request).await?)?)
+    Ok(parse_own(client.request(request).await?)?)
 }
 
 pub async fn delete_machine(client: &Client, machine: &Machine) -> Result<()> {
-    let url = Machine::url_path(&(), None);
     let only_this = Preconditions { uid: machine.uid(), resource_version: machine.resource_version() };
-    let request =
-        kube::core::Request::new(url).delete(machine.name(), &DeleteParams::default().preconditions(only_this))?;
-    let reply: Value = client.request(request).await?;
-    if reply["kind"] == "Machine" {
-        let mut deleting: Machine = crate::cluster::parse_own(reply)?;
+    let reply =
+        loose_machines(client).delete(machine.name(), &DeleteParams::default().preconditions(only_this)).await?;
+    if let Some(reply) = reply.left() {
+        let mut deleting: Machine = parse_own(json!(reply))?;
         if deleting.finalizers().iter().any(|own| own == keys::FINALIZER) {
             deleting.finalizers_mut().retain(|own| own != keys::FINALIZER);
             replace(client, &deleting).await?;

@@ -15,7 +15,7 @@ use muster_shared::{
 use secrecy::SecretString;
 
 use super::{calls::Request, objects};
-use crate::{cluster, commands::AgentDownload, planner::Order, user_data::UserData};
+use crate::{cluster, download::AgentDownload, planner::Order, user_data::UserData};
 
 /// What every new server is told.
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! Hetzner's API over HTTP. It never retries: what to do after a fault is the planner's to say.
+//! Hetzner's API over HTTP. It never retries: `project::outcomes` says what follows a fault.
 
 use std::{
     path::PathBuf,

@@ -18,6 +18,8 @@ use crate::{
     snapshot::{Catalog, Found, Group, Lookup, Server},
 };
 
+pub const NO_TOKEN: &str = "there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE";
+
 pub trait Hetzner: Clone + Send + Sync + 'static {
     fn catalog(&self) -> impl Reply<Catalog>;
     fn servers(&self, filter: Filter) -> impl Reply<Vec<Server>>;

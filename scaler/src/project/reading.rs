@@ -14,6 +14,8 @@ use crate::{
 /// Of the project's 3,600 requests an hour, this many are left to its other tools.
 const RESERVE: u32 = 300;
 const THRIFT: Period = Period::minutes(10);
+/// Between two listings, while a server is changing.
+const LONGEST_PAUSE: Period = Period::seconds(20);
 /// How many listing intervals each kind of answer is good for.
 const CATALOG_LASTS: u32 = 15;
 const FOUND_LASTS: u32 = 30;
@@ -94,7 +96,7 @@ impl<H: Hetzner> Reading<'_, H> {
             *self.catalog = self.hetzner.catalog().await?;
             self.tracker.catalog_at = Some(self.now);
         }
-        if self.has_expired(self.tracker.listed_at, self.listing_interval()) {
+        if self.is_listing_due() {
             self.follow_actions().await;
             self.list().await?;
         }
@@ -103,7 +105,7 @@ impl<H: Hetzner> Reading<'_, H> {
         self.discover_defaults().await?;
         self.look_up_what_pools_name().await?;
         self.list_groups().await?;
-        self.has_expired(self.tracker.listed_at, self.listing_interval());
+        self.is_listing_due();
         Ok(())
     }
 
@@ -116,6 +118,13 @@ impl<H: Hetzner> Reading<'_, H> {
         let Some(read_at) = read_at else { return true };
         let expires = lasts.after(read_at);
         self.tracker.is_due(self.tracker.thrifty_until.map_or(expires, |until| until.max(expires)), self.now)
+    }
+
+    /// A server that is starting is paid for and has a deadline, so it is followed even while requests are scarce.
+    fn is_listing_due(&mut self) -> bool {
+        let starting_since = self.tracker.listed_at.filter(|_| !self.project.actions.is_empty());
+        self.has_expired(self.tracker.listed_at, self.listing_interval())
+            || starting_since.is_some_and(|listed| self.tracker.is_due(LONGEST_PAUSE.after(listed), self.now))
     }
 
     /// While a server is changing, the pauses double from a second.
@@ -134,7 +143,7 @@ impl<H: Hetzner> Reading<'_, H> {
         let is_busy = self.project.calls.values().any(|call| *call == Call::InFlight);
         let least = if self.tracker.stirred_at.is_none() || is_busy { 5 } else { 1 };
         let pause = pause.unwrap_or_default().max(Period::seconds(least));
-        if is_changing { pause.min(Period::seconds(20)).min(self.intervals(1)) } else { self.intervals(1) }
+        if is_changing { pause.min(LONGEST_PAUSE).min(self.intervals(1)) } else { self.intervals(1) }
     }
 
     /// If this fails, the join deadline still catches a server that never starts.

@@ -63,7 +63,7 @@ pub struct MachineSpec {
     /// For a joined machine that reports a Hetzner server id: whether that server is in the scaler's project.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_project: Option<bool>,
-    /// Ids of the tickets that may report for this machine. They are deleted when it has joined.
+    /// Ids of the tickets that may report for this machine. All but a reusable one are deleted when it has joined.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(regex(pattern = "^[a-z0-9]{6}$")))]
     pub tickets: Vec<String>,

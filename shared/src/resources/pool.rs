@@ -219,7 +219,7 @@ pub struct NodePoolStatus {
     /// Workloads for which a server was bought in vain. Editing the pool forgets them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
-    /// Servers in a row that missed their join deadline.
+    /// Servers in a row that did not join.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub join_failures: Option<JoinFailures>,
     /// Machines with an older image, profile or cluster version.

@@ -19,6 +19,10 @@ async fn teardown_takes_orphans_and_then_a_dead_clusters_servers_but_never_a_nam
         lab.hetzner.with(|project| project.add_server(json!({"name": name, "labels": labels})));
     };
     add("a-namesakes", "lab", "another-uid");
+    // This could be a restored copy that has bought nothing, and is looking at its original's servers.
+    let mut unnamed = tokio::process::Command::from(lab.scaler.command());
+    let refusal = unnamed.env_remove("MUSTER_CLUSTER_NAME").args(["teardown", "--yes"]).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("give --cluster-name lab"), "{refusal:?}");
     add("b-restored-copys", "copy", &uid);
     add("orphan", "lab", &uid);
 

@@ -47,7 +47,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
     let (Some(hetzner), Some(project)) = (&live.hetzner, &live.snapshot.cloud.project) else {
-        bail!("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")
+        bail!(crate::hetzner::NO_TOKEN)
     };
     if let Some(cause) = live.staleness() {
         bail!("nothing is adopted while {cause}");

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams, PostParams},
 };
 use muster_shared::{
     keys,
@@ -15,7 +15,11 @@ use muster_shared::{
 };
 use serde_json::json;
 
-use crate::{cluster::parse_own, executor::delete_ticket, planner};
+use crate::{
+    cluster::{loose_machines, parse_own},
+    executor::delete_ticket,
+    planner,
+};
 
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_LIFE: Period = Period::seconds(40);
@@ -68,8 +72,7 @@ pub async fn expect(client: &Client, name: &str, pool: &str, additions: Addition
 }
 
 async fn find(client: &Client, name: &str) -> Result<Option<Machine>> {
-    let machines = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Machine>(&()));
-    Ok(machines.get_opt(name).await?.map(|machine| parse_own(json!(machine))).transpose()?)
+    Ok(loose_machines(client).get_opt(name).await?.map(|machine| parse_own(json!(machine))).transpose()?)
 }
 
 fn check_renewable(machine: &Machine, pool: &str) -> Result<()> {

@@ -14,9 +14,9 @@ use muster_shared::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{AgentDownload, download::AgentService};
 use crate::{
     cluster::{Connection, ca_bundle},
+    download::{AgentDownload, AgentService},
     user_data::Bootstrap,
 };
 

@@ -4,16 +4,16 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, ListParams},
+    Client,
+    api::{DynamicObject, ListParams},
 };
-use muster_shared::{keys, resources::Machine};
+use muster_shared::keys;
 
 use self::choice::{Clues, has_machine};
 use super::console::{self, Consent};
 use crate::{
     cluster::{self, Connection},
-    hetzner::{Access, Cause, Filter, Hetzner},
+    hetzner::{Access, Cause, Filter, Hetzner, NO_TOKEN},
     planner::{Act, GroupStep, counted},
     snapshot::{Group, Owner, Server},
     table,
@@ -27,7 +27,7 @@ pub struct Args {
     /// Only the servers that have no Machine. The cluster must be reachable
     #[arg(long)]
     orphans: bool,
-    /// The servers' label muster.k3s/cluster [default: as the reachable cluster's servers have it]
+    /// The servers' label muster.k3s/cluster, which it takes to delete any
     #[arg(long, env = "MUSTER_CLUSTER_NAME", value_parser = label_value, value_name = "NAME")]
     cluster_name: Option<String>,
     /// Their label muster.k3s/cluster-uid, which it takes to delete those of a cluster that is gone
@@ -48,8 +48,7 @@ fn label_value(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let hetzner =
-        args.hetzner.connect()?.context("there is no Hetzner token: set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE")?;
+    let hetzner = args.hetzner.connect()?.context(NO_TOKEN)?;
     let reached = match reach(&args.connection).await {
         Ok((_, uid)) if args.cluster_uid.as_ref().is_some_and(|meant| *meant != uid) => None,
         Ok(reached) => Some(reached),
@@ -89,6 +88,12 @@ pub async fn run(args: Args) -> Result<()> {
         "nothing was deleted, since a cluster of the same name may own these: if they are the ones, give {}",
         choice::flags(&owner.cluster_name, &owner.cluster_uid)
     );
+    ensure!(
+        clues.name.is_some(),
+        "nothing was deleted, since a restored copy of a cluster would list its original's servers: \
+         if these are the ones, give --cluster-name {}",
+        crate::planner::printable(&owner.cluster_name)
+    );
     if client.is_some() && !args.orphans {
         eprintln!(
             "warning: the cluster is running, and a running scaler buys servers again. \
@@ -113,8 +118,7 @@ async fn reach(connection: &Connection) -> Result<(Client, String)> {
 
 async fn read_machines(client: Option<&Client>) -> Result<Vec<DynamicObject>> {
     let Some(client) = client else { return Ok(Vec::new()) };
-    let machines = Api::<DynamicObject>::all_with(client.clone(), &ApiResource::erase::<Machine>(&()));
-    Ok(machines
+    Ok(cluster::loose_machines(client)
         .list(&ListParams::default())
         .await
         .context("nothing was deleted, since Machines cannot be listed")?

@@ -31,7 +31,7 @@ async fn adopt_takes_only_this_clusters_nodes_survives_an_interruption_and_lets_
     }
     // A member has its place even while it cannot be bought.
     lab.apply(&manifest::pool("booked", "{max: 1, members: [{name: guest}], node: {profile: missing}}")).await;
-    let listing = succeeds(&lab, &["adopt", "--dry-run", "--pool", "booked"]).await;
+    let listing = succeeds(&lab, &["adopt", "--dry-run", "--pool=booked", "--node-group=workers"]).await;
     assert_eq!(listing.matches("raise max").count(), 3, "{listing}");
     assert!(fails(&lab, &["adopt", "--yes"]).await.contains("old-scaler --replicas=0"));
     lab.delete("deployments", "old-scaler").await;

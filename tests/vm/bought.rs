@@ -3,6 +3,7 @@
 use muster_lab::fleet::Boot;
 use muster_lab::{Json, manifest};
 
+use crate::deployed::AGENT_PATH;
 use crate::guest::{Blueprint, Guest};
 use crate::network::GATEWAY;
 use crate::world::World;
@@ -19,22 +20,28 @@ pub async fn live(world: &World, guest: Guest) {
     the_power_button_drains(world, &guest).await;
 }
 
-/// It is ordered by the scaler's pod, and gets its agent from there.
-pub async fn join(world: &World) -> Guest {
+/// Its user data keeps asking for the agent until the scaler's pod is there to serve it.
+pub async fn order(world: &World) -> Guest {
     let lab = &world.lab;
     lab.fleet.before_boot(|_, _| Boot::Held);
     world.add_profile("far", &world.internet.mirror).await;
     let pool = "{min: 1, max: 1, hetzner: {publicIPv4: false, publicIPv6: false}, node: {profile: far}}";
     lab.apply(&manifest::pool("private", pool)).await;
     let server = lab.eventually("a server is ordered", async || lab.servers().pop()).await;
-    let guest = world.boot(&Blueprint {
+    assert!(server.user_data.contains(AGENT_PATH), "the agent was to come from elsewhere");
+    world.boot(&Blueprint {
         name: &server.name,
         disk: "stock.img",
         firmware: ("Hetzner", &server.id.to_string()),
         address: server.private_ip().unwrap(),
         is_online: false,
         user_data: &server.user_data,
-    });
+    })
+}
+
+pub async fn join(world: &World, guest: &Guest) {
+    let lab = &world.lab;
+    let server = lab.hetzner.server(&guest.name).unwrap();
     lab.eventually("several downloads have failed for lack of DNS", async || world.internet.failed_lookups() > 24)
         .await;
     world.internet.repair_dns();
@@ -44,7 +51,6 @@ pub async fn join(world: &World) -> Guest {
     assert!(node["status"]["nodeInfo"]["containerRuntimeVersion"].text().starts_with("containerd://"));
     let installed = guest.shell("sha256sum /usr/local/bin/muster-agent").await.unwrap();
     assert!(installed.starts_with(&world.agent_checksum), "{installed}");
-    assert!(server.user_data.contains("/services/muster:http/proxy/"), "the agent was to come from elsewhere");
     assert!(!lab.mirror.requests().iter().any(|path| path.starts_with("/agent/")), "the agent came from the mirror");
     world.passed("a new server gets its agent from the scaler's pod, through the service proxy");
     // It has looked the mirror up, on a system whose nsswitch.conf names a module.
@@ -52,7 +58,6 @@ pub async fn join(world: &World) -> Guest {
     assert!(!libraries.unwrap().contains(".so"), "the agent has loaded a library");
     world.run_pod("slow", &guest.name, 45, "").await;
     world.passed("the posted user data sets route and DNS, outlasts a DNS outage, and leads to a running container");
-    guest
 }
 
 async fn assert_reaches_the_mirror(world: &World, guest: &Guest) {
@@ -104,7 +109,8 @@ async fn a_reboot_waits_for_slow_pods_and_the_node_returns_uncordoned(world: &Wo
     assert!(world.heard("stopped", "slower") < world.heard("stopping", "critical"));
     world.in_service(name).await;
     assert_reaches_the_mirror(world, guest).await;
-    assert_eq!((lab.servers().len(), lab.hetzner.deleted().len()), (1, 0));
+    assert_eq!(lab.servers().iter().map(|server| &server.name).collect::<Vec<_>>(), [name]);
+    assert_eq!(lab.orders().iter().filter(|order| order.body["name"].text().starts_with("private")).count(), 1);
     world.passed("a reboot gives pods their 45 and 60 s despite a 30 s cap, and the node returns uncordoned");
 }
 

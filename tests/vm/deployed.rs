@@ -5,14 +5,15 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use muster_lab::process::Task;
-use muster_lab::{Json, NETWORK};
+use muster_lab::{Json, NETWORK, manifest};
 use serde_json::json;
 
 use crate::guest::Guest;
 use crate::network::{self, API_SERVICE, GATEWAY};
-use crate::world::{World, port};
+use crate::world::{JOIN_DEADLINE, World, port};
 
 const PORT: u16 = 8080;
+pub const AGENT_PATH: &str = "/api/v1/namespaces/muster-system/services/muster:http/proxy/agent";
 const PODS: &str = "pods?labelSelector=app.kubernetes.io/name=muster";
 
 pub struct Scaler {
@@ -51,6 +52,18 @@ impl Scaler {
         Ok(Self { _route: network::route_to_pod(address, PORT, PORT).await? })
     }
 
+    /// The server never boots.
+    pub async fn orders_and_returns_a_server(&self, world: &World) {
+        let lab = &world.lab;
+        lab.apply(&manifest::pool("brief", "min: 1")).await;
+        let is_ordered = async || lab.servers().into_iter().find(|server| server.name.starts_with("brief"));
+        let server = lab.eventually("the pod orders a server", is_ordered).await;
+        assert!(server.user_data.contains(AGENT_PATH), "the agent was to come from elsewhere");
+        lab.delete("nodepools", "brief").await;
+        lab.gone(&server.name).await;
+        world.passed("the scaler's pod orders a server, and returns it");
+    }
+
     /// Its machine is about to be rebooted and to leave.
     pub async fn hand_back(self, world: &World) -> Result<()> {
         let lab = &world.lab;
@@ -76,7 +89,9 @@ fn render(world: &World, guest: &Guest, helm: &Path) -> Result<String> {
         "clusterName": "lab",
         "hetzner": {"tokenSecret": "hetzner", "network": NETWORK},
         "serverURL": lab.scaler.environment()["MUSTER_SERVER_URL"],
-        "extraEnv": [{"name": "HCLOUD_ENDPOINT", "value": endpoint}],
+        "extraEnv": [
+            {"name": "HCLOUD_ENDPOINT", "value": endpoint}, {"name": "MUSTER_JOIN_DEADLINE", "value": JOIN_DEADLINE},
+        ],
         // The only real kubelets are in pools, which the pod would otherwise avoid.
         "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
             "nodeSelectorTerms": [{"matchExpressions": [on_guest]}],

@@ -31,9 +31,10 @@ fn main() -> Result<()> {
     network::isolate()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let world = world::World::start(&args.images.canonicalize()?, &args.dist).await?;
+        let bought = bought::order(&world).await;
         let owned = owned::join(&world).await;
         let scaler = deployed::Scaler::take_over(&world, &owned, &helm).await?;
-        let bought = bought::join(&world).await;
+        tokio::join!(bought::join(&world, &bought), scaler.orders_and_returns_a_server(&world));
         scaler.hand_back(&world).await?;
         tokio::join!(bought::live(&world, bought), owned::live(&world, owned));
         world.passed("the VM test");

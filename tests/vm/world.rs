@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use crate::guest::{Blueprint, Guest};
 use crate::network::{API_SERVICE, GATEWAY, Internet};
 
+/// The bought server waits for the other machine to boot, join and run the scaler.
+pub const JOIN_DEADLINE: &str = "40m";
+
 pub struct World {
     pub lab: Lab,
     pub internet: Internet,
@@ -42,8 +45,11 @@ impl World {
         lab.mirror.put(&format!("/k3s/{K3S_VERSION}/k3s"), k3s);
 
         lab.scaler.set_env("MUSTER_SERVER_URL", &format!("https://{GATEWAY}:{}", port(lab.cluster.front.url())?));
-        lab.scaler.set_env("MUSTER_AGENT_URL", &format!("{}/agent", internet.mirror));
-        lab.scaler.set_env("MUSTER_AGENT_SHA256", &format!("amd64={agent_checksum}"));
+        lab.scaler.set_env("MUSTER_JOIN_DEADLINE", JOIN_DEADLINE);
+        // It orders as the chart's pod would, so that a server can boot before that pod runs.
+        lab.scaler.set_env("MUSTER_AGENT_URL", "");
+        lab.scaler.set_env("MUSTER_AGENT_SHA256", "");
+        lab.scaler.set_env("MUSTER_AGENT_SERVICE", "muster-system/muster:http");
         lab.scaler.start().await?;
         let near_mirror = format!("http://{GATEWAY}:{mirror_port}");
         Ok(Self { lab, internet, near_mirror, agent_checksum, dist: dist.to_owned(), images: images.to_owned(), began })

@@ -67,7 +67,8 @@ async fn pods_that_trickle_in_cost_no_more_than_pods_planned_together() {
     let lab = Lab::start().await;
     // Real servers take longer to boot than these pods take to arrive.
     lab.fleet.before_boot(|_, _| Boot::Held);
-    let pool = manifest::pool("workers", "{max: 100, hetzner: {serverTypes: ['cx*']}}");
+    // Otherwise two small servers could be replaced by one while the pods are still starting.
+    let pool = manifest::pool("workers", "{max: 100, hetzner: {serverTypes: ['cx*']}, scaleDown: {idleFor: 1h}}");
     let web = |replicas| manifest::deployment("web", replicas, "330m", "");
     let together = lab.plan_for(&(pool.clone() + &web(300))).await["monthlyCost"]["after"].as_f64().unwrap();
 

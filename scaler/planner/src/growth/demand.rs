@@ -17,7 +17,7 @@ use crate::{
 
 /// How long to wait for the next pod of a workload that is known to want more.
 const QUIET_FOR_EXPECTED: Period = Period::seconds(5);
-/// The same when pods merely keep coming just after a purchase.
+/// The same when pods merely keep coming soon after a purchase.
 const QUIET_FOR_STREAK: Period = Period::seconds(2);
 const STREAK_PODS: usize = 3;
 const JUST_BOUGHT: Period = Period::seconds(10);
@@ -105,11 +105,12 @@ impl Demand {
             *tried.entry(&pod.workload).or_default() += 1;
         }
         let times = || arrivals.values().flatten().map(|(seen, _)| *seen);
-        let just_bought = inventory
+        // A streak's first pods are bought for at once, and the batch of those that follow runs its full length.
+        let bought_lately = inventory
             .assets
             .iter()
-            .any(|asset| asset.is_bought() && JUST_BOUGHT.after(asset.created(scene)) > scene.now);
-        let is_streak = just_bought
+            .any(|asset| asset.is_bought() && LONGEST_BATCH.after(asset.created(scene)) > scene.now);
+        let is_streak = bought_lately
             && times().filter(|seen| QUIET_FOR_EXPECTED.after(*seen) > scene.now).count() >= STREAK_PODS
             && times().max().is_some_and(|last| !scene.has_passed(QUIET_FOR_STREAK.after(last)));
 

@@ -195,6 +195,21 @@ fn a_lone_pod_is_bought_for_at_once_and_a_growing_deployment_together() {
 }
 
 #[test]
+fn pods_that_keep_arriving_after_a_purchase_are_held_until_they_pause() {
+    let mut case = Case::with_pool("");
+    case.snapshot.source = Source::Watches { complete_since: case.now };
+    case.pods("first", 1, "1500m", "");
+    case.write(&case.plan());
+
+    case.now = Period::seconds(15).after(case.now);
+    case.pods("next", 3, "1500m", "");
+    let plan = case.plan();
+    assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![Batching; 3]));
+    case.now = Period::seconds(2).after(case.now);
+    assert_eq!(case.plan().create.iter().map(|order| order.pods.len()).sum::<usize>(), 3);
+}
+
+#[test]
 fn a_nominated_pod_holds_its_room_and_buys_nothing() {
     let mut case = Case::with_pool("");
     case.add::<core::Node>(json!({"metadata": {"name": "old", "labels": {keys::ARCH: "amd64"}}, "status": {"allocatable": {"cpu": "2", "pods": "110"}}}));

@@ -13,6 +13,7 @@ use muster_shared::{
 };
 
 use super::{
+    lifecycle::{ORDER_SETTLES, last_order_at},
     reasons::{KeepReason, Why},
     scene::Scene,
 };
@@ -67,7 +68,7 @@ pub enum Holding<'a> {
     /// The server exists, but its labels no longer tie it to this Machine.
     Disowned(&'a Server),
     Gone(Absence),
-    /// It is missing from the listing, and Hetzner has not been asked for it by id yet.
+    /// It is missing from the listing, and Hetzner has not been asked for it by id yet, or may yet make another.
     Unconfirmed,
 }
 
@@ -148,14 +149,24 @@ fn unseen_alive<'a>(scene: &Scene, assets: &[Asset<'a>]) -> Option<&'a str> {
 fn holding<'a>(scene: &Scene<'a>, machine: &Machine, labelled: Option<&'a Server>) -> Holding<'a> {
     let Some(purchase) = &machine.spec.server else { return Holding::Joined };
     let Some(project) = scene.project else { return Holding::Assumed };
+    // A copy made from a snapshot can carry the same labels, but not the same name.
+    let ordered = labelled.filter(|server| server.name == machine.name());
     let Some(id) = purchase.id else {
-        // A copy made from a snapshot can carry the same labels, but not the same name.
-        let ordered = labelled.filter(|server| server.name == machine.name());
         return ordered.map_or(Holding::Ordering(project.calls.get(machine.name()).copied()), Holding::Held);
     };
     match (project.servers.get(&id), project.absent.get(&id)) {
         (Some(server), _) if project.owner.bought(server, machine) => Holding::Held(server),
         (Some(server), _) => Holding::Disowned(server),
+        // Only the name keeps a repeated order from making a second server, and the name is free again.
+        (None, Some(Absence::NotFound)) if machine.spec.joined_at.is_none() && machine.spec.tickets.len() > 1 => {
+            let created = machine.creation_timestamp().map_or(scene.now, |time| time.0);
+            let has_settled = || scene.has_passed(ORDER_SETTLES.after(last_order_at(scene, created)));
+            match ordered {
+                Some(server) => Holding::Held(server),
+                None if has_settled() => Holding::Gone(Absence::NotFound),
+                None => Holding::Unconfirmed,
+            }
+        }
         (None, Some(absence)) => Holding::Gone(*absence),
         (None, None) => Holding::Unconfirmed,
     }

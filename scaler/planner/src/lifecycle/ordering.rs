@@ -1,6 +1,7 @@
 //! Ordering a Machine's server exactly once. Hetzner has no idempotency key, but refuses a second server of
 //! one name, so an order whose outcome is unknown is looked up by name and then sent again under that name.
 
+use jiff::Timestamp;
 use muster_shared::{
     keys,
     resources::Subnet,
@@ -22,11 +23,15 @@ const MOST_ATTEMPTS: usize = 8;
 /// A server that has not shown up this long after its order never will.
 pub const ORDER_SETTLES: Period = Period::minutes(2);
 
+/// After an outage, a server ordered later than this would miss its deadline, and be paid for in vain.
+pub fn last_order_at(scene: &Scene, machine_created: Timestamp) -> Timestamp {
+    Period(scene.settings.join_deadline.0 / 2).after(machine_created)
+}
+
 /// The offer that a Machine was written for, while it can be bought.
 fn offer_of<'m, 'a>(scene: &Scene, market: &'m Market<'a>, asset: &Asset) -> Option<&'m Offer<'a>> {
     let (stall, purchase) = (market.stalls.get(asset.spec.pool.as_str())?, asset.spec.server.as_ref()?);
-    // After an outage, a server ordered now would miss its deadline, and be paid for in vain.
-    if scene.has_passed(Period(scene.settings.join_deadline.0 / 2).after(asset.created(scene))) {
+    if scene.has_passed(last_order_at(scene, asset.created(scene))) {
         return None;
     }
     let mut offers = stall.offers.iter().chain(stall.member_offers.iter().flatten());

@@ -13,7 +13,7 @@ use muster_shared::{
 };
 
 use super::{
-    lifecycle::{ORDER_SETTLES, last_order_at},
+    lifecycle::may_get_another_server,
     reasons::{KeepReason, Why},
     scene::Scene,
 };
@@ -157,17 +157,11 @@ fn holding<'a>(scene: &Scene<'a>, machine: &Machine, labelled: Option<&'a Server
     match (project.servers.get(&id), project.absent.get(&id)) {
         (Some(server), _) if project.owner.bought(server, machine) => Holding::Held(server),
         (Some(server), _) => Holding::Disowned(server),
-        // Only the name keeps a repeated order from making a second server, and the name is free again.
-        (None, Some(Absence::NotFound)) if machine.spec.joined_at.is_none() && machine.spec.tickets.len() > 1 => {
-            let created = machine.creation_timestamp().map_or(scene.now, |time| time.0);
-            let has_settled = || scene.has_passed(ORDER_SETTLES.after(last_order_at(scene, created)));
-            match ordered {
-                Some(server) => Holding::Held(server),
-                None if has_settled() => Holding::Gone(Absence::NotFound),
-                None => Holding::Unconfirmed,
-            }
-        }
-        (None, Some(absence)) => Holding::Gone(*absence),
+        (None, Some(absence)) => match ordered.filter(|_| machine.spec.joined_at.is_none()) {
+            Some(second) => Holding::Held(second),
+            None if may_get_another_server(scene, machine) => Holding::Unconfirmed,
+            None => Holding::Gone(*absence),
+        },
         (None, None) => Holding::Unconfirmed,
     }
 }

@@ -172,6 +172,8 @@ fn refusal(scene: &Scene, world: &World, asset: &Asset, host: HostId, pod: Tenan
         None if is_cleared || world.check(pod, host).is_err() => return None,
         Some(Misfit::Refused) => return None,
         None => "the scheduler did not place it there, for a reason that Muster does not model".into(),
+        // A machine that died says nothing about the next one, and is a matter for repair.
+        Some(Misfit::Closed) if !scene.is_alive(asset.name) => return None,
         Some(Misfit::Closed) => "the node never became Ready".into(),
         Some(Misfit::Taint) => format!("the node has the taint {}", node.site.untolerated(&tenant.pod.needs)?),
         Some(Misfit::Selector | Misfit::VolumeLocation) => "the node lacks a label that Muster expected".into(),

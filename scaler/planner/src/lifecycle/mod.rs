@@ -13,7 +13,7 @@ pub use joining::last_word;
 use kube::{ResourceExt, api::ObjectMeta};
 pub use marks::{TO_BE_DELETED, settings_edit, wanted_settings};
 use muster_shared::keys;
-pub use ordering::{ORDER_SETTLES, last_order_at, withdraw_hopeless_orders};
+pub use ordering::{ORDER_SETTLES, may_get_another_server, withdraw_hopeless_orders};
 pub use removal::EVICTION_INTERVAL;
 pub use verdicts::pardon;
 
@@ -81,7 +81,8 @@ fn steps_for(
         return vec![Step::RevokeTickets, Step::DeleteMachine];
     }
     // While an order is open, its ticket is the only record that it was sent.
-    let is_settled = asset.has_joined() || (asset.is_drained() && !matches!(asset.holding, Holding::Ordering(_)));
+    let is_open = || matches!(asset.holding, Holding::Ordering(_)) || may_get_another_server(scene, asset.machine);
+    let is_settled = asset.has_joined() || (asset.is_drained() && !is_open());
     if is_settled && !asset.spec.tickets.is_empty() {
         asset.spec.tickets.clear();
         steps.push(Step::RevokeTickets);

@@ -2,9 +2,10 @@
 //! one name, so an order whose outcome is unknown is looked up by name and then sent again under that name.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use muster_shared::{
     keys,
-    resources::Subnet,
+    resources::{Machine, Subnet},
     values::{NameOrId, Period},
 };
 
@@ -24,8 +25,16 @@ const MOST_ATTEMPTS: usize = 8;
 pub const ORDER_SETTLES: Period = Period::minutes(2);
 
 /// After an outage, a server ordered later than this would miss its deadline, and be paid for in vain.
-pub fn last_order_at(scene: &Scene, machine_created: Timestamp) -> Timestamp {
+fn last_order_at(scene: &Scene, machine_created: Timestamp) -> Timestamp {
     Period(scene.settings.join_deadline.0 / 2).after(machine_created)
+}
+
+/// Only its name keeps a repeated order from making a second server, and deleting the first sets the name free.
+pub fn may_get_another_server(scene: &Scene, machine: &Machine) -> bool {
+    let created = machine.creation_timestamp().map_or(scene.now, |time| time.0);
+    machine.spec.joined_at.is_none()
+        && machine.spec.tickets.len() > 1
+        && !scene.has_passed(ORDER_SETTLES.after(last_order_at(scene, created)))
 }
 
 /// The offer that a Machine was written for, while it can be bought.

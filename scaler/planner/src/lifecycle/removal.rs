@@ -101,7 +101,8 @@ fn dispose(scene: &Scene, asset: &mut Asset, removal: &Removal, steps: &mut Vec<
             return format!("server {} and its Node stay, since its labels no longer name this Machine", server.id);
         }
         Holding::Ordering(_) => return "it is not yet known whether its order made a server".into(),
-        Holding::Assumed | Holding::Withdrawn | Holding::Unconfirmed => {}
+        Holding::Unconfirmed => return "it is not yet known whether it still has a server".into(),
+        Holding::Assumed | Holding::Withdrawn => {}
     }
     String::new()
 }

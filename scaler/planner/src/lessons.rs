@@ -161,7 +161,8 @@ pub fn learn<'a>(scene: &Scene<'a>, inventory: &mut Inventory<'a>, layout: &mut 
 fn refusal(scene: &Scene, world: &World, asset: &Asset, host: HostId, pod: TenantId) -> Option<Refusal> {
     let (tenant, node) = (&scene.tenants[pod], &world.hosts()[host]);
     let closed_later = asset.spec.ready_at.is_some() && node.access != Access::Open;
-    if closed_later || asset.node?.cordoned || !matches!(tenant.pod.binding, Binding::Unschedulable { .. }) {
+    let closed_by_hand = asset.node?.cordoned || asset.removal_reason() == Some(RemovalReason::Requested);
+    if closed_later || closed_by_hand || !matches!(tenant.pod.binding, Binding::Unschedulable { .. }) {
         return None;
     }
     let misfit = world.admits(pod, &node.emptied(scene.tenants)).err();
@@ -173,7 +174,7 @@ fn refusal(scene: &Scene, world: &World, asset: &Asset, host: HostId, pod: Tenan
         Some(Misfit::Refused) => return None,
         None => "the scheduler did not place it there, for a reason that Muster does not model".into(),
         // A machine that died says nothing about the next one, and is a matter for repair.
-        Some(Misfit::Closed) if !scene.is_alive(asset.name) => return None,
+        Some(Misfit::Closed) if !scene.has_shown_life(asset.name) => return None,
         Some(Misfit::Closed) => "the node never became Ready".into(),
         Some(Misfit::Taint) => format!("the node has the taint {}", node.site.untolerated(&tenant.pod.needs)?),
         Some(Misfit::Selector | Misfit::VolumeLocation) => "the node lacks a label that Muster expected".into(),

@@ -1,5 +1,7 @@
 //! Kubelets, controllers and a scheduler that looks at CPU and taints alone, working on a [`Cluster`] directly.
 
+use std::collections::BTreeSet;
+
 use fastrand::Rng;
 use jiff::Timestamp;
 use muster_shared::{resources::MachineState, values::Period};
@@ -27,10 +29,10 @@ pub fn running(cluster: &Cluster, app: &str) -> usize {
     cluster.pods.values().filter(|pod| pod.labels["app"] == app && is_running(cluster, pod)).count()
 }
 
-pub fn run_kubelets(cluster: &mut Cluster, cloud: &mut State, now: Timestamp) {
+pub fn run_kubelets(cluster: &mut Cluster, cloud: &mut State, ticket_holders: &BTreeSet<String>, now: Timestamp) {
     for metal in cloud.servers.values_mut().filter(|metal| metal.server.power == Power::On && !metal.hung) {
         let name = &metal.server.name;
-        let machine = cluster.machines.get(name).filter(|machine| !machine.spec.tickets.is_empty());
+        let machine = cluster.machines.get(name).filter(|_| ticket_holders.contains(name));
         let has_address = machine.is_some_and(|machine| {
             machine.spec.private_network.as_ref().is_some_and(|network| network.address.is_some())
         });

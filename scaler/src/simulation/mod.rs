@@ -1,13 +1,13 @@
 //! The fast twin of `make chaos`: seeded runs of a small cluster under every kind of fault, on a simulated clock.
 //!
-//! `MUSTER_SIMULATION_SEEDS=17..18` runs other seeds. No ticket, token or log exists here, so whether a secret
+//! `MUSTER_SIMULATION_SEEDS=17..18` runs other seeds. No token or log exists here, so whether a secret
 //! can leak is for the lab to check.
 
 mod cloud;
 mod kubernetes;
 mod scaler;
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use fastrand::Rng;
 use jiff::Timestamp;
@@ -45,6 +45,8 @@ struct Run {
     flights: Vec<Flight>,
     cloud: Cloud,
     apps: Vec<App>,
+    /// The machines whose tickets the API server would accept.
+    ticket_holders: BTreeSet<String>,
     deletions: usize,
 }
 
@@ -82,8 +84,17 @@ impl Run {
         let twin = [(keys::CLUSTER, "one"), (keys::CLUSTER_UID, "theirs"), (keys::POOL, "a"), (keys::MACHINE_UID, "1")];
         let labels: Labels = twin.map(|(key, value)| (key.into(), value.into())).into();
         cloud.state().add(if random.bool() { MEMBER } else { "other" }, "cx23", "fsn1", labels);
-        let mut run =
-            Self { random, now, snapshot, tracker: Tracker::default(), flights: Vec::new(), cloud, apps, deletions: 0 };
+        let mut run = Self {
+            random,
+            now,
+            snapshot,
+            tracker: Tracker::default(),
+            flights: Vec::new(),
+            cloud,
+            apps,
+            ticket_holders: BTreeSet::new(),
+            deletions: 0,
+        };
         run.kill_scaler();
         run
     }
@@ -92,7 +103,7 @@ impl Run {
         self.now = period.after(self.now);
         self.cloud.state().now = self.now;
         let cluster = &mut self.snapshot.cluster;
-        kubernetes::run_kubelets(cluster, &mut self.cloud.state(), self.now);
+        kubernetes::run_kubelets(cluster, &mut self.cloud.state(), &self.ticket_holders, self.now);
         kubernetes::run_agents(cluster, &mut self.random, self.now);
         kubernetes::run_controllers(cluster, &self.apps, &mut self.random, self.now);
         self.run_scaler();

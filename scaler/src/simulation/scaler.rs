@@ -60,6 +60,7 @@ impl Run {
             self.tracker.refresh(&self.cloud, &mut self.snapshot, now).now_or_never().unwrap();
             let plan = planner::plan(&self.snapshot, now);
             let has_more = !plan.create.is_empty()
+                || plan.group_step.is_some()
                 || plan.steps.values().flatten().any(|step| matches!(step, Step::Order(_) | Step::Act(..)));
             if self.carry_out(plan).is_none() {
                 return self.kill_scaler();
@@ -118,12 +119,13 @@ impl Run {
             Step::Order(order) => {
                 let is_first = machine.spec.tickets.is_empty();
                 machine.spec.tickets.push("ticket".into());
+                self.ticket_holders.insert(name.into());
                 if self.next_write()? {
                     self.send(name, Request::Order { order, user_data: "".into(), is_first });
                 }
             }
             Step::Act(id, act) => self.send(name, Request::Act(id, act)),
-            Step::RevokeTickets => {}
+            Step::RevokeTickets => drop(self.ticket_holders.remove(name)),
             Step::EditNode(edit) => {
                 let node = cluster.nodes.get_mut(name).unwrap();
                 edit.apply_to(&mut node.labels, &mut node.taints);

@@ -86,6 +86,9 @@ fn steps_for(
     if is_settled && !asset.spec.tickets.is_empty() {
         asset.spec.tickets.clear();
         steps.push(Step::RevokeTickets);
+    } else if asset.is_drained() && matches!(asset.holding, Holding::Held(_)) && !asset.spec.tickets.is_empty() {
+        // The record stays, but a server that is about to be deleted must not join.
+        steps.push(Step::RevokeTickets);
     }
     // The spec lists what has been applied, so it is saved after the Node has been edited.
     if let Some(node) = asset.node {

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use muster_cases::{Case, waiting};
 use muster_planner::{
-    Plan, Step, WaitReason,
-    snapshot::{Absence, Source},
+    Act, Plan, Step, WaitReason,
+    snapshot::{Absence, Server, Source},
 };
 use muster_shared::{keys, resources::MachineState};
 use serde_json::json;
@@ -148,4 +148,46 @@ fn a_listing_does_not_take_a_long_silent_node_for_alive() {
     assert!(!is_down(&case));
     case.snapshot.source = Source::Listing;
     assert!(is_down(&case));
+}
+
+#[test]
+fn a_machine_that_was_ordered_twice_outlasts_its_server_until_no_second_can_appear() {
+    let mut case = Case::with_pool("min: 1");
+    case.write(&case.plan());
+    case.go_live();
+    let name = case.machine_names().remove(0);
+    let machine = case.snapshot.cluster.machines.get_mut(&name).unwrap();
+    (machine.spec.tickets, machine.metadata.deletion_timestamp) = (vec!["a".into(), "b".into()], Some(Time(case.now)));
+    case.write(&case.plan());
+    let plan = case.plan();
+    assert!(matches!(plan.steps[&name][..], [Step::RevokeTickets, Step::Act(1, Act::Delete { .. })]));
+
+    let project = case.snapshot.cloud.project.as_mut().unwrap();
+    let first = project.servers.remove(&1).unwrap();
+    project.absent.insert(1, Absence::DeletedByUs);
+    let is_forgotten = |case: &Case| steps(&case.plan()).iter().any(|step| matches!(step, Step::DeleteMachine));
+    assert!(!is_forgotten(&case));
+
+    let mut late = case.clone();
+    late.snapshot.cloud.project.as_mut().unwrap().servers.insert(2, Server { id: 2, ..first });
+    assert!(steps(&late.plan()).iter().any(|step| matches!(step, Step::Act(2, Act::Delete { .. }))));
+    case.wait(10);
+    assert!(is_forgotten(&case));
+}
+
+#[test]
+fn a_node_that_never_becomes_ready_is_blamed_only_while_it_lives() {
+    for (lives, refusals) in [(true, 1), (false, 0)] {
+        let mut case = Case::with_pool("");
+        case.pods("web", 1, "1", "");
+        case.write(&case.plan());
+        case.boot();
+        case.go_live();
+        case.snapshot.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+        case.write(&case.plan());
+        case.wait(20);
+        case.snapshot.cluster.leases.values_mut().filter(|_| !lives).for_each(|lease| lease.fresh_until = case.now);
+        case.write(&case.plan());
+        assert_eq!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().refusals.len(), refusals);
+    }
 }

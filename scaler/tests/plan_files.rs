@@ -158,6 +158,25 @@ fn priorities_runtimes_and_limit_ranges_apply_as_in_the_api_server() {
 }
 
 #[test]
+fn new_pods_tolerate_the_taints_that_linger_on_a_node_that_has_just_turned_ready() {
+    for (key, effect, metadata, servers) in [
+        ("not-ready", "NoExecute", "name: a", 0),
+        ("unreachable", "NoExecute", "name: a", 0),
+        ("not-ready", "NoSchedule", "name: a", 1),
+        ("out-of-service", "NoExecute", "name: a", 1),
+        ("not-ready", "NoExecute", "name: a, uid: admitted", 1),
+    ] {
+        let node = json!({
+            "apiVersion": "v1", "kind": "Node", "metadata": {"name": "own"},
+            "spec": {"taints": [{"key": format!("node.kubernetes.io/{key}"), "effect": effect}]},
+            "status": {"allocatable": {"cpu": "2", "memory": "4Gi"}},
+        });
+        let plan = plan_with(&[&node.to_string(), &pod(metadata, "", "1")]);
+        assert_eq!(each(&plan, "create", "serverType").len(), servers, "{key}:{effect} and {metadata}");
+    }
+}
+
+#[test]
 fn claim_templates_make_claims_and_find_those_that_exist() {
     let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: hcloud}, provisioner: csi.hetzner.cloud, \
                  volumeBindingMode: WaitForFirstConsumer}";

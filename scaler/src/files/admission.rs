@@ -27,6 +27,7 @@ pub fn apply_defaults(objects: &mut Objects) {
         namespaces.extend(metadata.namespace.as_deref());
         spec.priority = spec.priority.or_else(|| priority(spec, priority_classes));
         if is_new {
+            tolerate_outages(spec);
             spec.runtime_class_name
                 .as_ref()
                 .and_then(|name| runtime_classes.get(name))
@@ -61,6 +62,16 @@ fn priority(spec: &core::PodSpec, classes: &Table<PriorityClass>) -> Option<i32>
         }
         None => classes.values().filter(|class| class.global_default == Some(true)).filter_map(value).min(),
     }
+}
+
+/// The node controller can leave these taints on a Ready node for some seconds, or even add them late.
+fn tolerate_outages(spec: &mut core::PodSpec) {
+    spec.tolerations.get_or_insert_default().extend(["not-ready", "unreachable"].map(|outage| core::Toleration {
+        key: Some(format!("node.kubernetes.io/{outage}")),
+        operator: Some("Exists".into()),
+        effect: Some("NoExecute".into()),
+        ..Default::default()
+    }));
 }
 
 fn use_runtime(spec: &mut core::PodSpec, class: &RuntimeClass) {

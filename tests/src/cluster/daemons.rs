@@ -70,11 +70,11 @@ impl Layout {
         self.folder.join(format!("{}.log", daemon.program()))
     }
 
-    pub fn spawn(&self, daemon: Daemon) -> Result<Process> {
+    pub fn spawn(&self, daemon: Daemon, further_flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(self.binaries.path(daemon.program()));
         // Trades memory for CPU, which is what a small machine runs out of first.
         command.env_clear().env("GOGC", "300").current_dir(&self.folder);
-        Process::spawn(command.args(self.flags(daemon).split_whitespace()), &self.log(daemon))
+        Process::spawn(command.args(self.flags(daemon).split_whitespace()).args(further_flags), &self.log(daemon))
     }
 
     fn flags(&self, daemon: Daemon) -> String {

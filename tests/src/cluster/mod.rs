@@ -69,8 +69,13 @@ impl Cluster {
     }
 
     pub async fn start_daemon(&self, daemon: Daemon) -> Result<()> {
+        self.start_daemon_with(daemon, &[]).await
+    }
+
+    /// The further flags last until the daemon's next start.
+    pub async fn start_daemon_with(&self, daemon: Daemon, further_flags: &[&str]) -> Result<()> {
         self.kill_daemon(daemon);
-        lock(&self.daemons).insert(daemon, self.layout.spawn(daemon)?);
+        lock(&self.daemons).insert(daemon, self.layout.spawn(daemon, further_flags)?);
         if daemon == Daemon::ApiServer { self.wait_for("/readyz").await } else { Ok(()) }
     }
 

@@ -30,7 +30,8 @@ impl Port {
 /// default address in a program under test can reach the outside.
 pub fn offline_guard(closed: &Port) -> Vec<(String, String)> {
     let proxy = format!("http://127.0.0.1:{}", closed.number);
-    [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", "127.0.0.1,localhost")]
+    let loopback = "127.0.0.1,127.0.0.2,127.0.0.3,127.0.0.4,127.0.0.5,localhost";
+    [("HTTP_PROXY", proxy.as_str()), ("HTTPS_PROXY", &proxy), ("NO_PROXY", loopback)]
         .into_iter()
         .flat_map(|(name, value)| [(name.to_owned(), value.to_owned()), (name.to_lowercase(), value.to_owned())])
         .collect()

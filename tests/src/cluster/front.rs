@@ -14,14 +14,14 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::listeners::{Handler, MOST_SERVERS, server_ip};
 use super::pki::Pki;
 use super::supervisor::{Supervisor, User};
 use crate::api::https;
-use crate::process::{Task, lock};
+use crate::process::lock;
 
 /// A request on its way through the front.
 pub struct Passing<'a> {
@@ -38,7 +38,14 @@ type Filter = Box<dyn FnMut(&Passing) -> bool + Send>;
 pub struct Front {
     url: String,
     proxy: Arc<Proxy>,
-    _task: Task,
+    handler: Handler,
+}
+
+impl Drop for Front {
+    /// The listeners' tasks hold the supervisor, which holds them.
+    fn drop(&mut self) {
+        self.proxy.supervisor.listeners.stop_all();
+    }
 }
 
 struct Proxy {
@@ -64,21 +71,34 @@ impl Front {
             backend: Mutex::default(),
             supervisor,
         });
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("https://{}", listener.local_addr()?);
         let shared = Arc::clone(&proxy);
-        let task = Task::spawn(async move {
-            let mut connections = JoinSet::new();
-            loop {
-                if let Ok((stream, _)) = listener.accept().await {
-                    connections.spawn(Arc::clone(&shared).serve(acceptor.clone(), stream));
-                }
-                while connections.try_join_next().is_some() {}
-            }
-        });
-        Ok(Self { url, proxy, _task: task })
+        let handler: Handler = Arc::new(move |stream| Box::pin(Arc::clone(&shared).serve(acceptor.clone(), stream)));
+        let url = format!("https://{}", proxy.supervisor.listeners.address(0));
+        let front = Self { url, proxy, handler };
+        front.start_server(0).await?;
+        Ok(front)
     }
 
+    /// Adds a k3s server, or brings one back. The first has the number 0, and runs from the start.
+    pub async fn start_server(&self, server: usize) -> Result<()> {
+        self.proxy.supervisor.listeners.start(server, Arc::clone(&self.handler)).await
+    }
+
+    /// Ends its connections, refuses new ones, and takes it off the list that k3s gives its agents.
+    pub async fn stop_server(&self, server: usize) {
+        self.proxy.supervisor.listeners.stop(server).await;
+    }
+
+    /// Leaves its address open, but never answers there, as behind a firewall that drops packets.
+    pub async fn silence_server(&self, server: usize) -> Result<()> {
+        self.proxy.supervisor.listeners.silence(server).await
+    }
+
+    pub fn server_url(&self, server: usize) -> String {
+        format!("https://{}", self.proxy.supervisor.listeners.address(server))
+    }
+
+    /// Of the first server.
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -105,7 +125,10 @@ fn acceptor(pki: &Pki, addresses: &[String]) -> Result<TlsAcceptor> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(pki.client.certificate.as_bytes())?)?;
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider));
-    let serving = pki.server.server(&[&["127.0.0.1".to_owned(), "localhost".to_owned()], addresses].concat())?;
+    let mut names: Vec<_> = (0..MOST_SERVERS).map(|server| server_ip(server).to_string()).collect();
+    names.push("localhost".to_owned());
+    names.extend_from_slice(addresses);
+    let serving = pki.server.server(&names)?;
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients.allow_unauthenticated().build()?)

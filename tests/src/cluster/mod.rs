@@ -4,6 +4,7 @@ mod audit;
 mod cloud_controller;
 mod daemons;
 mod front;
+mod listeners;
 mod pki;
 mod supervisor;
 
@@ -56,6 +57,7 @@ impl Cluster {
             cloud_controller,
             agent_password: random_hex(32),
             advertised: Mutex::default(),
+            listeners: listeners::Listeners::new()?,
         });
         let front = Front::start(&url, Arc::clone(&supervisor), addresses).await?;
         let cluster = Self { admin, front, supervisor, daemons: Mutex::default(), layout };

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::CloudController;
 use super::front::failure;
+use super::listeners::Listeners;
 use super::pki::Pki;
 use crate::api::Api;
 use crate::json::{Json, sha256};
@@ -29,6 +30,7 @@ pub struct Supervisor {
     pub agent_password: String,
     /// The server's `advertise-address` and port, if that is not the address it was asked at.
     pub advertised: Mutex<Option<String>>,
+    pub listeners: Listeners,
 }
 
 fn header<'a>(request: &'a Parts, name: &str) -> &'a str {
@@ -59,12 +61,22 @@ impl Supervisor {
             "client-kubelet.crt" => self.certify_kubelet(request, body, &user).await?,
             "client-k3s-controller.crt" => self.pki.client.sign(body, "system:k3s-controller", None)?.into_response(),
             "client-kube-proxy.crt" => self.pki.client.sign(body, "system:kube-proxy", None)?.into_response(),
-            "apiservers" => {
-                axum::Json([lock(&self.advertised).as_deref().unwrap_or(header(request, "host"))]).into_response()
-            }
+            "apiservers" => axum::Json(self.api_servers(header(request, "host"))).into_response(),
             "readyz" => "ok".into_response(),
             _ => failure(StatusCode::NOT_FOUND, "not found"),
         })
+    }
+
+    /// The servers that run, as `host:port`.
+    fn api_servers(&self, asked_at: &str) -> Vec<String> {
+        if let Some(advertised) = lock(&self.advertised).clone() {
+            return vec![advertised];
+        }
+        // A VM knows the lab under another address than loopback.
+        if !asked_at.starts_with("127.") {
+            return vec![asked_at.to_owned()];
+        }
+        self.listeners.running().iter().map(ToString::to_string).collect()
     }
 
     async fn authenticate(&self, authorization: &str) -> Result<Option<User>> {

@@ -112,7 +112,7 @@ pub fn kept(file: &Path, digits: usize) -> Result<String> {
     Ok(std::fs::read_to_string(file)?.trim().to_owned())
 }
 
-/// It names k3s's own balancer, which is gone whenever k3s is stopped. The lab never has one.
+/// It names k3s's own balancer, which is gone whenever k3s is stopped. The lab's is on another port.
 fn kubeconfig() -> String {
     let cluster =
         json!({"server": "https://127.0.0.1:6444", "certificate-authority": format!("{FOLDER}/server-ca.crt")});

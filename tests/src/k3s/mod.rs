@@ -1,5 +1,6 @@
 //! The stand-in for the `k3s` binary. It exits where k3s exits, and retries where k3s retries.
 
+mod balancer;
 mod config;
 mod join;
 mod node;
@@ -36,10 +37,12 @@ async fn agent(root: &Path, version: &str, flags: &[String]) -> Result<()> {
     let (token, name) = (Token::parse(token.trim())?, node_name(root, &config)?);
     let interfaces = serde_json::from_str(&commands::call(&["ip", "-json", "address"].map(String::from))?.stdout)?;
 
+    let balancer = balancer::Balancer::start(root, server).await?;
     let joined = persist("Waiting to retrieve agent configuration; server is not ready", async || {
-        join::join(root, server, &token, &name).await
+        join::join(root, &balancer.url, &token, &name).await
     })
     .await;
+    balancer.follow(joined.api.clone()).await;
     let mut spec = node::describe(root, &config, &name, &interfaces, joined.embedded_ccm)?;
     version.clone_into(&mut spec.version);
     let kubelet = persist("Unable to register node with API server", async || {

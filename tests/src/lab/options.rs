@@ -44,6 +44,8 @@ pub struct Options {
     baked_image: bool,
     product: Option<PathBuf>,
     addresses: Vec<String>,
+    /// Zero, the default, means one.
+    servers: usize,
     environment: Vec<(String, String)>,
 }
 
@@ -82,6 +84,11 @@ impl Options {
         Self { product: Some(folder.to_owned()), ..self }
     }
 
+    /// Runs this many k3s server addresses, and not one, in front of the one API server.
+    pub fn servers(self, servers: usize) -> Self {
+        Self { servers, ..self }
+    }
+
     /// Adds a name or address to the certificate of the k3s server address.
     pub fn reachable_as(mut self, address: &str) -> Self {
         self.addresses.push(address.to_owned());
@@ -109,6 +116,9 @@ impl Options {
         let mirror = Mirror::start(&agent, &lab).await?;
         let (hetzner, signals) = Hetzner::start().await?;
         let cluster = Cluster::start(&folder.join("cluster"), self.cloud_controller, &self.addresses).await?;
+        for server in 1..self.servers {
+            cluster.front.start_server(server).await?;
+        }
         if self.bare {
             std::os::unix::fs::symlink(crate::binaries::helm()?, folder.join("helm"))?;
         } else {

@@ -291,3 +291,12 @@ fn the_table_groups_replicas_and_ends_with_the_cost() {
     assert!(rows.iter().any(|row| row.starts_with("default/big-0 and 29 more TooLarge")), "{table}");
     assert_eq!(rows.last().unwrap(), "Monthly cost: 0.00 EUR before, 8.99 EUR after");
 }
+
+#[test]
+fn a_profile_in_the_files_takes_its_reservations_from_a_new_server() {
+    let profile = "{apiVersion: muster.k3s/v1alpha1, kind: NodeProfile, metadata: {name: default}, \
+                   spec: {k3sConfig: {kubelet-arg: --kube-reserved=cpu=1500m}}}";
+    let web = workload("Deployment", "web", "", "");
+    assert_eq!(each(&plan_with(&[&web]), "create", "serverType"), ["cx23"]);
+    assert_eq!(each(&plan_with(&[&web, profile]), "create", "serverType"), ["cx33"]);
+}

@@ -9,6 +9,7 @@
 pub mod drain;
 pub mod k3s;
 pub mod keys;
+pub mod kubelet;
 pub mod resources;
 pub mod ticket;
 pub mod values;

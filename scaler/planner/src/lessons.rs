@@ -88,9 +88,15 @@ fn lessons_of(scene: &Scene, inventory: &Inventory, name: &str, pool: &NodePool)
 fn measurements<'i>(scene: &Scene, assets: impl Iterator<Item = &'i Asset<'i>>) -> Vec<(String, Capacity)> {
     let report = |asset: &'i Asset| {
         let server_type = scene.catalog.server_type(&asset.spec.server.as_ref()?.server_type)?;
-        let capacity = asset.machine.status.as_ref()?.capacity?;
-        (asset.node.is_some() && template::is_plausible(&capacity, server_type))
-            .then_some((&server_type.name, capacity))
+        let mut capacity = asset.machine.status.as_ref()?.capacity?;
+        // Without pods it is the agent's own measurement, from before there was a kubelet.
+        if asset.node.is_none() || capacity.pods == 0 {
+            return None;
+        }
+        if may_have_own_pod_limit(scene, asset, &capacity) {
+            capacity.pods = template::PODS;
+        }
+        template::is_plausible(&capacity, server_type).then_some((&server_type.name, capacity))
     };
     let mut by_type = BTreeMap::<_, Vec<_>>::new();
     for (server_type, capacity) in assets.filter_map(report) {
@@ -108,6 +114,14 @@ fn measurements<'i>(scene: &Scene, assets: impl Iterator<Item = &'i Asset<'i>>) 
         pods: median(reports, |report| report.pods),
     };
     by_type.into_iter().map(|(server_type, reports)| (server_type, typical(&reports))).collect()
+}
+
+/// A limit from a profile says nothing about the type: other pools borrow what is learnt, and profiles change.
+fn may_have_own_pod_limit(scene: &Scene, asset: &Asset, capacity: &Capacity) -> bool {
+    let node = &asset.spec.node;
+    let bought_with = asset.spec.server.as_ref().and_then(|purchase| purchase.profile_hash.as_ref());
+    let has_changed = bought_with.is_some_and(|hash| hash != scene.profile_hash(&node.profile));
+    has_changed || template::reservations(scene, node, capacity).is_ok_and(|kept| kept.max_pods.is_some())
 }
 
 /// Counts each failure once, by the time that was saved with it. Any later join ends the run.

@@ -110,6 +110,7 @@ reasons! {
         NoRouteToK3s,
         NoAgent,
         ProfileMissing,
+        BadReservations,
         CloudViewStale,
         SoldOut,
         QuotaReached,

@@ -2,21 +2,25 @@
 
 use muster_shared::{
     keys,
-    resources::{Capacity, CloudController, Labels, Member, NodePool, NodeSettings},
+    kubelet::{self, BadArgument, Reservations},
+    resources::{Capacity, CloudController, Labels, Member, NodePool, NodeProfileSpec, NodeSettings},
     values::Quantity,
 };
 
-use super::{fit::Site, scene::Scene};
+use super::{
+    fit::Site,
+    reasons::{Obstacle, Why},
+    scene::Scene,
+};
 use crate::snapshot::{HETZNER_CSI, Resources, ServerType, clamp, zone_of};
 
 pub const GIB: f64 = (1u64 << 30) as f64;
 const GB: f64 = 1e9;
 /// Firmware and kernel keep 4.4% to 6.9% of the advertised memory.
 const USABLE_MEMORY: f64 = 0.925;
-const USABLE_DISK: f64 = 0.85;
-/// k3s evicts pods when less than 5% of the disk is free.
-const DISK_BEFORE_EVICTION: f64 = 0.95;
-const PODS: u32 = 110;
+/// Pods get 85% of the advertised disk, which is what is left after k3s's threshold of 5%.
+const USABLE_DISK: f64 = 0.85 / 0.95;
+pub const PODS: u32 = 110;
 const VOLUMES: usize = 16;
 
 /// A pool's settings, as one of its servers gets them.
@@ -50,7 +54,7 @@ impl Template<'_> {
             name: self.name.into(),
             labels: self.labels(scene),
             taints: self.node.taints.clone(),
-            allocatable: self.allocatable(),
+            allocatable: self.allocatable(scene),
             volume_limits: [(HETZNER_CSI.into(), VOLUMES)].into(),
             bought_as: Some((self.pool.into(), self.server_type.name.clone())),
             ..Site::default()
@@ -80,22 +84,54 @@ impl Template<'_> {
         labels
     }
 
-    fn allocatable(&self) -> Resources {
-        let ServerType { cores, memory, disk, .. } = *self.server_type;
-        let (memory, storage, pods) = match self.measured {
-            Some(real) => {
-                (real.memory.units() as f64, real.ephemeral_storage.units() as f64 * DISK_BEFORE_EVICTION, real.pods)
-            }
-            None => (memory * GIB * USABLE_MEMORY, disk * GB * USABLE_DISK, PODS),
-        };
+    fn allocatable(&self, scene: &Scene) -> Resources {
+        let capacity = expected_capacity(self.server_type, self.measured);
+        // A kubelet that exits offers nothing.
+        let Ok(kept) = reservations(scene, self.node, &capacity) else { return Resources::default() };
         Resources {
-            cpu: i64::from(cores) * 1000 - clamp(self.node.reserved.cpu.millis()),
-            memory: clamp(memory as u64) - clamp(self.node.reserved.memory.units()),
-            storage: clamp(storage as u64),
-            pods: pods.into(),
+            cpu: clamp(capacity.cpu.millis()) - clamp(kept.cpu.millis()),
+            memory: clamp(capacity.memory.units()) - clamp(kept.memory.units()),
+            storage: clamp(capacity.ephemeral_storage.units()) - clamp(kept.ephemeral_storage.units()),
+            pods: kept.max_pods.unwrap_or(capacity.pods).into(),
             ..Resources::default()
         }
     }
+}
+
+fn expected_capacity(server_type: &ServerType, measured: Option<Capacity>) -> Capacity {
+    let estimate = Capacity {
+        cpu: Quantity::from_units(server_type.cores.into()),
+        memory: Quantity::from_units((server_type.memory * GIB * USABLE_MEMORY) as u64),
+        ephemeral_storage: Quantity::from_units((server_type.disk * GB * USABLE_DISK) as u64),
+        pods: PODS,
+    };
+    Capacity { cpu: estimate.cpu, ..measured.unwrap_or(estimate) }
+}
+
+pub fn reservations(scene: &Scene, node: &NodeSettings, capacity: &Capacity) -> Result<Reservations, BadArgument> {
+    match scene.cluster.profiles.get(&node.profile) {
+        Some(profile) => kubelet::reservations(node.reserved, &profile.spec, capacity),
+        None => kubelet::reservations(node.reserved, &NodeProfileSpec::default(), capacity),
+    }
+}
+
+/// Why the agent would refuse to make a node of such a server.
+pub fn obstacle(
+    scene: &Scene,
+    node: &NodeSettings,
+    server_type: &ServerType,
+    measured: Option<Capacity>,
+) -> Option<Why<Obstacle>> {
+    let (capacity, profile) = (expected_capacity(server_type, measured), &node.profile);
+    let detail = match reservations(scene, node, &capacity) {
+        Err(error) => format!("NodeProfile {profile}: {error}: correct it"),
+        Ok(kept) => format!(
+            "{} is too small for its reservations: {}: allow a larger type, or lower node.reserved or the kubelet-arg of NodeProfile {profile}",
+            server_type.name,
+            kept.shortfall(&capacity)?
+        ),
+    };
+    Some(Obstacle::BadReservations.because(detail))
 }
 
 /// Whether a server of this type could have reported that. It bounds the harm that a false report can do.

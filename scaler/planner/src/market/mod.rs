@@ -109,6 +109,7 @@ impl<'a> Stall<'a> {
                 let Some(price) = scene.catalog.monthly_price(server_type, &location, self.recipe.public_ipv4) else {
                     continue;
                 };
+                let measured = memory.measured(self.name, &server_type.name);
                 offers.push(Offer {
                     pool_name: self.name,
                     pool: self.pool,
@@ -117,8 +118,9 @@ impl<'a> Stall<'a> {
                     price,
                     limits: self.limits.clone(),
                     obstacle: (self.obstacle.clone())
-                        .or_else(|| obstacles::of_offer(scene, self.name, &self.recipe, server_type, &location)),
-                    measured: memory.measured(self.name, &server_type.name),
+                        .or_else(|| obstacles::of_offer(scene, self.name, &self.recipe, server_type, &location))
+                        .or_else(|| template::obstacle(scene, &self.pool.spec.node, server_type, measured)),
+                    measured,
                     host: OnceCell::new(),
                     location: location.clone(),
                 });

@@ -3,4 +3,5 @@
 mod buying;
 mod properties;
 mod recovering;
+mod reserving;
 mod returning;

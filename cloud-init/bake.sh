@@ -16,7 +16,7 @@ if [ -n "${K3S_VERSION:-}" ]; then
   [ "$arch" != amd64 ] || asset=k3s
   release=${K3S_MIRROR:-https://github.com/k3s-io/k3s/releases/download}/$(echo "$K3S_VERSION" | sed 's/+/%2B/')
   cd "$(mktemp -d)"
-  curl -fsSL --retry 5 -O "$release/$asset" -O "$release/sha256sum-$arch.txt"
+  curl -fsSL --connect-timeout 10 --retry 5 -O "$release/$asset" -O "$release/sha256sum-$arch.txt"
   grep " $asset\$" "sha256sum-$arch.txt" | sha256sum --check
   install -m 755 "$asset" /usr/local/bin/k3s
   rm -r "$PWD"

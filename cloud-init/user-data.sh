@@ -1,8 +1,10 @@
 #!/bin/sh
 # The user data of every server. scaler/src/user_data.rs fills in the @fields@ and drops comments and indentation.
-# A line that ends in "# web" or "# scaler" is kept only for that source of the agent.
+# A line that ends in "# web" or "# scaler" is kept only for that source of the agent, and one that ends in
+# "# servers" only if there is a use for the list of k3s servers.
 set -eu
 ticket=@ticket@
+export MUSTER_SERVERS=@servers@ # servers
 url=@url@
 amd64=@amd64@ # web
 arm64=@arm64@ # web
@@ -33,7 +35,7 @@ if [ -n "$gateway" ]; then
   fi
 fi
 
-get() { curl -fgsS --connect-timeout 10 -y 30 "$@"; }
+get() { curl -fgsS --connect-timeout 5 -y 30 "$@"; }
 # The ticket goes only to a server whose CA is the pinned one.
 ask() { echo "header=\"Authorization: Bearer ${ticket#*::}\"" | get -K - --cacert "$agent.ca" "$@"; } # scaler
 is() { echo "$1  $2" | sha256sum -c --quiet; }
@@ -42,10 +44,13 @@ download() {
   from=$url/muster-agent-linux-$arch
   sum=$amd64 # web
   [ "$arch" = amd64 ] || sum=$arm64 # web
-  get -L -o "$agent.part" --url "$from" || return # web
-  get -k -o "$agent.ca" --url "${url%/api/v1/*}/cacerts" && is "$ca" "$agent.ca" || return # scaler
-  sum=$(ask --url "$from.sha256") && ask -o "$agent.part" --url "$from" && rm "$agent.ca" || return # scaler
-  is "$sum" "$agent.part" && chmod 755 "$agent.part" && mv "$agent.part" "$agent"
+  get -L -o "$part" --url "$from" || return # web
+  for s in $MUSTER_SERVERS ''; do # scaler
+    [ "$s" ] || return # scaler
+    get -k -o "$agent.ca" "$s/cacerts" && is "$ca" "$agent.ca" && # scaler
+      sum=$(ask "$s$from.sha256") && ask -o "$part" "$s$from" && rm "$agent.ca" && break # scaler
+  done # scaler
+  is "$sum" "$part" && chmod 755 "$part" && mv "$part" "$agent"
 }
 
 agent=$root/usr/bin/muster-agent
@@ -53,6 +58,7 @@ agent=$root/usr/bin/muster-agent
 if [ ! -x "$agent" ]; then
   [ -n "$url" ] || { echo "muster: this image has no muster-agent, and no agent URL was given" >&2; exit 1; } # web
   mkdir -p "${agent%/*}"
+  part=$agent.part
   retry download
 fi
 

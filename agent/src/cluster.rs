@@ -1,4 +1,4 @@
-//! The connection to the k3s server, first with the ticket and then as the node.
+//! The connection to a k3s server, first with the ticket and then as the node.
 
 use std::{fmt::Debug, time::Duration};
 
@@ -13,13 +13,18 @@ use serde::de::DeserializeOwned;
 use crate::{
     agent::{Agent, Refusal},
     k3s::Credentials,
+    servers,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a server that is not ready lets the others go first.
+const UNREADY_HANDICAP: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Cluster {
+    /// The URL of the one server that this connection goes to.
+    pub server: String,
     pub client: Client,
     /// Without a reply timeout, since a watch is silent for minutes.
     watching: Client,
@@ -30,31 +35,44 @@ pub struct Cluster {
 impl Cluster {
     /// The ticket is sent only to a server whose CA it pins.
     pub async fn with_ticket(agent: &Agent, ticket: &Ticket) -> Result<Self> {
-        let mut unverified = config(&agent.server)?;
-        unverified.accept_invalid_certs = true;
-        // An empty list, or kube would look for the system's certificates, which a small image lacks.
-        unverified.root_cert = Some(Vec::new());
-        let bundle = Client::try_from(unverified)?.request_text(Request::get("/cacerts").body(Vec::new())?).await;
-        let bundle = bundle.with_context(|| format!("cannot reach the k3s server at {}", agent.server))?;
-        if !ticket.pins(bundle.as_bytes()) {
-            bail!(Refusal(format!(
-                "the CA of {} is not the one that the ticket pins: check the server address, or get a ticket from that cluster",
-                agent.server
-            )));
-        }
-        let identity = AuthInfo { token: Some(ticket.bearer()), ..AuthInfo::default() };
-        Self::new(&agent.server, bundle.as_bytes(), identity)
+        let known = servers::known(agent);
+        servers::first_to_answer(&known, async |server| {
+            let bundle = pinned_bundle(server, ticket).await?;
+            let identity = AuthInfo { token: Some(ticket.bearer()), ..AuthInfo::default() };
+            let cluster = Self::new(server, bundle.as_bytes(), identity)?;
+            if known.len() > 1 { cluster.probed().await } else { Ok(cluster) }
+        })
+        .await
     }
 
-    /// Straight to the server: the balancer in the kubelet's own kubeconfig is gone when k3s stops.
-    pub fn as_node(agent: &Agent, credentials: &Credentials) -> Result<Self> {
+    /// Straight to a server: the balancer in the kubelet's own kubeconfig is gone when k3s stops.
+    pub async fn as_node(agent: &Agent, credentials: &Credentials) -> Result<Self> {
         let file = |path: &str| Some(agent.host.path(path).to_string_lossy().into_owned());
         let identity = AuthInfo {
             client_certificate: file(&credentials.certificate),
             client_key: file(&credentials.key),
             ..AuthInfo::default()
         };
-        Self::new(&agent.server, &credentials.server_ca, identity).context("loading the kubelet's certificate")
+        let connect = |server: &str| {
+            Self::new(server, &credentials.server_ca, identity.clone()).context("loading the kubelet's certificate")
+        };
+        match servers::known(agent).as_slice() {
+            [only] => connect(only),
+            known => servers::first_to_answer(known, async |server| connect(server)?.probed().await).await,
+        }
+    }
+
+    /// Fails if the server does not answer. One that is starting or has lost its database is used only as a last resort.
+    async fn probed(self) -> Result<Self> {
+        if let Err(error) = self.send(Request::get("/readyz"), Vec::new()).await {
+            match refused_with(&error) {
+                None => return Err(error),
+                Some(500..) => tokio::time::sleep(UNREADY_HANDICAP).await,
+                // Every server would say the same of these credentials, and the caller knows what that means.
+                Some(_) => {}
+            }
+        }
+        Ok(self)
     }
 
     fn new(server: &str, bundle: &[u8], identity: AuthInfo) -> Result<Self> {
@@ -64,7 +82,7 @@ impl Cluster {
         config.auth_info = identity;
         let client = Client::try_from(config.clone())?;
         config.read_timeout = None;
-        Ok(Self { client, watching: Client::try_from(config)?, authorities })
+        Ok(Self { server: server.into(), client, watching: Client::try_from(config)?, authorities })
     }
 
     pub fn api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -86,17 +104,31 @@ impl Cluster {
     }
 }
 
+async fn pinned_bundle(server: &str, ticket: &Ticket) -> Result<String> {
+    let mut unverified = config(server)?;
+    unverified.accept_invalid_certs = true;
+    // An empty list, or kube would look for the system's certificates, which a small image lacks.
+    unverified.root_cert = Some(Vec::new());
+    let bundle = Client::try_from(unverified)?.request_text(Request::get("/cacerts").body(Vec::new())?).await?;
+    if !ticket.pins(bundle.as_bytes()) {
+        bail!(Refusal(format!(
+            "the CA of {server} is not the one that the ticket pins: check the server address, or get a ticket from that cluster"
+        )));
+    }
+    Ok(bundle)
+}
+
 /// This machine's Node and a connection as it, if k3s has registered one and its certificate still works.
 pub async fn own_node(agent: &Agent) -> Result<Option<(Cluster, Node)>> {
     let Some(credentials) = Credentials::find(&agent.host)? else { return Ok(None) };
     if credentials.expires <= jiff::Timestamp::now() {
         return Ok(None);
     }
-    let cluster = Cluster::as_node(agent, &credentials)?;
+    let cluster = Cluster::as_node(agent, &credentials).await?;
     match cluster.api::<Node>().get_opt(&agent.name).await {
         Err(kube::Error::Api(status)) if status.code == 401 => Ok(None),
         found => {
-            let node = found.with_context(|| format!("reading Node {} from {}", agent.name, agent.server))?;
+            let node = found.with_context(|| format!("reading Node {} from {}", agent.name, cluster.server))?;
             Ok(node.map(|node| (cluster, node)))
         }
     }

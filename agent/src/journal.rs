@@ -27,6 +27,11 @@ pub struct Journal {
     pub k3s: Option<Origin>,
     /// Present if the agent keeps k3s's configuration.
     pub registration: Option<Registration>,
+    /// The server that k3s was pointed at, if the one in the settings did not answer at the join.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined_through: Option<String>,
+    /// The URLs of the servers that the cluster last said it had.
+    pub servers: Vec<String>,
     /// A hash of what k3s was last started with while joining.
     pub started_with: Option<String>,
     /// Hashes of the profile's commands that have succeeded.

@@ -19,6 +19,7 @@ mod joining;
 mod journal;
 mod k3s;
 mod report;
+mod servers;
 mod serving;
 mod settings;
 mod shutdown;

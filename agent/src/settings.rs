@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use muster_shared::{
     keys,
     resources::{Labels, Taint},
+    values::Quantity,
 };
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
@@ -21,6 +22,9 @@ pub const JOINED: &str = "/etc/muster/join.yaml";
 pub struct Settings {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// Further addresses of the same cluster.
+    #[serde(deserialize_with = "or_empty", skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +43,37 @@ pub struct Settings {
     pub nameservers: Vec<IpAddr>,
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<SocketAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<StatedCapacity>,
+}
+
+/// Takes the place of what the agent would measure, as in a container that sees its host's hardware.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct StatedCapacity {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Quantity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Quantity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ephemeral_storage: Option<Quantity>,
+}
+
+impl std::str::FromStr for StatedCapacity {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut stated = Self::default();
+        for pair in text.split(',').filter(|pair| !pair.is_empty()) {
+            match pair.trim().split_once('=') {
+                Some(("cpu", amount)) => stated.cpu = Some(amount.parse()?),
+                Some(("memory", amount)) => stated.memory = Some(amount.parse()?),
+                Some(("ephemeral-storage", amount)) => stated.ephemeral_storage = Some(amount.parse()?),
+                _ => bail!("write it as cpu=2,memory=4Gi,ephemeral-storage=40G, or any part of that"),
+            }
+        }
+        Ok(stated)
+    }
 }
 
 impl Settings {
@@ -61,6 +96,7 @@ impl Settings {
         base.taints.extend(self.taints);
         Self {
             server: self.server.or(base.server),
+            servers: if self.servers.is_empty() { base.servers } else { self.servers },
             name: self.name.or(base.name),
             pool: self.pool.or(base.pool),
             provider_id: self.provider_id.or(base.provider_id),
@@ -70,11 +106,12 @@ impl Settings {
             gateway: self.gateway.or(base.gateway),
             nameservers: if self.nameservers.is_empty() { base.nameservers } else { self.nameservers },
             peers: if self.peers.is_empty() { base.peers } else { self.peers },
+            capacity: self.capacity.or(base.capacity),
         }
     }
 
     pub fn check(&self) -> Result<()> {
-        if let Some(server) = &self.server {
+        for server in self.server.iter().chain(&self.servers) {
             ensure!(
                 muster_shared::k3s::is_server_url(server),
                 "the server address is not of the form https://HOST:6443"
@@ -174,6 +211,8 @@ mod tests {
             ("labels: {a: 'b,c=d'}", "not valid"),
             ("server: 10.0.0.2:6443", "https://HOST:6443"),
             ("server: https://me:hunter2@host", "https://HOST:6443"),
+            ("servers: ['https://a:6443', b]", "https://HOST:6443"),
+            ("capacity: {memory: 4GB}", "not a quantity"),
             ("providerID: 42", "hrobot://321"),
             ("name: Edge_1", "lower-case"),
         ] {

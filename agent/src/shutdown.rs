@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, bail};
 use muster_shared::{drain::CordonCause, resources::Stage, values::Period};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
 use crate::{
@@ -24,6 +24,9 @@ use crate::{
 const DEFAULT_TIMEOUT: Period = Period::minutes(2);
 /// A cluster that has been silent for this long is not waited for.
 const SILENCE: Duration = Duration::from_secs(10);
+/// Leaves time within that silence to try another server.
+const SERVER_SILENCE: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(500);
 /// The agent lets go by itself before logind takes the lock away.
 const MARGIN: Duration = Duration::from_secs(5);
 
@@ -44,7 +47,7 @@ pub async fn drain(agent: &Agent, at_most: Duration) {
         if has_node && !limit.is_zero() {
             info!("the machine is shutting down: draining for up to {}", Period(limit));
             let evicted = timeout(limit, evict_all(agent)).await;
-            evicted.unwrap_or_else(|_| Err(anyhow::anyhow!("pods remain after {}", Period(limit))))?;
+            evicted.unwrap_or_else(|_| Err(anyhow!("pods remain after {}", Period(limit))))?;
             info!("drained");
         }
         anyhow::Ok(())
@@ -55,19 +58,28 @@ pub async fn drain(agent: &Agent, at_most: Duration) {
 }
 
 async fn evict_all(agent: &Agent) -> Result<()> {
-    let cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?)?;
+    let credentials = Credentials::require(&agent.host)?;
     let mut reporter = Reporter::new(agent);
-    reporter.attach(Some(&cluster));
     // A machine that is being removed is not coming back, and must not look as if it were.
     if !matches!(reporter.status().stage, Some(Stage::Draining | Stage::Drained)) {
         reporter.enter(Stage::ShuttingDown);
     }
+    reporter.save();
     let mut give_up = Instant::now() + SILENCE;
+    let mut cluster = connect(agent, &credentials, give_up).await?;
     loop {
+        reporter.attach(Some(&cluster));
         // Before the first eviction, so that the scaler buys nothing for the pods. It is not worth a wait, though.
         let _ = timeout(Duration::from_secs(2), reporter.publish()).await;
-        let step = timeout_at(give_up, draining::step(&cluster.client, &agent.name, CordonCause::Shutdown)).await;
-        match step.unwrap_or_else(|_| Err(anyhow::anyhow!("{} does not answer", agent.server))) {
+        let step = tokio::select! {
+            step = draining::step(&cluster.client, &agent.name, CordonCause::Shutdown) => step,
+            () = sleep_until(give_up) => Err(anyhow!("{} does not answer", cluster.server)),
+            other = other_server(agent, &credentials, &cluster.server) => {
+                cluster = other;
+                continue;
+            }
+        };
+        match step {
             Ok(progress) => {
                 let pause = draining::pause_after(&progress);
                 reporter.status().drain = Some(progress);
@@ -76,9 +88,32 @@ async fn evict_all(agent: &Agent) -> Result<()> {
                 give_up = Instant::now() + SILENCE;
             }
             Err(error) if Instant::now() >= give_up || refused_with(&error) == Some(404) => return Err(error),
-            Err(_) => sleep(Duration::from_millis(500)).await,
+            Err(_) => {
+                sleep(PAUSE).await;
+                cluster = connect(agent, &credentials, give_up).await?;
+            }
         }
     }
     let _ = timeout(Duration::from_secs(2), reporter.publish()).await;
     Ok(())
+}
+
+async fn connect(agent: &Agent, credentials: &Credentials, give_up: Instant) -> Result<Cluster> {
+    loop {
+        match timeout_at(give_up, Cluster::as_node(agent, credentials)).await {
+            Ok(Ok(cluster)) => return Ok(cluster),
+            Ok(Err(error)) if Instant::now() + PAUSE >= give_up => return Err(error),
+            Ok(Err(_)) => sleep(PAUSE).await,
+            Err(_) => bail!("no k3s server answers"),
+        }
+    }
+}
+
+/// Returns only if a request takes long, and another server than `current` is now the first to answer.
+async fn other_server(agent: &Agent, credentials: &Credentials, current: &str) -> Cluster {
+    sleep(SERVER_SILENCE).await;
+    match Cluster::as_node(agent, credentials).await {
+        Ok(cluster) if cluster.server != current => cluster,
+        _ => std::future::pending().await,
+    }
 }

@@ -552,7 +552,7 @@ spec:
                 type: integer
               measured:
                 additionalProperties:
-                  description: What a machine has, as its kubelet measures it.
+                  description: What a machine has, as its kubelet measures it, or before that its agent.
                   properties:
                     cpu:
                       default: "0"
@@ -577,7 +577,7 @@ spec:
                       x-kubernetes-int-or-string: true
                     pods:
                       default: 0
-                      description: The most pods.
+                      description: The most pods. 0 until the kubelet has measured the machine.
                       format: uint32
                       minimum: 0.0
                       type: integer
@@ -1344,7 +1344,7 @@ spec:
                     x-kubernetes-int-or-string: true
                   pods:
                     default: 0
-                    description: The most pods.
+                    description: The most pods. 0 until the kubelet has measured the machine.
                     format: uint32
                     minimum: 0.0
                     type: integer

@@ -38,16 +38,15 @@ impl AgentDownload {
         self.checksums.iter().find(|(own, _)| own == arch).map(|(_, sha256)| sha256.as_str())
     }
 
-    pub fn source(&self, server_url: &str, ca_bundle: &[u8]) -> Option<AgentSource> {
+    pub fn source(&self, ca_bundle: &[u8]) -> Option<AgentSource> {
         if let Some(url) = self.url.clone() {
             let [amd64, arm64] = ["amd64", "arm64"].map(|arch| self.checksum(arch).unwrap_or_default().into());
             return Some(AgentSource::Web { url, amd64, arm64 });
         }
-        let (AgentService { namespace, name, port }, server) =
-            (self.service.as_ref()?, server_url.trim_end_matches('/'));
-        let url = format!("{server}/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy/agent");
+        let AgentService { namespace, name, port } = self.service.as_ref()?;
+        let path = format!("/api/v1/namespaces/{namespace}/services/{name}:{port}/proxy/agent");
         // Of the bytes as served, which a shell can check. A ticket pins a chain by its root alone.
-        Some(AgentSource::Scaler { url, ca_sha256: sha256_hex(ca_bundle) })
+        Some(AgentSource::Scaler { path, ca_sha256: sha256_hex(ca_bundle) })
     }
 }
 

@@ -10,18 +10,19 @@ const USER_DATA: &str = include_str!("../../cloud-init/user-data.sh");
 const PASTE: &str = include_str!("../../cloud-init/paste.sh");
 const MOST_BYTES: usize = 2048;
 
-/// Where a machine gets the agent. Each `url` is a folder that holds `muster-agent-linux-<arch>`.
+/// Where a machine gets the agent. Each `url` or `path` is a folder that holds `muster-agent-linux-<arch>`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AgentSource {
     /// With the SHA-256 for each architecture.
     Web { url: String, amd64: String, arm64: String },
-    /// Through the API server's service proxy. The checksum comes the same way, so saved user data outlives an upgrade.
-    Scaler { url: String, ca_sha256: String },
+    /// Through any k3s server's service proxy. The checksum comes the same way, so saved user data outlives an upgrade.
+    Scaler { path: String, ca_sha256: String },
 }
 
 /// The user data of a server that Muster orders.
 pub struct UserData<'a> {
-    pub server_url: &'a str,
+    /// Their URLs, the preferred one first. The others are carried as far as there is room.
+    pub servers: &'a [String],
     pub ticket: &'a Ticket,
     pub machine: &'a str,
     /// Without it the image must have the agent.
@@ -40,13 +41,18 @@ impl UserData<'_> {
             let unused = if self.arch == "arm64" { amd64 } else { arm64 };
             unused.clear();
         }
-        let bootstrap = Bootstrap {
+        let mut bootstrap = Bootstrap {
             ticket: self.ticket,
-            arguments: vec![format!("--server={}", self.server_url), format!("--name={}", self.machine)],
+            servers: self.servers.to_vec(),
+            arguments: vec![format!("--name={}", self.machine)],
             agent,
             gateway: self.gateway,
         };
-        let script = bootstrap.script(Some(self.arch), self.deadline)?;
+        let mut script = bootstrap.script(Some(self.arch), self.deadline)?;
+        while script.expose_secret().len() > MOST_BYTES && bootstrap.servers.len() > 1 {
+            bootstrap.servers.pop();
+            script = bootstrap.script(Some(self.arch), self.deadline)?;
+        }
         let size = script.expose_secret().len();
         ensure!(
             size <= MOST_BYTES,
@@ -60,6 +66,8 @@ impl UserData<'_> {
 /// A call of `muster-agent join`, with what must happen before it.
 pub struct Bootstrap<'a> {
     pub ticket: &'a Ticket,
+    /// The first is `--server`. The whole list goes into a variable, since an older agent would refuse a new flag.
+    pub servers: Vec<String>,
     pub arguments: Vec<String>,
     pub agent: Option<AgentSource>,
     pub gateway: Option<Ipv4Addr>,
@@ -71,10 +79,11 @@ impl Bootstrap<'_> {
         let [url, amd64, arm64, ca] = match &self.agent {
             None => [""; 4],
             Some(AgentSource::Web { url, amd64, arm64 }) => [url.as_str(), amd64, arm64, ""],
-            Some(AgentSource::Scaler { url, ca_sha256 }) => [url.as_str(), "", "", ca_sha256],
+            Some(AgentSource::Scaler { path, ca_sha256 }) => [path.as_str(), "", "", ca_sha256],
         };
         let fields = [
             ("@ticket@", quote([self.ticket.text().expose_secret()])?),
+            ("@servers@", self.quoted_servers()?),
             ("@url@", quote([url.trim_end_matches('/')])?),
             ("@amd64@", quote([amd64])?),
             ("@arm64@", quote([arm64])?),
@@ -99,24 +108,44 @@ impl Bootstrap<'_> {
         let command = match &self.agent {
             None => "muster-agent join".to_owned(),
             Some(AgentSource::Web { url, amd64, arm64 }) => download(&[url.trim_end_matches('/'), amd64, arm64])?,
-            Some(AgentSource::Scaler { url, ca_sha256 }) => download(&[url, ca_sha256])?,
+            Some(AgentSource::Scaler { path, ca_sha256 }) => download(&[path, ca_sha256])?,
         };
         let (ticket, arguments) = (self.ticket.text(), self.quoted_arguments()?);
-        Ok(format!("echo {} | $(command -v sudo) {command} {arguments}", ticket.expose_secret()).into())
+        let variable = if self.lists_servers() {
+            format!("env MUSTER_SERVERS={} ", self.quoted_servers()?)
+        } else {
+            String::new()
+        };
+        Ok(format!("echo {} | $(command -v sudo) {variable}{command} {arguments}", ticket.expose_secret()).into())
     }
 
     fn quoted_arguments(&self) -> Result<String> {
+        let server = self.servers.first().map(|url| format!("--server={url}"));
         let gateway = self.gateway.map(|gateway| format!("--gateway={gateway}"));
-        quote(self.arguments.iter().chain(&gateway).map(String::as_str))
+        quote(server.iter().chain(&self.arguments).chain(&gateway).map(String::as_str))
     }
 
-    /// The template's lines for this source of the agent, without comments and indentation.
+    fn quoted_servers(&self) -> Result<String> {
+        let urls: Vec<_> = self.servers.iter().map(|url| url.trim_end_matches('/')).collect();
+        quote([urls.join(" ").as_str()])
+    }
+
+    fn is_from_scaler(&self) -> bool {
+        matches!(self.agent, Some(AgentSource::Scaler { .. }))
+    }
+
+    fn lists_servers(&self) -> bool {
+        self.servers.len() > 1 || self.is_from_scaler()
+    }
+
+    /// The template's lines that apply, without comments and indentation.
     fn code(&self, template: &'static str) -> impl Iterator<Item = &'static str> {
-        let source = if matches!(self.agent, Some(AgentSource::Scaler { .. })) { "scaler" } else { "web" };
         let lines = template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines.filter_map(move |line| match line.rsplit_once(" # ") {
-            Some((code, only_for)) => (only_for == source).then_some(code),
-            None => Some(line),
+        lines.filter_map(|line| match line.rsplit_once(" # ") {
+            Some((code, "scaler")) => self.is_from_scaler().then_some(code),
+            Some((code, "web")) => (!self.is_from_scaler()).then_some(code),
+            Some((code, "servers")) => self.lists_servers().then_some(code),
+            _ => Some(line),
         })
     }
 }
@@ -131,7 +160,7 @@ mod tests {
 
     fn render(url: &str, machine: &str) -> Result<String> {
         let user_data = UserData {
-            server_url: "https://kubernetes.production.example.com:6443",
+            servers: &["https://kubernetes.production.example.com:6443".into()],
             ticket: &Ticket::mint(b"ca").unwrap(),
             machine,
             agent: Some(&AgentSource::Web { url: url.into(), amd64: "e".repeat(64), arm64: "f".repeat(64) }),
@@ -148,6 +177,34 @@ mod tests {
         assert!(script.starts_with("#!/bin/sh\n") && !script.contains("=@"), "{script}");
         let error = render(&"x".repeat(2000), "m").unwrap_err();
         assert!(error.to_string().contains("shorten the agent URL"), "{error}");
+    }
+
+    #[test]
+    fn further_servers_are_carried_as_far_as_they_fit() {
+        let servers: Vec<_> = (101..200).map(|host| format!("https://10.255.255.{host}:6443")).collect();
+        let path = "/api/v1/namespaces/muster-system/services/muster:http/proxy/agent".into();
+        let user_data = UserData {
+            servers: &servers,
+            ticket: &Ticket::mint(b"ca").unwrap(),
+            machine: &"m".repeat(63),
+            agent: Some(&AgentSource::Scaler { path, ca_sha256: "c".repeat(64) }),
+            arch: "arm64",
+            gateway: Some(Ipv4Addr::new(100, 100, 100, 100)),
+            deadline: Duration::from_secs(900),
+        };
+        let script = user_data.render().unwrap();
+        let script = script.expose_secret();
+        assert!(script.len() <= MOST_BYTES && script.contains(&servers[..3].join(" ")), "{script}");
+        // An agent in an older image takes one `--server`, and no flag that it does not know.
+        assert_eq!(script.matches("--server").count(), 1);
+    }
+
+    #[test]
+    fn every_download_gives_up_on_an_address_that_does_not_answer() {
+        let bake = include_str!("../../cloud-init/bake.sh");
+        for line in [USER_DATA, PASTE, bake].iter().flat_map(|script| script.lines()) {
+            assert!(!line.contains("curl -") || line.contains("--connect-timeout"), "{line}");
+        }
     }
 
     #[test]

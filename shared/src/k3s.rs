@@ -33,6 +33,14 @@ pub fn is_server_url(text: &str) -> bool {
     text.parse().is_ok_and(is_plain) && !text.contains('@')
 }
 
+/// Whether the URL leads to the machine that uses it.
+pub fn is_local_url(text: &str) -> bool {
+    let Ok(url) = text.parse::<http::Uri>() else { return false };
+    let host = url.host().unwrap_or_default();
+    let ip = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

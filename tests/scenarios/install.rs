@@ -60,12 +60,13 @@ async fn the_chart_needs_two_values_discovers_the_rest_and_leaves_servers_when_u
     // Kubernetes refuses a loopback address in an EndpointSlice, so this order cannot join.
     let slice = json!({
         "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": {"name": "kubernetes"},
-        "addressType": "IPv4", "endpoints": [{"addresses": ["10.0.1.1"]}], "ports": [{"port": 6443}],
+        "addressType": "IPv4", "endpoints": [{"addresses": ["10.0.1.1"]}, {"addresses": ["10.0.1.9"]}], "ports": [{"port": 6443}],
     });
     lab.fleet.before_boot(|_, _| muster_lab::fleet::Boot::Held);
     lab.apply(&slice.to_string()).await;
     let order = lab.eventually("an order", async || lab.orders().pop()).await.body;
     assert!(order["user_data"].text().contains("--server=https://10.0.1.1:6443"));
+    assert!(order["user_data"].text().contains("MUSTER_SERVERS='https://10.0.1.1:6443 https://10.0.1.9:6443'"));
     assert_eq!(
         (&order["ssh_keys"], &order["firewalls"]),
         (&json!([key.to_string()]), &json!([{"firewall": firewall}]))

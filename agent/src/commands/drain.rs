@@ -11,6 +11,7 @@ use crate::{
     cluster::{self, Cluster},
     draining,
     host::Host,
+    k3s::Credentials,
 };
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub struct Args {
 pub async fn run(host: Host, args: Args) -> Result<()> {
     let agent = Agent::load(host)?;
     let name = &agent.name;
-    let (cluster, _) =
+    let (mut cluster, _) =
         cluster::own_node(&agent).await?.context("this machine has no Node: see `muster-agent status`")?;
     if args.undo {
         draining::uncordon(&cluster.client, name, CordonCause::Manual).await?;
@@ -38,16 +39,23 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
         say(format_args!("Node {name} takes pods again."));
         return Ok(());
     }
-    let drained = evict_all(&cluster, name, args.timeout).await;
+    let drained = evict_all(&agent, &mut cluster, args.timeout).await;
     drained.context("the node stays cordoned until `muster-agent drain --undo`")?;
     say(format_args!("Node {name} is drained. It stays cordoned, across reboots, until `muster-agent drain --undo`."));
     Ok(())
 }
 
-pub async fn evict_all(cluster: &Cluster, name: &str, patience: Period) -> Result<()> {
+/// Moves `cluster` to another server if its own goes away meanwhile.
+pub async fn evict_all(agent: &Agent, cluster: &mut Cluster, patience: Period) -> Result<()> {
     let (began, mut shown) = (Instant::now(), String::new());
     loop {
-        let progress = draining::step(&cluster.client, name, CordonCause::Manual).await?;
+        let progress = match draining::step(&cluster.client, &agent.name, CordonCause::Manual).await {
+            Ok(progress) => progress,
+            Err(_) => {
+                *cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?).await?;
+                draining::step(&cluster.client, &agent.name, CordonCause::Manual).await?
+            }
+        };
         let Some(pause) = draining::pause_after(&progress) else { return Ok(()) };
         let summary = draining::summary(&progress);
         ensure!(began.elapsed() < patience.0, "not drained after {patience}; {summary}");

@@ -24,7 +24,7 @@ use crate::{
     journal::{self, Journal, Phase},
     k3s::uninstall,
     report::{self, Report},
-    settings::{self, Settings},
+    settings::{self, Settings, StatedCapacity},
 };
 
 const UNIT: &str = include_str!("../../../packaging/systemd/muster-agent.service");
@@ -36,6 +36,9 @@ pub struct Args {
     /// The k3s server, as https://HOST:6443
     #[arg(long, value_name = "URL")]
     server: Option<String>,
+    /// Further addresses to try, with commas between them
+    #[arg(long, env = "MUSTER_SERVERS", value_name = "URLS")]
+    servers: Option<String>,
     /// The name of the Machine and the Node [default: that of a running k3s, else the host name]
     #[arg(long)]
     name: Option<String>,
@@ -63,6 +66,9 @@ pub struct Args {
     /// A k3s server on the network that carries pods' traffic. One of them must answer
     #[arg(long = "peer", value_name = "IP:PORT")]
     peers: Vec<SocketAddr>,
+    /// The machine's size, where it would be measured wrongly, as cpu=2,memory=4Gi,ephemeral-storage=40G
+    #[arg(long, env = "MUSTER_CAPACITY", value_name = "AMOUNTS")]
+    capacity: Option<StatedCapacity>,
     /// Return at once, and leave the join to the service
     #[arg(long)]
     no_wait: bool,
@@ -76,8 +82,11 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn run(host: Host, args: Args) -> Result<()> {
+    // User data has blanks between them, for its own loop.
+    let servers = args.servers.unwrap_or_default();
     let given = Settings {
         server: args.server,
+        servers: servers.split([',', ' ']).filter(|url| !url.is_empty()).map(str::to_owned).collect(),
         name: args.name,
         pool: args.pool,
         provider_id: args.provider_id,
@@ -87,6 +96,7 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
         gateway: args.gateway,
         nameservers: args.nameservers,
         peers: args.peers,
+        capacity: args.capacity.filter(|stated| *stated != StatedCapacity::default()),
     };
     let settings = given.clone().over(Settings::read(&host, settings::OWN)?);
     settings.check()?;

@@ -82,10 +82,10 @@ async fn depart(agent: &Agent, args: &Args) -> Result<()> {
 }
 
 async fn drain_node(agent: &Agent, args: &Args) -> Result<()> {
-    let Some((cluster, node)) = cluster::own_node(agent).await? else { return Ok(()) };
+    let Some((mut cluster, node)) = cluster::own_node(agent).await? else { return Ok(()) };
     say(format_args!("Draining Node {}", agent.name));
     let was_cordoned = node.spec.and_then(|spec| spec.unschedulable) == Some(true);
-    let drained = drain::evict_all(&cluster, &agent.name, args.timeout).await;
+    let drained = drain::evict_all(agent, &mut cluster, args.timeout).await;
     if drained.is_err() && !args.force && !was_cordoned {
         draining::uncordon(&cluster.client, &agent.name, CordonCause::Manual).await?;
     }
@@ -94,7 +94,7 @@ async fn drain_node(agent: &Agent, args: &Args) -> Result<()> {
 
 /// A node may not delete itself, so it tells the scaler, which does.
 async fn sign_off(agent: &Agent) -> Result<()> {
-    let cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?)?;
+    let cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?).await?;
     let mut changes = pin!(cluster.follow::<Machine>(&agent.name));
     let removal = async {
         if changes.try_next().await?.flatten().is_none() {

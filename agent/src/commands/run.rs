@@ -58,6 +58,7 @@ async fn live_between_shutdowns(agent: &Agent, has_drained: &mut bool) -> Infall
     loop {
         let (mut logind, lock) = tokio::select! {
             never = live(agent) => match never {},
+            never = serving::certificate::keep_renewed(agent) => match never {},
             held = next_shutdown(&agent.host) => held,
         };
         shutdown::drain(agent, Duration::MAX).await;

@@ -13,6 +13,7 @@ use crate::{
     journal::{Journal, Origin},
     k3s::Credentials,
     report::Report,
+    servers,
     settings::{self, Settings},
 };
 
@@ -39,9 +40,10 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
     let (status, origin) = (Report::load(host)?.status, Journal::load(host)?.k3s);
     let (service, k3s) = (systemd::state(host, systemd::AGENT).await?, systemd::state(host, systemd::K3S).await?);
     let expires = Credentials::find(host)?.map(|credentials| credentials.expires);
+    let servers = servers::known(&agent);
     if args.json {
         let all = json!({
-            "dormant": false, "name": agent.name, "server": agent.server, "status": status,
+            "dormant": false, "name": agent.name, "server": agent.server, "servers": servers, "status": status,
             "agent": service, "k3s": k3s, "k3sOrigin": origin, "certificateExpires": expires,
         });
         say(format_args!("{all:#}"));
@@ -54,7 +56,7 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
     let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
     let rows = [
         ("Machine", Some(agent.name.clone())),
-        ("Server", Some(agent.server.clone())),
+        ("Server", list(servers)),
         ("Stage", Some(stage)),
         ("Error", status.error),
         ("Drain", status.drain.as_ref().map(draining::summary)),

@@ -5,9 +5,10 @@ use muster_shared::{
     resources::{MachineSpec, Stage},
     sha256_hex,
     ticket::Ticket,
+    values::Quantity,
 };
 
-use super::{commands, enrolment, network, profile, startup};
+use super::{capacity, commands, enrolment, network, profile, startup};
 use crate::{
     agent::Agent,
     cluster::Cluster,
@@ -24,6 +25,13 @@ pub async fn install(agent: &Agent, ticket: &Ticket, cluster: &Cluster, report: 
     let provider_id = enrolment::provider_id(agent, &spec)?;
     report.status().provider_id = Some(provider_id.clone());
 
+    let mut measured = capacity::measure(agent);
+    if !profile.before_join.is_empty() {
+        // The commands may grow the disk, or mount another. It is judged after them.
+        measured.ephemeral_storage = Quantity::default();
+    }
+    capacity::check(&measured, &spec.node, &profile)?;
+
     let mut private = None;
     if let Some(address) = spec.private_network.as_ref().and_then(|network| network.address.as_deref()) {
         report.reach(Stage::WaitingForNetwork).await?;
@@ -39,11 +47,15 @@ pub async fn install(agent: &Agent, ticket: &Ticket, cluster: &Cluster, report: 
     report.reach(Stage::Configuring).await?;
     profile::apply(host, cluster, &profile).await?;
     commands::run(agent, "beforeJoin", &profile.before_join).await?;
+    let measured = capacity::measure(agent);
+    report.status().capacity = Some(measured);
+    capacity::check(&measured, &spec.node, &profile)?;
     // Only now, since the profile's commands may have brought up a VPN.
     let choice = network::choose(agent, cluster, &profile, private).await?;
     let registration = Registration::new(&spec, provider_id, choice.network, choice.is_overlay);
     Journal::update(host, |journal| {
         journal.registration = Some(registration.clone());
+        journal.joined_through = Some(cluster.server.clone()).filter(|server| *server != agent.server);
         journal.after_join.clone_from(&profile.after_join);
     })?;
     let drop_in = registration.write(agent, &spec)?;

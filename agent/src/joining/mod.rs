@@ -1,6 +1,7 @@
 //! From a ticket to a registered Node. An attempt starts from the top each time, and skips what is done.
 
 mod adoption;
+mod capacity;
 pub mod commands;
 mod enrolment;
 pub mod fitness;
@@ -20,6 +21,7 @@ use crate::{
     journal::{Journal, Origin, Phase},
     k3s::Credentials,
     report::Reporter,
+    servers,
 };
 
 pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
@@ -41,7 +43,9 @@ pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     })?;
     reporter.attach(Some(&cluster));
     reporter.saw(machine.status.as_ref());
+    reporter.status().capacity = Some(capacity::measure(agent));
     reporter.reach(Stage::Connected).await?;
+    servers::learn(agent, &cluster).await;
 
     let cluster = match registered {
         Some((cluster, node)) => adoption::adopt(agent, &cluster, &node).await.map(|()| cluster)?,

@@ -19,6 +19,8 @@ use crate::{
 const UNIT: &str = include_str!("../../../packaging/systemd/k3s-agent.service");
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(180);
+/// k3s logs this at info level, with the cause behind it, also for mistakes that no waiting will cure.
+const NO_CONFIGURATION: &str = "Waiting to retrieve agent configuration";
 
 /// Restarts k3s only if `inputs`, a hash of all that it reads, is not what it was started with.
 pub async fn start(host: &Host, inputs: &str) -> Result<()> {
@@ -44,9 +46,13 @@ pub async fn await_node(agent: &Agent, ticket: &Ticket, with_ticket: &Cluster) -
         }
         if is_due {
             diagnose(agent, ticket, with_ticket).await?;
-            let complaint = last_complaint(&agent.host, ticket).await;
+            let log = read_log(&agent.host, ticket).await;
+            let complaint = last_complaint(&log);
             ensure!(systemd::restarts(&agent.host, systemd::K3S).await < 2, "k3s keeps exiting: {complaint}");
-            ensure!(began.elapsed() < PATIENCE, "k3s runs but has not registered a Node: {complaint}");
+            ensure!(
+                began.elapsed() < PATIENCE && !lacks_configuration(&log),
+                "k3s runs but has not registered a Node: {complaint}"
+            );
             next_diagnosis = Instant::now() + DIAGNOSE_EVERY;
         }
         sleep((began.elapsed() / 20).clamp(Duration::from_millis(100), Duration::from_secs(2))).await;
@@ -65,9 +71,42 @@ async fn diagnose(agent: &Agent, ticket: &Ticket, cluster: &Cluster) -> Result<(
     }
 }
 
-async fn last_complaint(host: &Host, ticket: &Ticket) -> String {
+async fn read_log(host: &Host, ticket: &Ticket) -> String {
     let log = host.run("journalctl", &["--unit", systemd::K3S, "--lines=50", "--output=cat"]).await.unwrap_or_default();
-    let is_complaint = |line: &&str| ["level=fatal", "level=error", "Error:"].iter().any(|mark| line.contains(mark));
-    let line = log.lines().rfind(is_complaint).unwrap_or("see `journalctl -u k3s-agent` on the machine");
-    line.replace(ticket.bearer().expose_secret(), "<ticket>")
+    log.replace(ticket.bearer().expose_secret(), "<ticket>")
+}
+
+/// Once k3s has its configuration it logs dozens of lines. Until then only its balancer adds a few.
+fn lacks_configuration(log: &str) -> bool {
+    log.lines().rev().take(3).any(|line| line.contains(NO_CONFIGURATION))
+}
+
+fn last_complaint(log: &str) -> String {
+    let marks = ["level=fatal", "level=error", "Error:", NO_CONFIGURATION];
+    let Some(line) = log.lines().rfind(|line| marks.iter().any(|mark| line.contains(mark))) else {
+        return "see `journalctl -u k3s-agent` on the machine".into();
+    };
+    // Without the time, which would make every repeat a new report.
+    match line.split_once(" msg=\"") {
+        Some((_, message)) => message.strip_suffix('"').unwrap_or(message).replace("\\\"", "\""),
+        None => line.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reason_that_k3s_gives_at_info_level_is_a_complaint_until_it_gets_further() {
+        let reason = "Waiting to retrieve agent configuration; server is not ready: unable to find interface wg0";
+        let line = |level: &str, text: &str| format!("time=\"2027-01-01T10:00:00Z\" level={level} msg=\"{text}\"\n");
+        let stuck = line("error", "an older failure") + &line("info", reason) + &line("info", "Updated load balancer");
+        assert!(lacks_configuration(&stuck));
+        assert_eq!(last_complaint(&stuck), reason);
+
+        let further = stuck + &line("info", "Running containerd").repeat(2) + &line("fatal", r#"no \"overlay\" here"#);
+        assert!(!lacks_configuration(&further));
+        assert_eq!(last_complaint(&further), r#"no "overlay" here"#);
+    }
 }

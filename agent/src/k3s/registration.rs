@@ -92,7 +92,7 @@ impl Registration {
 
         let network = self.network.as_ref();
         let entries = [
-            ("server", Some(json!(agent.server))),
+            ("server", Some(json!(crate::servers::for_k3s(agent)))),
             ("token-file", Some(json!(TICKET))),
             ("node-name", Some(json!(agent.name))),
             ("node-label+", Some(json!(labels))),

@@ -1,22 +1,39 @@
 //! k3s renews the kubelet's certificate only when it starts, and a node whose certificate has expired needs a new ticket.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::sleep;
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::{agent::Agent, host::systemd, k3s::Credentials};
+use crate::{
+    agent::Agent,
+    host::systemd,
+    joining::fitness,
+    journal::{Journal, Phase},
+    k3s::Credentials,
+    report::describe,
+    servers,
+};
 
+const EARLIEST_RENEWAL: SignedDuration = SignedDuration::from_hours(60 * 24);
 /// Timers stand still while a machine is suspended, so the clock is read again now and then.
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 /// If a restart brought no new certificate, the next one waits this long.
-const RETRY_SECONDS: u32 = 3600;
+const RETRY: Duration = Duration::from_secs(3600);
+/// Between looks at what must hold before a restart.
+const PAUSE: Duration = Duration::from_secs(10);
 
-/// With a sixth of its life left: 61 days of k3s's year, inside the time in which k3s agrees to renew.
+/// A cluster may issue certificates for less than 60 days. Those are renewed with a sixth of their life left.
 fn due(issued: Timestamp, expires: Timestamp) -> Timestamp {
-    expires.checked_sub(expires.duration_since(issued) / 6).unwrap_or(issued)
+    let early = (expires.duration_since(issued) / 6).min(EARLIEST_RENEWAL);
+    expires.checked_sub(early).unwrap_or(issued)
+}
+
+fn time_until_due(credentials: &Credentials) -> Option<Duration> {
+    let wait = due(credentials.issued, credentials.expires).duration_since(Timestamp::now());
+    Some(Duration::try_from(wait).ok()?.clamp(Duration::from_secs(1), LONGEST_SLEEP))
 }
 
 pub fn check(credentials: &Credentials) -> Result<()> {
@@ -29,26 +46,46 @@ pub fn check(credentials: &Credentials) -> Result<()> {
     Ok(())
 }
 
-/// Returns once there is a newer certificate than `current`. Pods keep running through the restart.
-pub async fn renew_when_due(agent: &Agent, current: &Credentials) -> Result<()> {
-    let due = due(current.issued, current.expires);
-    while let Ok(wait) = Duration::try_from(due.duration_since(Timestamp::now())) {
-        sleep(wait.clamp(Duration::from_secs(1), LONGEST_SLEEP)).await;
+/// Restarts k3s whenever the certificate is due. Pods keep running. It asks the API server nothing.
+pub async fn keep_renewed(agent: &Agent) -> Infallible {
+    loop {
+        let pause = restart_if_due(agent).await.unwrap_or_else(|error| {
+            warn!("renewing the kubelet's certificate: {}", describe(&error));
+            RETRY
+        });
+        sleep(pause).await;
     }
-    let is_renewed = || anyhow::Ok(Credentials::find(&agent.host)?.is_some_and(|new| new.expires > current.expires));
-    if is_renewed()? {
-        return Ok(());
+}
+
+/// Returns when to look again.
+async fn restart_if_due(agent: &Agent) -> Result<Duration> {
+    let host = &agent.host;
+    let has_node = Journal::load(host)?.phase == Phase::Joined && !fitness::is_clone(host)?;
+    let Some(current) = Credentials::find(host)?.filter(|_| has_node) else { return Ok(PAUSE) };
+    if let Some(wait) = time_until_due(&current) {
+        return Ok(wait);
     }
-    // A k3s that is stopped or still starting is about to renew it, or cannot.
-    if systemd::state(&agent.host, systemd::K3S).await? == "active" {
-        info!("restarting k3s to renew the kubelet's certificate, which expires on {}", current.expires);
-        systemd::systemctl(&agent.host, &["restart", "--no-block", systemd::K3S]).await?;
+    check(&current)?;
+    // A k3s that is stopped or still starting is about to renew it, or cannot. And one that is restarted while no
+    // server listens runs no kubelet until one does.
+    if systemd::state(host, systemd::K3S).await? != "active" || !servers::any_listens(agent).await {
+        return Ok(PAUSE);
     }
-    for _ in 0..RETRY_SECONDS / 2 {
-        sleep(Duration::from_secs(2)).await;
-        if is_renewed()? {
+    info!("restarting k3s to renew the kubelet's certificate, which expires on {}", current.expires);
+    systemd::systemctl(host, &["restart", "--no-block", systemd::K3S]).await?;
+    Ok(RETRY)
+}
+
+/// Returns once `current` is due and there is a newer certificate.
+pub async fn await_successor(agent: &Agent, current: &Credentials) -> Result<()> {
+    while let Some(wait) = time_until_due(current) {
+        sleep(wait).await;
+    }
+    for _ in 0..RETRY.as_secs() / 2 {
+        if Credentials::find(&agent.host)?.is_some_and(|new| new.expires > current.expires) {
             return Ok(());
         }
+        sleep(Duration::from_secs(2)).await;
     }
     bail!("k3s has not renewed the kubelet's certificate, which expires on {}: see its log", current.expires)
 }
@@ -58,8 +95,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_years_certificate_is_renewed_two_months_early() {
+    fn a_certificate_is_renewed_at_most_sixty_days_early_and_never_at_once() {
         let at = |date: &str| format!("{date}T00:00:00Z").parse::<Timestamp>().unwrap();
-        assert_eq!(due(at("2028-01-01"), at("2029-01-01")), at("2028-11-01"));
+        assert_eq!(due(at("2028-01-01"), at("2029-01-01")), at("2028-11-02"));
+        assert_eq!(due(at("2020-01-01"), at("2029-01-01")), at("2028-11-02"));
+        assert_eq!(due(at("2028-01-01"), at("2028-01-31")), at("2028-01-26"));
     }
 }

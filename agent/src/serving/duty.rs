@@ -68,7 +68,7 @@ pub fn measure(node: &Node, report: &mut MachineStatus) {
     report.provider_id = node.spec.as_ref().and_then(|spec| short(spec.provider_id.as_ref()?, 512));
     let Some(status) = &node.status else { return };
     report.k3s_version = status.node_info.as_ref().and_then(|info| short(&info.kubelet_version, 64));
-    report.capacity = capacity(status);
+    report.capacity = capacity(status).or(report.capacity);
 }
 
 /// All of it or nothing: the kubelet learns its disk's size a little after it registers.

@@ -1,6 +1,6 @@
-//! The life of a joined machine. It waits on three watches, and does nothing while they are silent.
+//! The life of a joined machine. It waits on three watches, and asks for the servers every few minutes.
 
-mod certificate;
+pub mod certificate;
 mod duty;
 pub mod interface;
 
@@ -26,14 +26,16 @@ use crate::{
     journal::Journal,
     k3s::Credentials,
     report::{Reporter, describe},
-    shutdown,
+    servers, shutdown,
 };
 
 /// Returns when the connection must be made again.
 pub async fn serve(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     let credentials = Credentials::require(&agent.host)?;
     certificate::check(&credentials)?;
-    let cluster = Cluster::as_node(agent, &credentials)?;
+    let cluster = Cluster::as_node(agent, &credentials).await?;
+    // So that a failure of the watches can be reported, and not to a server that has gone.
+    reporter.attach(Some(&cluster));
     let (mut machines, mut nodes) = (pin!(cluster.follow(&agent.name)), pin!(cluster.follow(&agent.name)));
     let (mut machine, mut node): (Option<Machine>, _) = (next(&mut machines).await?, next(&mut nodes).await?);
     let profile = profile_name(machine.as_ref()).to_owned();
@@ -41,7 +43,8 @@ pub async fn serve(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
 
     let after_join = Journal::load(&agent.host)?.after_join;
     let mut commands = pin!(commands::run(agent, "afterJoin", &after_join).fuse());
-    let mut renewal = pin!(certificate::renew_when_due(agent, &credentials));
+    let mut renewal = pin!(certificate::await_successor(agent, &credentials));
+    let mut learning = pin!(servers::keep_learning(agent, &cluster));
     let mut service = Service { agent, cluster: &cluster, configured: None, commands: Commands::Running };
     reporter.saw(machine.as_ref().and_then(|machine| machine.status.as_ref()));
 
@@ -59,6 +62,7 @@ pub async fn serve(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
             outcome = &mut commands => {
                 service.commands = outcome.map_or_else(|error| Commands::Failed(describe(&error)), |()| Commands::Done);
             }
+            never = &mut learning => match never {},
             outcome = &mut renewal => return outcome,
             () = sleep(again.unwrap_or_default()), if again.is_some() => {}
         }

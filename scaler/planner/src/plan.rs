@@ -176,6 +176,7 @@ pub enum GroupStep {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Order {
     pub server_url: String,
+    pub other_server_urls: Vec<String>,
     pub name: String,
     pub server_type: String,
     pub location: String,

@@ -28,23 +28,22 @@ impl Joining {
     /// Fails now if the user data of some later server would.
     pub fn check(&self, server_url: &str) -> Result<()> {
         let (ticket, longest_name, gateway) = (Ticket::mint(b"")?, "m".repeat(63), [100, 100, 100, 100].into());
-        ["amd64", "arm64"]
-            .iter()
-            .try_for_each(|arch| self.user_data(server_url, b"", &ticket, &longest_name, arch, Some(gateway)).map(drop))
+        ["amd64", "arm64"].iter().try_for_each(|arch| {
+            self.user_data(&[server_url.into()], b"", &ticket, &longest_name, arch, Some(gateway)).map(drop)
+        })
     }
 
     fn user_data(
         &self,
-        server_url: &str,
+        servers: &[String],
         ca_bundle: &[u8],
         ticket: &Ticket,
         machine: &str,
         arch: &str,
         gateway: Option<std::net::Ipv4Addr>,
     ) -> Result<SecretString> {
-        let agent = self.agent.source(server_url, ca_bundle);
-        UserData { server_url, ticket, machine, agent: agent.as_ref(), arch, gateway, deadline: self.deadline.0 }
-            .render()
+        let agent = self.agent.source(ca_bundle);
+        UserData { servers, ticket, machine, agent: agent.as_ref(), arch, gateway, deadline: self.deadline.0 }.render()
     }
 
     /// The ticket's id is saved on the Machine first. From then on it shows that an order may have been sent.
@@ -52,7 +51,7 @@ impl Joining {
         let ca_bundle = cluster::ca_bundle(client).await?;
         let ticket = Ticket::mint(&ca_bundle)?;
         let user_data = self.user_data(
-            &order.server_url,
+            &[std::slice::from_ref(&order.server_url), &order.other_server_urls].concat(),
             &ca_bundle,
             &ticket,
             &order.name,

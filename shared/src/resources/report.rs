@@ -65,7 +65,7 @@ pub enum Stage {
     Left,
 }
 
-/// What a machine has, as its kubelet measures it.
+/// What a machine has, as its kubelet measures it, or before that its agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Capacity {
@@ -75,7 +75,7 @@ pub struct Capacity {
     pub memory: Quantity,
     /// Bytes of disk for pods' temporary files.
     pub ephemeral_storage: Quantity,
-    /// The most pods.
+    /// The most pods. 0 until the kubelet has measured the machine.
     pub pods: u32,
 }
 

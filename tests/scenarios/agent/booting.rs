@@ -42,7 +42,14 @@ async fn a_server_says_where_it_is_stuck_and_joins_unaided_once_downloads_work()
     assert!(table.contains("Downloading") && table.contains("repair the mirror"), "{table}");
     assert!(!host.path("/usr/local/bin/k3s").exists() && !host.path("/forged").exists());
 
+    lab.cluster.front.fail(|request| request.method == "POST" && request.path == "/v1-k3s/client-kubelet.crt");
     lab.mirror.put(&k3s, release);
+    let status = complaint(&lab, &name, "Waiting to retrieve agent configuration").await;
+    assert!(status["stage"] == "Starting" && status["error"].text().contains("etcdserver"), "{status}");
+    assert_eq!((status["capacity"]["cpu"].text(), status["capacity"]["memory"].text()), ("2", "3918244Ki"));
+    assert!(lab.get("nodepools", "web").await.unwrap()["status"]["measured"].is_null());
+
+    lab.cluster.front.recover();
     assert_initialised(&lab, &name).await;
     assert_eq!((lab.servers().len(), lab.hetzner.deleted().len()), (1, 0));
 }
@@ -191,10 +198,18 @@ async fn machines_get_the_agent_from_the_scaler_through_the_api_server() {
     // An operator's shell has none of the scaler's settings.
     lab.scaler.set_env("MUSTER_AGENT_SERVICE", "");
     add_edge_pool(&lab, "").await;
-    let line = invite(&lab, "--pool edge --name shed").await;
+    // The first address is one that a firewall closes to these machines.
+    let front = &lab.cluster.front;
+    let servers = format!("--server-url {} --server-url {}", front.server_url(1), front.url());
+    let user_data = invite(&lab, &format!("--pool edge --name barn --user-data {servers}")).await;
+    let line = invite(&lab, &format!("--pool edge --name shed {servers}")).await;
     let host = lab.fleet.add_machine("shed", Hardware::default()).await.unwrap();
     let other_ca = line.replace(&format!(" {} ", sha256(lab.cluster.ca())), &format!(" {} ", sha256("other")));
     assert_refused(shell(&lab, &host, &other_ca).await, "did NOT match");
+    front.silence_server(1).await.unwrap();
+    lab.fleet.add_machine("barn", Hardware::default()).await.unwrap().run(&user_data).unwrap();
     succeeded(shell(&lab, &host, &line).await);
+    assert!(host.read(DROP_IN).unwrap().contains(front.url()));
+    ready(&lab, "barn").await;
     assert_eq!(succeeded(shell(&lab, &host, "ls usr/local/bin").await), "k3s\nmuster-agent\n");
 }

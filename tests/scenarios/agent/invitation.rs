@@ -139,6 +139,14 @@ async fn what_cannot_work_is_refused_with_the_remedy_and_leaves_nothing_behind()
     assert_refused(shell(&lab, &shed, &line).await, "set advertise-address");
     lab.cluster.advertise(None);
 
+    let tiny = lab.fleet.add_machine("tiny", Hardware { memory_kib: 400 << 10, ..Hardware::default() }).await.unwrap();
+    add_profile(&lab, "default", json!({"k3sConfig": {"kubelet-arg": "kube-reserved=memory=200Mi"}})).await;
+    let downloads = k3s_downloads(&lab).len();
+    assert_refused(shell(&lab, &tiny, &line).await, "reservations: it has 400Mi of memory, and 456Mi is reserved");
+    let status = complaint(&lab, "shed", "too small").await;
+    assert_eq!((status["stage"].text(), status["capacity"]["memory"].text()), ("Connected", "400Mi"));
+    assert_eq!(k3s_downloads(&lab).len(), downloads);
+
     // The servers' address on the pod network is one at which nothing answers.
     let flannel = json!({"metadata": {"annotations": {"flannel.alpha.coreos.com/public-ip": "127.0.0.1"}}});
     lab.patch("nodes", CONTROL_PLANE, flannel).await;
@@ -149,7 +157,7 @@ async fn what_cannot_work_is_refused_with_the_remedy_and_leaves_nothing_behind()
     lab.apply(&endpoints.to_string()).await;
     assert_refused(shell(&lab, &shed, &invite(&lab, "--pool edge --name shed").await).await, "WireGuard or Tailscale");
 
-    for host in [server, stranger, shed] {
+    for host in [server, stranger, shed, tiny] {
         assert!(!host.path("/etc/muster").exists() && host.unit("muster-agent").process.is_none(), "{}", host.name);
     }
     assert!(lab.get("nodes", "shed").await.is_none());

@@ -6,6 +6,7 @@ mod invitation;
 mod leaving;
 mod profile;
 mod returning;
+mod servers;
 
 use std::sync::Arc;
 

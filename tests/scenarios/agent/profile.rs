@@ -23,7 +23,7 @@ async fn a_profile_is_applied_in_full_beside_the_machines_own_configuration() {
     let lab = Lab::start().await;
     let secret = json!({"namespace": "default", "name": "edge"});
     let profile = json!({
-        "k3sConfig": {"flannel-iface": "wg0", "kubelet-arg+": ["max-pods=50"]},
+        "k3sConfig": {"flannel-iface": "wg0", "kubelet-arg+": ["max-pods=50", "eviction-hard=nodefs.available<10%"]},
         "registries": {
             "mirrors": {"docker.io": {"endpoint": ["https://cache.example"]}},
             "configs": {"cache.example": {"authFrom": secret}},
@@ -60,6 +60,7 @@ async fn a_profile_is_applied_in_full_beside_the_machines_own_configuration() {
     assert_eq!((node.label("own"), node.label("rack")), (Some("yes"), Some("012")));
     let allocatable = &node["status"]["allocatable"];
     assert_eq!((allocatable["pods"].text(), allocatable["cpu"].text()), ("50", "3500m"));
+    assert_eq!(allocatable["ephemeral-storage"], "90000000000");
 
     let file = |path| (host.read(path).unwrap(), host.path(path).metadata().unwrap().permissions().mode() & 0o777);
     assert_eq!(file("/etc/motd"), ("$(not run)\n".to_owned(), 0o640));

@@ -48,7 +48,7 @@ async fn a_node_outlives_its_ticket_and_asks_for_a_new_one_if_it_is_deleted() {
 }
 
 #[tokio::test]
-async fn a_certificate_near_its_end_is_renewed_without_a_drain() {
+async fn a_certificate_near_its_end_is_renewed_once_without_a_drain_or_a_watch() {
     let lab = Lab::start().await;
     add_edge_pool(&lab, "").await;
     let host = joined_machine(&lab, "w1").await;
@@ -59,6 +59,9 @@ async fn a_certificate_near_its_end_is_renewed_without_a_drain() {
     let old = lab.cluster.node_identity("w1", 340).unwrap();
     host.write(CERTIFICATE, &old.certificate).unwrap();
     host.write(&CERTIFICATE.replace(".crt", ".key"), &old.key).unwrap();
+    let issued = std::time::SystemTime::now() - std::time::Duration::from_secs(340 * 24 * 3600);
+    std::fs::File::open(host.path(CERTIFICATE)).unwrap().set_modified(issued).unwrap();
+    lab.cluster.front.fail(|request| request.user == Some("system:node:w1") && request.path.contains("muster.k3s"));
     succeeded(shell(&lab, &host, "systemctl start muster-agent").await);
 
     let in_eleven_months = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(335 * 24);
@@ -69,5 +72,12 @@ async fn a_certificate_near_its_end_is_renewed_without_a_drain() {
     };
     lab.eventually("there is a new certificate", is_renewed).await;
     assert_ne!(k3s_process(&host), process);
+
+    // The new certificate starts when the cluster's old CA does, and is not due for all that.
+    lab.cluster.front.recover();
+    succeeded(shell(&lab, &host, "systemctl restart muster-agent").await);
+    lab.patch("machines/status", "w1", json!({"status": {"stage": "Connected"}})).await;
+    ready(&lab, "w1").await;
+    assert_eq!(host.log("muster-agent").matches("restarting k3s").count(), 1);
     assert!(!is_cordoned(&lab, "w1").await && !lab.get("pods", "tenant").await.unwrap().is_deleting());
 }

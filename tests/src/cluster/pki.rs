@@ -8,6 +8,9 @@ use rcgen::{
 
 use crate::api::Identity;
 
+/// In days. k3s makes its authorities for ten years, and these are those of an old cluster.
+const AUTHORITY_AGE: i32 = 7 * 365;
+
 pub struct Authority {
     /// Its certificate, in PEM.
     pub certificate: String,
@@ -17,6 +20,7 @@ pub struct Authority {
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
         let mut params = subject(name, None);
+        set_validity(&mut params, 10 * 365 - AUTHORITY_AGE);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
@@ -55,12 +59,19 @@ impl Authority {
 fn client(user: &str, group: Option<&str>, age: i32) -> CertificateParams {
     let mut params = subject(user, group);
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-    // k3s issues for 365 days. Dates, not instants, so the start is rounded down.
-    let issued = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date() - jiff::Span::new().days(age);
-    let [start, end] = [issued, issued + jiff::Span::new().days(365)]
-        .map(|date| rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8));
-    (params.not_before, params.not_after) = (start, end);
+    // k3s issues for 365 days.
+    set_validity(&mut params, 365 - age);
     params
+}
+
+/// As in k3s from before October 2025, a certificate starts when its authority does.
+fn set_validity(params: &mut CertificateParams, days_left: i32) {
+    let today = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date();
+    let in_days = |days: i32| {
+        let date = today + jiff::Span::new().days(days);
+        rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
+    };
+    (params.not_before, params.not_after) = (in_days(-AUTHORITY_AGE), in_days(days_left));
 }
 
 fn subject(name: &str, organization: Option<&str>) -> CertificateParams {

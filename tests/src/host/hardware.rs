@@ -33,6 +33,11 @@ impl Hardware {
     /// Where the k3s stand-in finds this, under a machine's root.
     pub(crate) const FILE: &str = "sys/lab/hardware.json";
 
+    /// For `MUSTER_CAPACITY`. Like a container, a lab machine would otherwise measure its host.
+    pub(super) fn as_capacity(&self) -> String {
+        format!("cpu={},memory={}Ki,ephemeral-storage={}G", self.cores, self.memory_kib, self.disk_gb)
+    }
+
     pub fn of(server: &Server, server_type: &Value) -> Self {
         let number = |field: &str| server_type[field].as_f64().unwrap_or_default() as u64;
         Self {

@@ -70,6 +70,7 @@ impl Host {
         let at = root.display();
         let own = [
             ("MUSTER_ROOT", at.to_string()),
+            ("MUSTER_CAPACITY", hardware.as_capacity()),
             ("HOME", format!("{at}/root")),
             ("TMPDIR", format!("{at}/tmp")),
             // There is no such socket. It keeps the agent away from the real system's logind.

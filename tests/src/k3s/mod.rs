@@ -1,5 +1,6 @@
 //! The stand-in for the `k3s` binary. It exits where k3s exits, and retries where k3s retries.
 
+mod allocatable;
 mod balancer;
 mod config;
 mod join;
@@ -38,14 +39,14 @@ async fn agent(root: &Path, version: &str, flags: &[String]) -> Result<()> {
     let interfaces = serde_json::from_str(&commands::call(&["ip", "-json", "address"].map(String::from))?.stdout)?;
 
     let balancer = balancer::Balancer::start(root, server).await?;
-    let joined = persist("Waiting to retrieve agent configuration; server is not ready", async || {
+    let joined = persist("info", "Waiting to retrieve agent configuration; server is not ready", async || {
         join::join(root, &balancer.url, &token, &name).await
     })
     .await;
     balancer.follow(joined.api.clone()).await;
     let mut spec = node::describe(root, &config, &name, &interfaces, joined.embedded_ccm)?;
     version.clone_into(&mut spec.version);
-    let kubelet = persist("Unable to register node with API server", async || {
+    let kubelet = persist("error", "Unable to register node with API server", async || {
         Kubelet::register(joined.api.clone(), spec.clone()).await
     })
     .await;
@@ -67,11 +68,13 @@ fn node_name(root: &Path, config: &Config) -> Result<String> {
     })
 }
 
-async fn persist<T>(complaint: &str, attempt: impl AsyncFn() -> Result<T>) -> T {
+async fn persist<T>(level: &str, complaint: &str, attempt: impl AsyncFn() -> Result<T>) -> T {
     loop {
         match attempt().await {
             Ok(done) => return done,
-            Err(error) => eprintln!("level=error msg=\"{complaint}: {error:#}\""),
+            Err(error) => {
+                eprintln!("time=\"{}\" level={level} msg={:?}", crate::json::now(), format!("{complaint}: {error:#}"))
+            }
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

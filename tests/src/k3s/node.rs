@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use super::allocatable;
 use super::config::{Config, drop_ins};
 use crate::host::{Hardware, under};
 use crate::json::Json;
@@ -48,45 +49,14 @@ fn kubelet_flags(root: &Path, config: &Config) -> Result<BTreeMap<String, String
             flags.insert(flag.to_owned(), value);
         }
     }
+    let mut given = BTreeMap::<String, String>::new();
     for argument in config.list("kubelet-arg") {
         let (flag, value) = argument.trim_start_matches("--").split_once('=').unwrap_or((argument, "true"));
-        flags.insert(flag.to_owned(), value.to_owned());
+        let earlier = given.get(flag).filter(|_| allocatable::MAPS.contains(&flag));
+        given.insert(flag.to_owned(), earlier.map_or(value.to_owned(), |earlier| format!("{earlier},{value}")));
     }
+    flags.extend(given);
     Ok(flags)
-}
-
-/// A quantity in thousandths.
-fn millis(quantity: &str) -> Result<u64> {
-    let (number, suffix) = quantity.split_at(quantity.find(char::is_alphabetic).unwrap_or(quantity.len()));
-    let factor = match suffix {
-        "m" => 1e-3,
-        "" => 1.0,
-        "k" => 1e3,
-        "M" => 1e6,
-        "G" => 1e9,
-        "Ki" => 1024.0,
-        "Mi" => 1024.0 * 1024.0,
-        "Gi" => 1024.0 * 1024.0 * 1024.0,
-        _ => bail!("{quantity} is not a quantity"),
-    };
-    Ok((number.parse::<f64>().with_context(|| format!("{quantity} is not a quantity"))? * factor * 1e3).round() as u64)
-}
-
-fn reserve(spec: &mut NodeSpec, reservations: &str) -> Result<()> {
-    for reservation in reservations.split(',').filter(|it| !it.is_empty()) {
-        let (resource, amount) =
-            reservation.split_once('=').with_context(|| format!("malformed pair {reservation}"))?;
-        if resource == "pid" {
-            continue;
-        }
-        let held = spec.allocatable[resource].as_str().with_context(|| format!("cannot reserve {resource}"))?;
-        let left = millis(held)?.checked_sub(millis(amount)?);
-        let left =
-            left.with_context(|| format!("invalid Node Allocatable configuration: {reservation} exceeds {held}"))?;
-        spec.allocatable[resource] =
-            json!(if resource == "cpu" { format!("{left}m") } else { (left / 1000).to_string() });
-    }
-    Ok(())
 }
 
 /// `interfaces` is the output of `ip -json address`.
@@ -140,11 +110,6 @@ pub fn describe(root: &Path, config: &Config, name: &str, interfaces: &Value, em
         let pods = json!(pods.parse::<u32>().context("invalid argument for --max-pods")?.to_string());
         (spec.capacity["pods"], spec.allocatable["pods"]) = (pods.clone(), pods);
     }
-    let threshold =
-        flag("eviction-hard").unwrap_or_default().split(',').find_map(|it| it.strip_prefix("memory.available<"));
-    let threshold = threshold.map(|amount| format!("memory={amount}"));
-    for reservations in [flag("kube-reserved"), flag("system-reserved"), threshold.as_deref()].into_iter().flatten() {
-        reserve(&mut spec, reservations)?;
-    }
+    allocatable::compute(&mut spec, &flags)?;
     Ok(spec)
 }

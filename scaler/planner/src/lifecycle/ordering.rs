@@ -125,6 +125,7 @@ fn order(scene: &Scene, market: &Market, asset: &Asset, offer: &Offer) -> Option
     labels.insert(keys::MACHINE_UID.into(), asset.machine.metadata.uid.clone()?);
     Some(Order {
         server_url: scene.settings.server_url(scene.cluster)?,
+        other_server_urls: scene.settings.other_server_urls(scene.cluster),
         name: asset.name.into(),
         server_type: offer.server_type.name.clone(),
         location: offer.location.clone(),

@@ -37,8 +37,8 @@ pub struct Cluster {
     pub storage_classes: Table<StorageClass>,
     pub volume_limits: Table<VolumeLimits>,
     pub attachments: Table<Attachment>,
-    /// The one at which k3s advertises a server that is ready.
-    pub api_endpoints: Table<SocketAddr>,
+    /// Where k3s advertises the servers that are ready.
+    pub api_endpoints: Table<Vec<SocketAddr>>,
     /// Our own objects that could not be read, by kind and name, with the reason.
     pub unreadable: BTreeMap<(String, String), String>,
     /// Whether one of Muster's CRDs is being deleted, which takes every object of that kind with it.
@@ -150,16 +150,18 @@ kind!(storage::VolumeAttachment, attachments: Attachment, |attachment, _, _| Som
     node: attachment.spec.node_name,
     volume: attachment.spec.source.persistent_volume_name,
 }));
-kind!(EndpointSlice, api_endpoints: SocketAddr, |slice, _, _| first_endpoint(slice));
+kind!(EndpointSlice, api_endpoints: Vec<SocketAddr>, |slice, _, _| ready_endpoints(slice));
 
-pub fn first_endpoint(slice: EndpointSlice) -> Option<SocketAddr> {
+/// `None` if there is none.
+pub fn ready_endpoints(slice: EndpointSlice) -> Option<Vec<SocketAddr>> {
     let port = slice.ports?.first()?.port?.try_into().ok()?;
     let ready = slice
         .endpoints
         .iter()
         .filter(|endpoint| endpoint.conditions.as_ref().is_none_or(|state| state.ready != Some(false)));
-    let address = ready.flat_map(|endpoint| &endpoint.addresses).find_map(|address| address.parse().ok())?;
-    Some(SocketAddr::new(address, port))
+    let addresses = ready.flat_map(|endpoint| &endpoint.addresses).filter_map(|address| address.parse().ok());
+    let endpoints: Vec<_> = addresses.map(|address| SocketAddr::new(address, port)).collect();
+    (!endpoints.is_empty()).then_some(endpoints)
 }
 
 fn without_bookkeeping<K: Resource>(mut object: K) -> K {

@@ -130,7 +130,20 @@ pub struct Recipe<'a> {
 
 impl Settings {
     pub fn server_url(&self, cluster: &Cluster) -> Option<String> {
-        self.server_url.clone().or_else(|| Some(format!("https://{}", cluster.api_endpoints.values().next()?)))
+        self.server_url
+            .clone()
+            .or_else(|| Some(format!("https://{}", cluster.api_endpoints.values().flatten().next()?)))
+    }
+
+    /// What a new server tries if that address is dead.
+    pub fn other_server_urls(&self, cluster: &Cluster) -> Vec<String> {
+        let first = self.server_url(cluster).unwrap_or_default();
+        // Such a machine has its own way to the servers, and may have no other.
+        if muster_shared::k3s::is_local_url(&first) {
+            return Vec::new();
+        }
+        let advertised = cluster.api_endpoints.values().flatten().map(|address| format!("https://{address}"));
+        advertised.filter(|url| url != first.trim_end_matches('/')).collect()
     }
 
     pub fn recipe<'a>(&'a self, hetzner: &'a HetznerSettings) -> Recipe<'a> {

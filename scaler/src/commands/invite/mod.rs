@@ -57,9 +57,9 @@ pub struct Args {
     /// Set and keep a default route through this address, for a machine with no public IPv4
     #[arg(long, value_name = "IP")]
     gateway: Option<Ipv4Addr>,
-    /// The k3s server as the machine reaches it [default: the kubeconfig's, or else the one that the cluster advertises]
+    /// A k3s server as the machine reaches it; may be repeated [default: the kubeconfig's, and all that the cluster has]
     #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = crate::snapshot::https_url)]
-    server_url: Option<String>,
+    server_url: Vec<String>,
     #[command(flatten)]
     agent: AgentDownload,
     #[command(flatten)]
@@ -159,11 +159,11 @@ impl Args {
         own: &Additions,
     ) -> Result<SecretString> {
         let servers = servers::Servers::find(client).await?;
-        let server = match &self.server_url {
-            Some(url) => url.clone(),
-            None => servers.url(&self.connection.config().await?.cluster_url.to_string())?,
-        };
-        let mut arguments = vec![format!("--server={server}")];
+        let mut urls = self.server_url.clone();
+        if urls.is_empty() {
+            urls = servers.urls(&self.connection.config().await?.cluster_url.to_string())?;
+        }
+        let mut arguments = Vec::new();
         match name {
             Some(name) => arguments.push(format!("--name={name}")),
             None => {
@@ -174,8 +174,8 @@ impl Args {
         }
         arguments.extend(self.provider_id.iter().map(|id| format!("--provider-id={id}")));
         arguments.extend(servers.peers.iter().map(|peer| format!("--peer={peer}")));
-        let agent = self.agent.source(&server, ca_bundle);
-        let bootstrap = Bootstrap { ticket, arguments, agent, gateway: self.gateway };
+        let agent = self.agent.source(ca_bundle);
+        let bootstrap = Bootstrap { ticket, servers: urls, arguments, agent, gateway: self.gateway };
         if self.user_data { bootstrap.script(None, BOOT_PATIENCE) } else { bootstrap.line() }
     }
 

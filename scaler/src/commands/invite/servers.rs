@@ -2,19 +2,25 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use muster_shared::{k3s::FLANNEL_ADDRESS, keys};
+use muster_shared::{
+    k3s::{FLANNEL_ADDRESS, is_local_url},
+    keys,
+};
 use reqwest::Url;
 
-use crate::snapshot::first_endpoint;
+use crate::snapshot::ready_endpoints;
 
 /// One that answers is enough, and the line should stay short.
 const MOST_PEERS: usize = 3;
+/// Enough for a load balancer, and a private and a public address of each of five servers.
+const MOST_URLS: usize = 11;
 
 pub struct Servers {
-    advertised: Option<SocketAddr>,
+    /// Those that they advertise, and then the others of their Nodes.
+    addresses: Vec<SocketAddr>,
     /// Their addresses on the network that carries pods' traffic.
     pub peers: Vec<SocketAddr>,
 }
@@ -22,45 +28,80 @@ pub struct Servers {
 impl Servers {
     pub async fn find(client: &Client) -> Result<Self> {
         let slice = Api::<EndpointSlice>::namespaced(client.clone(), "default").get_opt("kubernetes").await;
-        let advertised = slice.context("reading the API server's EndpointSlice")?.and_then(first_endpoint);
+        let advertised = slice.context("reading the API server's EndpointSlice")?.and_then(ready_endpoints);
         let servers = ListParams::default().labels(keys::CONTROL_PLANE);
         let nodes = Api::<Node>::all(client.clone()).list(&servers).await.context("listing the k3s servers' Nodes")?;
-        let peer = |node| Some(SocketAddr::new(pod_traffic_address(node)?, advertised?.port()));
-        Ok(Self { advertised, peers: nodes.iter().filter_map(peer).take(MOST_PEERS).collect() })
+        Ok(Self::new(advertised.unwrap_or_default(), &nodes.items))
     }
 
-    /// The operator's own address for the cluster, unless it is a tunnel, a proxy's path or k3s's 127.0.0.1.
-    pub fn url(&self, kubeconfig: &str) -> Result<String> {
-        let is_local = |host: &str| {
-            let ip = host.trim_matches(['[', ']']).parse::<IpAddr>();
-            host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
-        };
-        let is_usable =
-            |url: &Url| url.scheme() == "https" && url.path() == "/" && !url.host_str().is_none_or(is_local);
+    fn new(advertised: Vec<SocketAddr>, nodes: &[Node]) -> Self {
+        let port = advertised.first().map(SocketAddr::port);
+        let with_port = |ip: IpAddr| Some(SocketAddr::new(ip, port?));
+        let mut addresses = advertised;
+        for kind in ["InternalIP", "ExternalIP"] {
+            addresses.extend(nodes.iter().flat_map(|node| addresses_of(node, kind)).filter_map(with_port));
+        }
+        let peers = nodes.iter().filter_map(pod_traffic_address).filter_map(with_port).take(MOST_PEERS).collect();
+        Self { addresses, peers }
+    }
+
+    /// Which of them a firewall lets the machine reach cannot be told from here, so it gets them all.
+    ///
+    /// First comes the operator's own address, unless that is a tunnel, a proxy's path or k3s's 127.0.0.1.
+    pub fn urls(&self, kubeconfig: &str) -> Result<Vec<String>> {
+        let is_usable = |url: &Url| url.scheme() == "https" && url.path() == "/" && !is_local_url(url.as_str());
         let own = Url::parse(kubeconfig).ok().filter(is_usable).map(|url| url.origin().ascii_serialization());
-        own.or_else(|| Some(format!("https://{}", self.advertised?)))
-            .context("the kubeconfig's server is of no use on another machine: pass --server-url https://HOST:6443")
+        let mut urls = Vec::from_iter(own);
+        for address in &self.addresses {
+            let url = format!("https://{address}");
+            if !urls.contains(&url) && urls.len() < MOST_URLS {
+                urls.push(url);
+            }
+        }
+        ensure!(
+            !urls.is_empty(),
+            "the kubeconfig's server is of no use on another machine: pass --server-url https://HOST:6443"
+        );
+        Ok(urls)
     }
 }
 
-fn pod_traffic_address(node: &Node) -> Option<IpAddr> {
+fn addresses_of(node: &Node, kind: &str) -> Vec<IpAddr> {
     let addresses = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-    let mut internal = addresses.filter(|address| address.type_ == "InternalIP").map(|address| &address.address);
-    node.annotations().get(FLANNEL_ADDRESS).or_else(|| internal.next())?.parse().ok()
+    addresses.filter(|address| address.type_ == kind).filter_map(|address| address.address.parse().ok()).collect()
+}
+
+fn pod_traffic_address(node: &Node) -> Option<IpAddr> {
+    match node.annotations().get(FLANNEL_ADDRESS) {
+        Some(address) => address.parse().ok(),
+        None => addresses_of(node, "InternalIP").first().copied(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
-    fn an_address_that_only_the_operator_can_use_gives_way_to_the_advertised_one() {
-        let servers = Servers { advertised: "10.0.0.2:6443".parse().ok(), peers: Vec::new() };
-        assert_eq!(servers.url("https://k3s.example.com:6443/").unwrap(), "https://k3s.example.com:6443");
+    fn a_machine_gets_every_address_once_but_none_that_only_the_operator_can_use() {
+        let addresses = json!([
+            {"type": "ExternalIP", "address": "203.0.113.2"},
+            {"type": "InternalIP", "address": "10.0.0.2"},
+            {"type": "Hostname", "address": "first"},
+        ]);
+        let node = serde_json::from_value(json!({"status": {"addresses": addresses}})).unwrap();
+        let advertised = ["10.0.0.2:6443", "10.0.0.3:6443"].map(|address| address.parse().unwrap());
+        let servers = Servers::new(advertised.into(), &[node]);
+        let theirs = ["https://10.0.0.2:6443", "https://10.0.0.3:6443", "https://203.0.113.2:6443"];
+
+        let urls = servers.urls("https://k3s.example.com:6443/").unwrap();
+        assert_eq!(urls, [&["https://k3s.example.com:6443"], &theirs[..]].concat());
         for own in ["https://127.0.0.1:6443/", "https://[::1]:6443/", "https://rancher.example.com/k8s/clusters/c-1"] {
-            assert_eq!(servers.url(own).unwrap(), "https://10.0.0.2:6443");
+            assert_eq!(servers.urls(own).unwrap(), theirs);
         }
-        let unknown = Servers { advertised: None, peers: Vec::new() };
-        assert!(unknown.url("https://localhost:6443/").unwrap_err().to_string().contains("--server-url"));
+        let unknown = Servers::new(Vec::new(), &[]);
+        assert!(unknown.urls("https://localhost:6443/").unwrap_err().to_string().contains("--server-url"));
     }
 }

@@ -60,7 +60,7 @@ async fn a_profile_is_applied_in_full_beside_the_machines_own_configuration() {
     assert_eq!((node.label("own"), node.label("rack")), (Some("yes"), Some("012")));
     let allocatable = &node["status"]["allocatable"];
     assert_eq!((allocatable["pods"].text(), allocatable["cpu"].text()), ("50", "3500m"));
-    assert_eq!(allocatable["ephemeral-storage"], "90000000000");
+    assert_eq!(allocatable["ephemeral-storage"], "90G");
 
     let file = |path| (host.read(path).unwrap(), host.path(path).metadata().unwrap().permissions().mode() & 0o777);
     assert_eq!(file("/etc/motd"), ("$(not run)\n".to_owned(), 0o640));

@@ -15,7 +15,7 @@ use muster_shared::{resources::Labels, sha256_hex, values::NameOrId};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Action, Cause, Created, Fault, Filter, Hetzner, Standing, Surroundings, replies};
 use crate::{
@@ -254,7 +254,6 @@ impl Hetzner for Client {
             server_type: order.server_type.clone(),
             location: Some(order.location.clone()),
             image: order.image.to_string(),
-            ssh_keys: Some(order.ssh_keys.iter().map(i64::to_string).collect()),
             firewalls: Some(firewalls.map(|&firewall| CreateServerRequestFirewalls { firewall }).collect()),
             networks: Some(order.network.into_iter().collect()),
             public_net: Some(Box::new(public_net)),
@@ -264,6 +263,9 @@ impl Hetzner for Client {
             placement_group: order.placement_group,
             ..CreateServerRequest::default()
         };
+        // Hetzner reads a string as a key's name, and the request model can hold nothing else.
+        let mut request = json!(request);
+        request["ssh_keys"] = json!(order.ssh_keys);
         Ok(decode::<replies::Created>(&self.send(self.request(Method::POST, "servers").json(&request)).await?)?.into())
     }
 

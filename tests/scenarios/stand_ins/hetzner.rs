@@ -28,7 +28,18 @@ async fn bad_orders_get_hetzners_errors() {
         project.set_stock("cx33", "fsn1", 0);
         (full, project.add_network("european", "10.1.0.0/16", &["10.1.0.0/24"]))
     });
+    let (key, large) = hetzner.with(|project| {
+        let large = project.add_snapshot("x86", json!({}));
+        project.set_disk_size(large, 80);
+        project.deprecate_image("debian-12", jiff::Timestamp::UNIX_EPOCH);
+        project.dedicated_core_quota = 2;
+        (project.add_ssh_key("laptop"), large)
+    });
     for (changes, status, code) in [
+        (json!({"ssh_keys": [key.to_string()]}), 404, "not_found"),
+        (json!({"image": large.to_string()}), 422, "invalid_input"),
+        (json!({"image": "debian-12"}), 422, "invalid_input"),
+        (json!({"server_type": "ccx23"}), 403, "resource_limit_exceeded"),
         (json!({"name": "s1"}), 409, "uniqueness_error"),
         (json!({"name": "a_b"}), 422, "invalid_input"),
         (json!({"labels": {"a": "b/c"}}), 422, "invalid_input"),
@@ -73,4 +84,55 @@ async fn faults_can_hide_a_success_and_fail_an_accepted_order() {
 
     hetzner.set_age("hidden", Duration::from_secs(61 * 60));
     assert!((hetzner.with(|project| project.bill()) - 3.0 * (0.0088 + 0.0008)).abs() < 1e-9);
+}
+
+#[tokio::test]
+async fn a_new_server_lands_in_the_newest_subnet_and_its_reply_does_not_say_so() {
+    let (hetzner, _) = Hetzner::start().await.unwrap();
+    let (network, firewall) = hetzner.with(|project| {
+        (project.add_network("net", "10.0.0.0/16", &["10.0.9.0/24", "10.0.2.0/24"]), project.add_firewall("wall"))
+    });
+    let (_, reply) = create(&hetzner, json!({"networks": [network], "firewalls": [{"firewall": firewall}]})).await;
+    assert_eq!(reply["server"].get("private_net"), None);
+    let commands: Vec<_> = reply["next_actions"].items().iter().map(|action| action["command"].text()).collect();
+    assert_eq!(commands, ["attach_to_network", "apply_firewall", "start_server"]);
+    assert_eq!(hetzner.server("new").unwrap().private_ip().unwrap().to_string(), "10.0.2.1");
+}
+
+#[tokio::test]
+async fn routes_are_checked_and_change_one_at_a_time() {
+    let (hetzner, _) = Hetzner::start().await.unwrap();
+    let network = hetzner.with(|project| {
+        project.step = Duration::ZERO;
+        project.add_network("net", "10.0.0.0/8", &["10.0.1.0/24"])
+    });
+    let send = async |action: &str, destination: &str, gateway: &str| {
+        let route = json!({"destination": destination, "gateway": gateway});
+        call(&hetzner, "POST", &format!("/networks/{network}/actions/{action}"), route).await
+    };
+    for (action, destination, gateway, status) in [
+        ("add_route", "10.42.0.0/24", "10.0.1.1", 201),
+        ("add_route", "0.0.0.0/0", "10.0.1.2", 201),
+        ("add_route", "10.42.1.0/24", "10.0.1.3", 201),
+        ("add_route", "10.42.0.0/16", "10.0.1.1", 422),
+        ("add_route", "10.0.1.128/25", "10.0.1.1", 422),
+        ("add_route", "192.0.2.0/24", "10.0.1.1", 422),
+        ("add_route", "10.42.2.0/24", "10.0.0.1", 422),
+        ("delete_route", "10.42.0.0/24", "10.0.1.9", 404),
+        ("delete_route", "10.42.0.0/24", "10.0.1.1", 201),
+    ] {
+        let (answered, reply) = send(action, destination, gateway).await;
+        assert_eq!(answered, status, "{action} {destination} {gateway}");
+        let progress = format!("/actions/{}", reply["action"]["id"]);
+        while call(&hetzner, "GET", &progress, Value::Null).await.1["action"]["status"] == "running" {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+    let (_, shown) = call(&hetzner, "GET", &format!("/networks/{network}"), Value::Null).await;
+    let destinations: Vec<_> = shown["network"]["routes"].items().iter().map(|it| it["destination"].text()).collect();
+    assert_eq!(destinations, ["0.0.0.0/0", "10.42.1.0/24"]);
+
+    hetzner.with(|project| project.step = Duration::from_secs(3600));
+    assert_eq!(send("add_route", "10.42.2.0/24", "10.0.1.1").await.0, 201);
+    assert_eq!(send("add_route", "10.42.3.0/24", "10.0.1.1").await.1["error"]["code"], "conflict");
 }

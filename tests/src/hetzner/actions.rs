@@ -10,25 +10,34 @@ use crate::json::now;
 
 pub(super) struct Action {
     pub shown: Value,
-    server: u64,
+    /// The id of the server or network that it works on.
+    subject: u64,
     due: Instant,
     failure: Option<String>,
 }
 
 impl Project {
-    /// Starts an action that ends after so many steps.
+    /// Starts an action on a server that ends after so many steps.
     pub(super) fn begin(&mut self, command: &str, server: u64, steps: u32) -> Value {
+        self.begin_on(command, ("server", server), steps)
+    }
+
+    pub(super) fn begin_on(&mut self, command: &str, (kind, subject): (&str, u64), steps: u32) -> Value {
         let shown = json!({
             "id": 600_000_000_000_000 + self.actions.len(), "command": command, "status": "running", "progress": 0,
-            "started": now(), "finished": null, "resources": [{"id": server, "type": "server"}], "error": null,
+            "started": now(), "finished": null, "resources": [{"id": subject, "type": kind}], "error": null,
         });
         self.actions.push(Action {
             shown: shown.clone(),
-            server,
+            subject,
             due: Instant::now() + self.step * steps,
             failure: None,
         });
         shown
+    }
+
+    pub(super) fn is_changing(&self, subject: u64) -> bool {
+        self.actions.iter().any(|action| action.subject == subject && action.shown["finished"].is_null())
     }
 
     /// Dooms the first action with this command from index `first` on, and all that follow it.
@@ -47,7 +56,7 @@ impl Project {
             action.shown["status"] = json!(if action.failure.is_some() { "error" } else { "success" });
             action.shown["error"] =
                 json!(action.failure.as_ref().map(|code| json!({"code": code, "message": "Action failed"})));
-            ended.push((action.server, action.shown["command"].clone(), action.failure.is_none()));
+            ended.push((action.subject, action.shown["command"].clone(), action.failure.is_none()));
         }
         for (id, command, succeeded) in ended {
             let Some(server) = self.servers.get_mut(&id) else { continue };

@@ -30,12 +30,18 @@ impl Project {
         let server = self.admit(request)?;
         let action = self.begin("create_server", server.id, 1);
         let mut next: Vec<_> = server.networks.iter().map(|_| self.begin("attach_to_network", server.id, 1)).collect();
+        for _ in &server.firewalls {
+            next.push(self.begin("apply_firewall", server.id, 1));
+        }
         if request["start_after_create"] != false {
             next.push(self.begin("start_server", server.id, 3));
         }
         let root_password = server.ssh_keys.is_empty().then(|| format!("root-{}", random_hex(16)));
         self.root_passwords.extend(root_password.clone());
-        let shown = server.render(self);
+        let mut shown = server.render(self);
+        if let Some(fields) = shown.as_object_mut() {
+            fields.remove("private_net");
+        }
         self.servers.insert(server.id, server);
         Reply::created(json!({"server": shown, "action": action, "next_actions": next, "root_password": root_password}))
     }
@@ -60,7 +66,7 @@ impl Project {
         if !ipv4 && !ipv6 && networks.is_empty() && request["start_after_create"] != false {
             return Err(Reply::invalid("public_net", "a server needs a public or a private network to start"));
         }
-        self.check_quotas(usize::from(ipv4) + usize::from(ipv6), group)?;
+        self.check_quotas(&server_type, usize::from(ipv4) + usize::from(ipv6), group)?;
         if let Some(left) = self.stock.get_mut(&(server_type.name().to_owned(), location.name.to_owned())) {
             *left = left
                 .checked_sub(1)
@@ -93,11 +99,15 @@ impl Project {
 
     fn ids<'a>(&self, plural: &str, references: impl Iterator<Item = &'a Value>) -> Result<Vec<u64>, Reply> {
         let id = |reference: &Value| {
-            // Only SSH keys may be given by name.
-            if plural != "ssh_keys" && !reference.is_u64() {
-                return Err(Reply::invalid(plural, "must be an integer"));
-            }
-            let found = self.find(plural, reference).and_then(|object| object["id"].as_u64());
+            let found = match reference {
+                Value::Number(_) => self.find(plural, reference),
+                // Only SSH keys may be given by name, and a string of digits is a name too.
+                Value::String(_) if plural == "ssh_keys" => {
+                    self.resources[plural].iter().find(|key| key["name"] == *reference)
+                }
+                _ => return Err(Reply::invalid(plural, "must be an integer")),
+            };
+            let found = found.and_then(|object| object["id"].as_u64());
             found.ok_or_else(|| Reply::not_found(plural.trim_end_matches('s')))
         };
         references.map(id).collect()
@@ -105,27 +115,43 @@ impl Project {
 
     /// Hetzner does not promise that a name follows the type's architecture, so here it means x86.
     fn image_for(&self, server_type: &Value, reference: &Value) -> Result<Value, Reply> {
-        let image = self.find("images", reference).ok_or_else(|| Reply::invalid("image", "image not found"))?;
+        let image = self.find("images", reference).filter(|image| !is_withdrawn(image));
+        let image = image.ok_or_else(|| Reply::invalid("image", "image not found"))?;
         if image["architecture"] != server_type["architecture"] {
             return Err(Reply::invalid("image", "image and server type have different architectures"));
+        }
+        if image["disk_size"].as_f64() > server_type["disk"].as_f64() {
+            return Err(Reply::invalid("image", "image disk is bigger than server type disk"));
         }
         Ok(image.clone())
     }
 
-    fn check_quotas(&self, primary_ips: usize, group: Option<u64>) -> Result<(), Reply> {
+    fn check_quotas(&self, server_type: &Value, primary_ips: usize, group: Option<u64>) -> Result<(), Reply> {
         let servers = self.servers.values();
         let held =
             |server: &Server| usize::from(server.public_ipv4.is_some()) + usize::from(server.public_ipv6.is_some());
+        let class = server_type["cpu_type"].text();
+        let core_quota = if class == "dedicated" { self.dedicated_core_quota } else { self.shared_core_quota };
+        let types = servers.clone().map(|server| self.catalog.server_type(&server.server_type)).chain([server_type]);
+        let cores: u64 = types.filter(|it| it["cpu_type"] == class).filter_map(|it| it["cores"].as_u64()).sum();
         if servers.len() >= self.server_quota {
             Err(Reply::over_quota("server_limit", "server limit reached"))
         } else if servers.clone().map(held).sum::<usize>() + primary_ips > self.primary_ip_quota {
             Err(Reply::over_quota("primary_ip_limit", "Primary IP limit exceeded"))
+        } else if cores > core_quota {
+            Err(Reply::over_quota(&format!("{class}_core_limit"), &format!("{class} core limit exceeded")))
         } else if group.is_some() && servers.filter(|server| server.placement_group == group).count() >= GROUP_LIMIT {
             Err(Reply::error(422, "service_error", "placement group contains already 10 servers"))
         } else {
             Ok(())
         }
     }
+}
+
+/// Of an image, or of a type in one location.
+fn is_withdrawn(offer: &Value) -> bool {
+    let end = offer["deprecation"]["unavailable_after"].text().parse::<jiff::Timestamp>();
+    end.is_ok_and(|end| end < jiff::Timestamp::now())
 }
 
 fn check_fields(request: &Value) -> Result<(), Reply> {
@@ -147,13 +173,7 @@ fn location_for(server_type: &Value, reference: &Value) -> Result<Location, Repl
     let all = LOCATIONS.map(|location| location.render());
     let chosen = if reference.is_null() { offered.last() } else { referenced(&all, reference) };
     let location = chosen.and_then(|it| Location::named(it.name())).ok_or_else(|| Reply::not_found("location"))?;
-    let retired = |offer: &Value| {
-        offer["deprecation"]["unavailable_after"]
-            .text()
-            .parse()
-            .is_ok_and(|end: jiff::Timestamp| end < jiff::Timestamp::now())
-    };
-    if offered.iter().any(|offer| offer.name() == location.name && !retired(offer)) {
+    if offered.iter().any(|offer| offer.name() == location.name && !is_withdrawn(offer)) {
         Ok(location)
     } else {
         Err(Reply::invalid("location", "unsupported location for server type"))

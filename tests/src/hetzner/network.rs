@@ -24,7 +24,7 @@ impl Attachment {
 }
 
 /// The usable addresses of a range such as `10.0.1.0/24`.
-fn hosts(range: &str) -> impl Iterator<Item = Ipv4Addr> + use<> {
+pub(super) fn hosts(range: &str) -> impl Iterator<Item = Ipv4Addr> + use<> {
     let parsed = range
         .split_once('/')
         .and_then(|(base, bits)| Some((base.parse::<Ipv4Addr>().ok()?, bits.parse::<u32>().ok()?)));
@@ -35,13 +35,35 @@ fn hosts(range: &str) -> impl Iterator<Item = Ipv4Addr> + use<> {
 impl Project {
     /// Adds a network whose subnets are all in `eu-central`, and returns its id.
     pub fn add_network(&mut self, name: &str, range: &str, subnets: &[&str]) -> u64 {
-        let gateway = hosts(range).next();
-        let subnet = |range| json!({"type": "cloud", "ip_range": range, "network_zone": "eu-central", "gateway": gateway, "vswitch_id": null});
         let network = json!({
-            "name": name, "ip_range": range, "subnets": subnets.iter().map(subnet).collect::<Value>(), "routes": [],
+            "name": name, "ip_range": range, "subnets": [], "routes": [],
             "load_balancers": [], "protection": {"delete": false}, "expose_routes_to_vswitch": false,
         });
-        self.add("networks", network)
+        let id = self.add("networks", network);
+        for subnet in subnets {
+            self.add_subnet(id, subnet, "eu-central");
+        }
+        id
+    }
+
+    /// New servers get their address in this subnet from now on, unless they ask for another.
+    pub fn add_subnet(&mut self, network: u64, range: &str, network_zone: &str) {
+        let network = self.object_mut("networks", network);
+        let gateway = hosts(network["ip_range"].text()).next();
+        let mut subnets = network["subnets"].items().to_vec();
+        subnets.push(json!({
+            "type": "cloud", "ip_range": range, "network_zone": network_zone, "gateway": gateway, "vswitch_id": null,
+        }));
+        network["subnets"] = json!(subnets);
+    }
+
+    /// Attaches a server at once. `wish` may hold an `ip` or `ip_range`, as the body of `attach_to_network` does.
+    pub fn attach(&mut self, server: &str, network: u64, wish: &Value) -> Ipv4Addr {
+        let location = self.server_mut(server).location;
+        let attachment = self.allocate(&json!(network), location, wish);
+        let attachment = attachment.unwrap_or_else(|refusal| panic!("cannot attach {server}: {}", refusal.body));
+        self.server_mut(server).networks.push(attachment);
+        attachment.ip
     }
 
     pub(super) fn attached(&self, network: u64) -> impl Iterator<Item = (u64, Ipv4Addr)> {
@@ -59,7 +81,8 @@ impl Project {
             return Err(Reply::over_quota("network_attached_resources_limit", "network attachment limit reached"));
         }
         let gateway = hosts(network["ip_range"].text()).next();
-        let subnets = network["subnets"].items().iter().filter(|subnet| {
+        // Hetzner takes the subnet that was made last.
+        let subnets = network["subnets"].items().iter().rev().filter(|subnet| {
             subnet["network_zone"] == location.network_zone
                 && wish["ip_range"].as_str().is_none_or(|range| subnet["ip_range"] == range)
         });

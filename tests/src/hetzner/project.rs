@@ -11,7 +11,7 @@ use super::budget::Budget;
 use super::catalog::{image, system_images};
 use super::wire::referenced;
 use super::{Call, Catalog, Power, Server};
-use crate::json::{now, random_hex};
+use crate::json::{Json, now, random_hex};
 
 pub struct Project {
     pub token: String,
@@ -21,6 +21,9 @@ pub struct Project {
     pub stock: BTreeMap<(String, String), usize>,
     pub server_quota: usize,
     pub primary_ip_quota: usize,
+    /// Cores count against one of these two, by their type's `cpu_type`.
+    pub dedicated_core_quota: u64,
+    pub shared_core_quota: u64,
     /// The most rows on a page.
     pub page_limit: usize,
     /// How long each step of an action takes. A create has three.
@@ -52,6 +55,8 @@ impl Project {
             stock: BTreeMap::new(),
             server_quota: 1000,
             primary_ip_quota: 2000,
+            dedicated_core_quota: 48_000,
+            shared_core_quota: 16_000,
             page_limit: 50,
             step: Duration::from_millis(100),
             budget: Budget::per_hour(3600),
@@ -88,6 +93,11 @@ impl Project {
         referenced(self.resources.get(plural)?, reference)
     }
 
+    pub(super) fn object_mut(&mut self, plural: &'static str, id: u64) -> &mut Value {
+        let found = self.resources.entry(plural).or_default().iter_mut().find(|object| object["id"] == id);
+        found.unwrap_or_else(|| panic!("the project's {plural} have none with the id {id}"))
+    }
+
     /// The project's `images`, `ssh_keys`, `networks`, `firewalls` or `placement_groups`.
     pub fn all(&self, plural: &str) -> Vec<Value> {
         self.resources.get(plural).into_iter().flatten().map(|object| self.with_members(plural, object)).collect()
@@ -120,11 +130,43 @@ impl Project {
         self.add("firewalls", json!({"name": name, "rules": []}))
     }
 
+    /// `rules` is a list in the API's shape: `direction`, `protocol`, `port`, `source_ips` or `destination_ips`.
+    pub fn set_firewall_rules(&mut self, firewall: u64, rules: &Value) {
+        let mut shown = Vec::new();
+        for rule in rules.items() {
+            let mut whole = json!({"description": null, "port": null, "source_ips": [], "destination_ips": []});
+            crate::manifest::merge(&mut whole, rule.clone());
+            shown.push(whole);
+        }
+        self.object_mut("firewalls", firewall)["rules"] = json!(shown);
+    }
+
+    /// The rules of all of a server's firewalls. `None` if it has no firewall, so that everything passes.
+    pub fn rules_for(&self, server: &Server) -> Option<Vec<Value>> {
+        if server.firewalls.is_empty() {
+            return None;
+        }
+        let firewalls = server.firewalls.iter().filter_map(|id| self.find("firewalls", &json!(id)));
+        Some(firewalls.flat_map(|firewall| firewall["rules"].items().to_vec()).collect())
+    }
+
     /// `architecture` is `x86` or `arm`.
     pub fn add_snapshot(&mut self, architecture: &str, labels: Value) -> u64 {
         let mut snapshot = image(0, None, architecture);
         snapshot["labels"] = labels;
         self.add("images", snapshot)
+    }
+
+    /// A snapshot has the disk of the server that it was taken from.
+    pub fn set_disk_size(&mut self, image: u64, gigabytes: u64) {
+        self.object_mut("images", image)["disk_size"] = json!(gigabytes);
+    }
+
+    /// Hides the system images of this name from ordinary listings. They can be ordered until `unavailable_after`.
+    pub fn deprecate_image(&mut self, name: &str, unavailable_after: jiff::Timestamp) {
+        for image in self.resources.entry("images").or_default().iter_mut().filter(|image| image["name"] == name) {
+            image["deprecation"] = json!({"announced": now(), "unavailable_after": unavailable_after});
+        }
     }
 
     pub fn set_stock(&mut self, server_type: &str, location: &str, left: usize) {

@@ -27,6 +27,7 @@ impl Project {
                 Reply::ok(json!({"server": server.render(self)}))
             }
             ("GET", ["servers"]) => self.list_servers(call),
+            ("GET", ["images"]) => self.list_images(call),
             ("GET", [plural]) => page(call, plural, self.rows(plural)?, self.page_limit),
             ("GET", [plural, _]) => match (referenced(&self.rows(plural)?, &json!(id)), plural.trim_end_matches('s')) {
                 (Some(object), singular) => Reply::ok(json!({singular: object})),
@@ -35,6 +36,7 @@ impl Project {
             },
             ("POST", ["servers"]) => self.create_server(&call.body),
             ("POST", ["servers", _, "actions", action]) => self.act(id, action, &call.body),
+            ("POST", ["networks", _, "actions", action]) => self.change_routes(id, action, &call.body),
             ("PUT", ["servers", _]) => self.update_server(id, &call.body),
             ("DELETE", ["servers", _]) => self.delete_server(id),
             ("POST", ["placement_groups"]) => self.create_group(&call.body),
@@ -50,6 +52,14 @@ impl Project {
         let listed = reply.body["servers"].items().iter().filter_map(|row| self.servers.get(&row["id"].as_u64()?));
         reply.body["servers"] = listed.map(|server| server.render(self)).collect();
         Ok(reply)
+    }
+
+    fn list_images(&self, call: &Call) -> Answer {
+        let mut images = self.all("images");
+        if call.parameter("include_deprecated") != Some("true") {
+            images.retain(|image| image["deprecation"].is_null());
+        }
+        page(call, "images", images, self.page_limit)
     }
 
     fn rows(&self, plural: &str) -> Result<Vec<Value>, Reply> {

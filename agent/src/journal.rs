@@ -5,6 +5,7 @@
 use std::{fs, io::ErrorKind, path::Path};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use muster_shared::values::Period;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,9 @@ pub struct Journal {
     pub after_join: Vec<String>,
     /// The profile's, kept for a shutdown during which the cluster cannot be asked.
     pub shutdown_timeout: Option<Period>,
+    /// The last restart of k3s for a new certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
     /// Files that the agent wrote.
     pub placed: Vec<String>,
 }
@@ -51,6 +55,14 @@ pub enum Phase {
     Joined,
     /// The cluster has been told. Only files remain.
     Left,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Renewal {
+    pub at: Timestamp,
+    /// Of the certificate that was to be replaced.
+    pub old_expiry: Timestamp,
 }
 
 /// Whose k3s it is.

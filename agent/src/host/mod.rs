@@ -44,10 +44,6 @@ impl Host {
         Some(fs::metadata(self.path(path)).ok()?.permissions().mode() & 0o7777)
     }
 
-    pub fn modified(&self, path: &str) -> Option<jiff::Timestamp> {
-        fs::metadata(self.path(path)).ok()?.modified().ok()?.try_into().ok()
-    }
-
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         unless_missing(fs::read(self.path(path))).map_err(|error| explain(error, "reading", path))
     }

@@ -61,7 +61,6 @@ pub struct Credentials {
     pub certificate: String,
     pub key: String,
     pub server_ca: Vec<u8>,
-    /// k3s from before October 2025 starts a certificate when its CA starts, so the file's age counts too.
     pub issued: Timestamp,
     pub expires: Timestamp,
 }
@@ -73,18 +72,16 @@ impl Credentials {
         let (certificate, key) = (format!("{folder}/client-kubelet.crt"), format!("{folder}/client-kubelet.key"));
         let (pem, server_ca) = (host.read(&certificate)?, host.read(&format!("{folder}/server-ca.crt"))?);
         let has_key = host.read(&key)?.is_some_and(|key| !key.is_empty());
-        let written = host.modified(&certificate).filter(|written| *written <= Timestamp::now());
         let parse = || {
             let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_ref().filter(|_| has_key)?).ok()?;
             let parsed = block.parse_x509().ok()?;
             let user = parsed.subject().iter_common_name().next()?.as_str().ok()?;
-            let start = Timestamp::from_second(parsed.validity().not_before.timestamp()).ok()?;
             Some(Self {
                 node: user.strip_prefix("system:node:")?.into(),
                 certificate,
                 key,
                 server_ca: server_ca.filter(|bundle| !bundle.is_empty())?,
-                issued: start.max(written.unwrap_or(start)),
+                issued: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok()?,
                 expires: Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
             })
         };

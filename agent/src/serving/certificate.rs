@@ -11,7 +11,7 @@ use crate::{
     agent::Agent,
     host::systemd,
     joining::fitness,
-    journal::{Journal, Phase},
+    journal::{Journal, Phase, Renewal},
     k3s::Credentials,
     report::describe,
     servers,
@@ -26,13 +26,20 @@ const RETRY: Duration = Duration::from_secs(3600);
 const PAUSE: Duration = Duration::from_secs(10);
 
 /// A cluster may issue certificates for less than 60 days. Those are renewed with a sixth of their life left.
-fn due(issued: Timestamp, expires: Timestamp) -> Timestamp {
+///
+/// k3s from before October 2025 starts a certificate when its CA starts, so the last renewal tells its age better.
+fn due(start: Timestamp, expires: Timestamp, last: Option<Renewal>) -> Timestamp {
+    let issued = match last {
+        Some(renewal) if renewal.old_expiry < expires && renewal.at < expires => start.max(renewal.at),
+        _ => start,
+    };
     let early = (expires.duration_since(issued) / 6).min(EARLIEST_RENEWAL);
     expires.checked_sub(early).unwrap_or(issued)
 }
 
-fn time_until_due(credentials: &Credentials) -> Option<Duration> {
-    let wait = due(credentials.issued, credentials.expires).duration_since(Timestamp::now());
+fn time_until_due(agent: &Agent, credentials: &Credentials) -> Option<Duration> {
+    let last = Journal::load(&agent.host).unwrap_or_default().renewal;
+    let wait = due(credentials.issued, credentials.expires, last).duration_since(Timestamp::now());
     Some(Duration::try_from(wait).ok()?.clamp(Duration::from_secs(1), LONGEST_SLEEP))
 }
 
@@ -62,7 +69,7 @@ async fn restart_if_due(agent: &Agent) -> Result<Duration> {
     let host = &agent.host;
     let has_node = Journal::load(host)?.phase == Phase::Joined && !fitness::is_clone(host)?;
     let Some(current) = Credentials::find(host)?.filter(|_| has_node) else { return Ok(PAUSE) };
-    if let Some(wait) = time_until_due(&current) {
+    if let Some(wait) = time_until_due(agent, &current) {
         return Ok(wait);
     }
     check(&current)?;
@@ -73,12 +80,14 @@ async fn restart_if_due(agent: &Agent) -> Result<Duration> {
     }
     info!("restarting k3s to renew the kubelet's certificate, which expires on {}", current.expires);
     systemd::systemctl(host, &["restart", "--no-block", systemd::K3S]).await?;
+    let renewal = Renewal { at: Timestamp::now(), old_expiry: current.expires };
+    Journal::update(host, |journal| journal.renewal = Some(renewal))?;
     Ok(RETRY)
 }
 
 /// Returns once `current` is due and there is a newer certificate.
 pub async fn await_successor(agent: &Agent, current: &Credentials) -> Result<()> {
-    while let Some(wait) = time_until_due(current) {
+    while let Some(wait) = time_until_due(agent, current) {
         sleep(wait).await;
     }
     for _ in 0..RETRY.as_secs() / 2 {
@@ -97,8 +106,12 @@ mod tests {
     #[test]
     fn a_certificate_is_renewed_at_most_sixty_days_early_and_never_at_once() {
         let at = |date: &str| format!("{date}T00:00:00Z").parse::<Timestamp>().unwrap();
-        assert_eq!(due(at("2028-01-01"), at("2029-01-01")), at("2028-11-02"));
-        assert_eq!(due(at("2020-01-01"), at("2029-01-01")), at("2028-11-02"));
-        assert_eq!(due(at("2028-01-01"), at("2028-01-31")), at("2028-01-26"));
+        assert_eq!(due(at("2028-01-01"), at("2029-01-01"), None), at("2028-11-02"));
+        assert_eq!(due(at("2020-01-01"), at("2029-01-01"), None), at("2028-11-02"));
+        assert_eq!(due(at("2028-01-01"), at("2028-01-31"), None), at("2028-01-26"));
+
+        let last = Some(Renewal { at: at("2028-01-01"), old_expiry: at("2028-01-06") });
+        assert_eq!(due(at("2020-01-01"), at("2028-01-31"), last), at("2028-01-26"));
+        assert!(due(at("2020-01-01"), at("2028-01-06"), last) < at("2028-01-01"), "a failed renewal is still due");
     }
 }

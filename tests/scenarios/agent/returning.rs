@@ -59,8 +59,6 @@ async fn a_certificate_near_its_end_is_renewed_once_without_a_drain_or_a_watch()
     let old = lab.cluster.node_identity("w1", 340).unwrap();
     host.write(CERTIFICATE, &old.certificate).unwrap();
     host.write(&CERTIFICATE.replace(".crt", ".key"), &old.key).unwrap();
-    let issued = std::time::SystemTime::now() - std::time::Duration::from_secs(340 * 24 * 3600);
-    std::fs::File::open(host.path(CERTIFICATE)).unwrap().set_modified(issued).unwrap();
     lab.cluster.front.fail(|request| request.user == Some("system:node:w1") && request.path.contains("muster.k3s"));
     succeeded(shell(&lab, &host, "systemctl start muster-agent").await);
 

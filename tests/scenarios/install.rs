@@ -67,10 +67,7 @@ async fn the_chart_needs_two_values_discovers_the_rest_and_leaves_servers_when_u
     let order = lab.eventually("an order", async || lab.orders().pop()).await.body;
     assert!(order["user_data"].text().contains("--server=https://10.0.1.1:6443"));
     assert!(order["user_data"].text().contains("MUSTER_SERVERS='https://10.0.1.1:6443 https://10.0.1.9:6443'"));
-    assert_eq!(
-        (&order["ssh_keys"], &order["firewalls"]),
-        (&json!([key.to_string()]), &json!([{"firewall": firewall}]))
-    );
+    assert_eq!((&order["ssh_keys"], &order["firewalls"]), (&json!([key]), &json!([{"firewall": firewall}])));
     assert_eq!(order["networks"].items().len(), 1);
     assert!(lab.scaler.log().lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
 

@@ -650,6 +650,11 @@ spec:
                   - workload
                   type: object
                 type: array
+              warnings:
+                description: What deserves a look, but does not stop the pool from buying.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
@@ -993,6 +998,11 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+              behindSince:
+                description: Since when the cluster has run a newer Kubernetes than its Node.
+                format: date-time
+                nullable: true
+                type: string
               cloudController:
                 description: "What initialises Nodes in this cluster: k3s's Embedded cloud controller, Hetzner's, or None."
                 enum:
@@ -1006,6 +1016,11 @@ spec:
                 description: >-
                   The Kubernetes version of the cluster's oldest server when the machine was
                   added.
+                nullable: true
+                type: string
+              cordonedSince:
+                description: Since when somebody other than Muster has had its Node cordoned.
+                format: date-time
                 nullable: true
                 type: string
               downSince:

@@ -59,6 +59,38 @@ async fn what_is_sold_out_in_one_location_is_bought_in_the_next() {
 }
 
 #[tokio::test]
+async fn a_pool_goes_on_to_whatever_can_still_be_ordered() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.fleet.before_boot(|_, _| Boot::Held);
+    let large = lab.hetzner.with(|project| {
+        for server_type in ["cx23", "cx33", "cx43", "cx53", "cax11", "cax21", "cax31", "cax41"] {
+            project.set_stock(server_type, "fsn1", 0);
+        }
+        project.dedicated_core_quota = 0;
+        project.deprecate_image("debian-12", "2999-06-01T00:00:00Z".parse().unwrap());
+        let large = project.add_snapshot("x86", json!({}));
+        project.set_disk_size(large, 160);
+        large
+    });
+    for (pool, hetzner, expected) in [
+        ("sold-out", "serverTypes: ['cx*', cpx32]", "cx23 412, cx33 412, cx43 412, cx53 412, cpx32 201"),
+        ("quota", "serverTypes: [ccx13, cpx42], locations: [fsn1, nbg1]", "ccx13 403, cpx42 201"),
+        ("large", &format!("serverTypes: ['cpx*'], image: {large}"), "cpx32 201"),
+        ("abroad", "serverTypes: [cpx11, cpx22], locations: [ash, fsn1]", "cpx22 201"),
+        ("aging", "serverTypes: [cpx22], image: debian-12", "cpx22 201"),
+    ] {
+        let (orders, servers) = (lab.orders().len(), lab.servers().len());
+        lab.apply(&manifest::pool(pool, &format!("{{min: 1, hetzner: {{{hetzner}}}}}"))).await;
+        lab.eventually(&format!("pool {pool} has a server"), async || lab.servers().len() > servers).await;
+        let show = |order: &Call| format!("{} {}", order.body["server_type"].text(), order.status);
+        assert_eq!(lab.orders()[orders..].iter().map(show).collect::<Vec<_>>().join(", "), expected);
+    }
+    lab.pool_reports("aging", "Ready").await;
+    let warnings = lab.get("nodepools", "aging").await.unwrap()["status"]["warnings"].to_string();
+    assert!(warnings.contains("2999-06-01"), "{warnings}");
+}
+
+#[tokio::test]
 async fn a_quota_and_a_read_only_token_are_named_and_not_hammered() {
     let lab = Lab::options().baked_image().start().await;
     // The control plane's server holds two, and so does each new one.

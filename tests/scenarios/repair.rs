@@ -144,7 +144,7 @@ async fn outdated_machines_are_replaced_new_before_old_and_the_same_exceptions_s
 
 #[tokio::test]
 async fn new_nodes_follow_the_oldest_server_through_an_upgrade() {
-    let lab = lab().await;
+    let lab = Lab::options().baked_image().listing_often().scaler_env("MUSTER_UPGRADE_PATIENCE", "1s").start().await;
     let (old, new) = ("v1.33.4+k3s1", muster_lab::K3S_VERSION);
     lab.mirror.publish_k3s(old);
     let lagging = NodeSpec { version: old.to_owned(), ..NodeSpec::foreign("control-plane-2") };

@@ -6,9 +6,9 @@ use super::{
     fit::Tenants,
     inventory::Inventory,
     lessons,
-    market::{Market, Stall},
+    market::{self, Market, Stall},
     orphans, pools,
-    reasons::{Obstacle, Why},
+    reasons::{Caution, Obstacle, Why},
     scene::Scene,
 };
 use crate::snapshot::Snapshot;
@@ -24,6 +24,7 @@ pub struct PoolCheckup {
     pub name: String,
     /// Each of them once, whether it stops every offer or only some.
     pub obstacles: Vec<Why<Obstacle>>,
+    pub cautions: Vec<Why<Caution>>,
     pub unused_entries: Vec<String>,
     pub offers: Vec<Listing>,
 }
@@ -50,11 +51,15 @@ pub fn checkup(snapshot: &Snapshot, now: Timestamp) -> Checkup {
 }
 
 fn examine(scene: &Scene, stall: &Stall) -> PoolCheckup {
-    let all = || stall.offers.iter().chain(stall.member_offers.iter().flatten());
-    let mut obstacles: Vec<_> = all().filter_map(|offer| offer.obstacle.clone()).chain(stall.standstill()).collect();
+    let mut obstacles: Vec<_> = stall.all_offers().filter_map(|offer| offer.obstacle.clone()).collect();
+    // A glob may well take in types that are too small. That is a fault only where it leaves nothing to buy.
+    obstacles.retain(|why| why.reason != Obstacle::ImageTooLarge);
+    obstacles.extend(stall.standstill());
+    let of_members = stall.member_offers.iter().filter(|offers| !offers.is_empty());
+    obstacles.extend(of_members.filter_map(|offers| market::why_none(offers, &stall.recipe)));
     obstacles.sort_by(|a, b| a.detail.cmp(&b.detail));
     obstacles.dedup();
-    let listings = all().map(|offer| Listing {
+    let listings = stall.all_offers().map(|offer| Listing {
         server_type: offer.server_type.name.clone(),
         location: offer.location.clone(),
         seems_in_stock: offer.seems_in_stock(),
@@ -64,5 +69,7 @@ fn examine(scene: &Scene, stall: &Stall) -> PoolCheckup {
     offers.sort();
     offers.dedup();
     let unused_entries = if offers.is_empty() { Vec::new() } else { pools::unused_entries(scene, stall) };
-    PoolCheckup { name: stall.name.into(), obstacles, unused_entries, offers }
+    let mut cautions = stall.cautions(scene);
+    cautions.retain(|caution| obstacles.iter().all(|obstacle| obstacle.detail != caution.detail));
+    PoolCheckup { name: stall.name.into(), obstacles, cautions, unused_entries, offers }
 }

@@ -24,6 +24,15 @@ use super::{
 use crate::snapshot::{Binding, Keeper, Node, Pod};
 
 const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+/// How the keys begin that Kubernetes and well-known add-ons keep on a node until it is fit for pods.
+const PASSING_TAINTS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "readiness.k8s.io/",
+    "cni.istio.io/not-ready",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+];
 /// A pod that stops within this time frees its room sooner than a server could be had.
 const STOPS_SOON: Period = Period::seconds(60);
 
@@ -130,8 +139,9 @@ fn stops_soon(scene: &Scene, deadline: jiff::Timestamp) -> bool {
 
 /// A taint that a starting node loses without Muster's doing.
 pub fn is_passing(taint: &Taint, asset: &Asset) -> bool {
-    let of_kubernetes = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
-    of_kubernetes.iter().any(|prefix| taint.key.starts_with(prefix))
+    PASSING_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
+        // Cilium and several CSI drivers.
+        || taint.key.ends_with("/agent-not-ready")
         || asset.spec.node.startup_taints.iter().any(|startup| startup.same_slot(taint))
 }
 

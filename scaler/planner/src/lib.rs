@@ -36,7 +36,7 @@ pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES};
 pub use naming::random_suffix;
 pub use orphans::machine_of_running;
 pub use plan::*;
-pub use reasons::{KeepReason, Obstacle, WaitReason, Why, counted, printable};
+pub use reasons::{Caution, KeepReason, Obstacle, WaitReason, Why, counted, printable};
 pub use template::node_settings;
 
 use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene, snapshot::Snapshot};

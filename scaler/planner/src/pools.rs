@@ -38,7 +38,8 @@ pub fn write_reports(scene: &Scene, market: &Market, inventory: &Inventory, mut 
             (None, Some(stall)) => plan.warnings.extend(unused_entries(scene, stall)),
             (None, None) => {}
         }
-        let status = status(scene, inventory, pool, memory.pools.remove(name.as_str()).unwrap_or_default(), obstacle);
+        let lessons = memory.pools.remove(name.as_str()).unwrap_or_default();
+        let status = status(scene, inventory, pool, lessons, obstacle, warnings(scene, pool, stall));
         let step = match pool.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER) {
             true if is_deleted && servers == 0 => PoolStep::Release,
             false if !is_deleted => PoolStep::Hold,
@@ -71,12 +72,22 @@ pub fn unused_entries(scene: &Scene, stall: &Stall) -> Vec<String> {
         .collect()
 }
 
+fn warnings(scene: &Scene, pool: &NodePool, stall: Option<&Stall>) -> Vec<String> {
+    // The default firewalls and keys may not have been found yet.
+    if scene.staleness().is_some() {
+        return pool.status.as_ref().map(|status| status.warnings.clone()).unwrap_or_default();
+    }
+    let cautions = stall.map(|stall| stall.cautions(scene)).unwrap_or_default();
+    cautions.into_iter().map(|why| format!("{}: {}", why.reason.as_str(), why.detail)).collect()
+}
+
 fn status(
     scene: &Scene,
     inventory: &Inventory,
     pool: &NodePool,
     lessons: Lessons,
     obstacle: Option<Why<Obstacle>>,
+    warnings: Vec<String>,
 ) -> NodePoolStatus {
     let name = pool.name_any();
     let (machines, monthly_cost) = inventory.usage(scene, &name);
@@ -95,6 +106,7 @@ fn status(
         join_failures: lessons.join_failures,
         observed_generation: pool.metadata.generation,
         outdated: outdated.map(|asset| asset.name.into()).collect(),
+        warnings,
         recent_purchases: lessons.recent_purchases,
         conditions: vec![ready, healthy],
     }

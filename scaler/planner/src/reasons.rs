@@ -73,6 +73,7 @@ reasons! {
         ServerNotVisible,
         Starting,
         Rebooting,
+        Cordoned,
         NotReady,
         ManyNodesDown,
         HeldForDebugging,
@@ -103,6 +104,8 @@ reasons! {
         Deleting,
         NothingOnOffer,
         NotInProject,
+        ImageTooLarge,
+        OutsideNetworkZone,
         BadNameTemplate,
         NoServerAddress,
         NoNetwork,
@@ -129,6 +132,24 @@ reasons! {
     }
 }
 
+reasons! {
+    /// What deserves a look in a pool that can buy all the same.
+    Caution {
+        NoFirewall,
+        NoSshKey,
+        ImageDeprecated,
+        OffersRuledOut,
+    }
+}
+
+impl Obstacle {
+    /// Whether it rules out a type or location for as long as the pool stays as it is.
+    /// That explains less than whatever stops the other offers.
+    pub fn is_mismatch(self) -> bool {
+        matches!(self, Self::ImageTooLarge | Self::OutsideNetworkZone)
+    }
+}
+
 impl WaitReason {
     pub fn needs_a_person(self) -> bool {
         !matches!(self, Self::ServerComing | Self::AwaitingServers | Self::Batching | Self::Gated | Self::Expendable)
@@ -152,6 +173,10 @@ pub(super) fn clock(time: jiff::Timestamp) -> String {
     time.strftime("%H:%M:%S UTC").to_string()
 }
 
+pub(super) fn day(time: jiff::Timestamp) -> String {
+    time.strftime("%F").to_string()
+}
+
 /// Names and details come from files and from agents, and must not steer a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
@@ -171,6 +196,7 @@ mod tests {
             .chain(KeepReason::ALL.iter().map(|reason| reason.as_str()))
             .chain(Obstacle::ALL.iter().map(|reason| reason.as_str()))
             .chain(Alarm::ALL.iter().map(|reason| reason.as_str()))
+            .chain(Caution::ALL.iter().map(|reason| reason.as_str()))
             .chain(removals.iter().map(|reason| reason.as_str().unwrap()));
         let missing: Vec<_> = reasons.filter(|reason| !manual.contains(&format!("| `{reason}` |"))).collect();
         assert_eq!(missing, [""; 0]);

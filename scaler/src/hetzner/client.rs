@@ -185,6 +185,7 @@ impl Hetzner for Client {
         let server_types = self.all("server_types", &[]).await?;
         Ok(Catalog {
             server_types,
+            locations: self.all("locations", &[]).await?,
             pricing: decode(&self.send(self.request(Method::GET, "pricing")).await?["pricing"])?,
         })
     }
@@ -209,7 +210,11 @@ impl Hetzner for Client {
             Lookup::Network(name) => self.find("networks", name, &[]).await?,
             Lookup::Firewall(name) => self.find("firewalls", name, &[]).await?,
             Lookup::Image(name, arch) => {
-                let usable = [("architecture", arch.hetzner_name().into()), ("status", "available".into())];
+                let usable = [
+                    ("architecture", arch.hetzner_name().into()),
+                    ("status", "available".into()),
+                    ("include_deprecated", "true".into()),
+                ];
                 let mut images: Vec<replies::Thing> = if name.0.contains('=') {
                     self.all(
                         "images",
@@ -223,7 +228,10 @@ impl Hetzner for Client {
                 images
             }
         };
-        Ok(things.into_iter().max_by_key(|thing| (thing.created, thing.id)).map(Found::from))
+        Ok(things
+            .into_iter()
+            .max_by_key(|thing| (thing.deprecation.is_none(), thing.created, thing.id))
+            .map(Found::from))
     }
 
     async fn surroundings(&self, server: &NameOrId) -> Result<Option<Surroundings>, Fault> {

@@ -6,6 +6,7 @@ use serde_json::Value;
 #[error("{detail}")]
 pub struct Fault {
     pub cause: Cause,
+    pub subject: Subject,
     /// Hetzner's own.
     pub code: String,
     pub detail: String,
@@ -17,7 +18,7 @@ pub enum Cause {
     Quota,
     Token,
     RateLimit,
-    /// Another action is running on the server.
+    /// Another action is running on the server, or Hetzner is doing maintenance.
     Busy,
     NameTaken,
     NotFound,
@@ -27,12 +28,44 @@ pub enum Cause {
     Unknown,
 }
 
+/// What in an order a refusal is about, as far as its words tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// Something that all of a pool's orders have in common.
+    Pool,
+    Image,
+    /// The quota of dedicated cores or that of shared ones.
+    Cores,
+    /// The type or the location, or nothing that could be made out.
+    Offer,
+}
+
+/// The fields of an order that are the same for every type and location.
+const OF_POOL: [&str; 8] =
+    ["ssh key", "firewall", "network", "placement group", "label", "user data", "public net", "hostname"];
+
+impl Subject {
+    /// `said` is the message, with the names of the fields and limits.
+    fn of(cause: Cause, said: &str) -> Self {
+        let said = said.to_lowercase().replace('_', " ");
+        let mentions = |words: &[&str]| words.iter().any(|word| said.contains(word));
+        match cause {
+            Cause::Quota if mentions(&["core limit"]) => Self::Cores,
+            Cause::Rejected | Cause::NotFound if mentions(&["server type", "location", "zone"]) => Self::Offer,
+            Cause::Rejected | Cause::NotFound if mentions(&["image"]) => Self::Image,
+            Cause::Rejected | Cause::NotFound if !mentions(&OF_POOL) => Self::Offer,
+            _ => Self::Pool,
+        }
+    }
+}
+
 const LONGEST_MESSAGE: usize = 300;
 
 impl Fault {
     pub fn unknown(detail: impl std::fmt::Display) -> Self {
         Self {
             cause: Cause::Unknown,
+            subject: Subject::Pool,
             code: "no_answer".into(),
             detail: format!("Hetzner gave no usable answer ({detail})"),
         }
@@ -67,9 +100,11 @@ impl Fault {
             Cause::Token => ": give Muster a token that can read and write",
             _ => "",
         };
+        let subject = Subject::of(cause, &said);
         let said: String = said.chars().take(LONGEST_MESSAGE).collect();
         Self {
             cause,
+            subject,
             code: code.chars().take(64).collect(),
             detail: format!("Hetzner answered {code} ({said}){advice}"),
         }

@@ -8,8 +8,7 @@ mod replies;
 use std::collections::BTreeMap;
 
 pub use client::{Access, Client};
-pub use fault::{Cause, Fault};
-pub use inspection::Zones;
+pub use fault::{Cause, Fault, Subject};
 use muster_shared::{resources::Labels, values::NameOrId};
 use secrecy::SecretString;
 

@@ -127,6 +127,8 @@ pub struct Thing {
     name: Option<String>,
     pub created: Option<Timestamp>,
     pub architecture: Option<String>,
+    disk_size: Option<f64>,
+    pub deprecation: Option<Deprecation>,
     #[serde(default)]
     subnets: Vec<Subnet>,
     #[serde(default)]
@@ -136,7 +138,15 @@ pub struct Thing {
 }
 
 #[derive(Deserialize)]
+pub struct Deprecation {
+    unavailable_after: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
 struct Subnet {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    network_zone: Option<String>,
     ip_range: Option<String>,
     gateway: Option<Ipv4Addr>,
 }
@@ -148,8 +158,13 @@ struct Route {
 
 impl From<Thing> for Found {
     fn from(thing: Thing) -> Self {
+        // A vSwitch's subnet is for dedicated servers.
+        let for_cloud = thing.subnets.iter().filter(|subnet| subnet.kind.as_deref() != Some("vswitch"));
         Self {
             id: thing.id,
+            disk_size: thing.disk_size.unwrap_or_default(),
+            retires_at: thing.deprecation.and_then(|deprecation| deprecation.unavailable_after),
+            subnet_zones: for_cloud.filter_map(|it| Some((it.ip_range.clone()?, it.network_zone.clone()?))).collect(),
             gateway: thing.subnets.iter().find_map(|subnet| subnet.gateway),
             routes_out: thing.routes.iter().any(|route| route.destination == "0.0.0.0/0"),
             subnets: thing.subnets.into_iter().filter_map(|subnet| subnet.ip_range).collect(),

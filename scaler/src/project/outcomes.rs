@@ -3,20 +3,20 @@
 use jiff::Timestamp;
 use muster_shared::{keys, resources::Labels, values::Period};
 
-use super::Tracker;
+use super::{Tracker, holds};
 use crate::{
     hetzner::{Cause, Created, Fault},
     planner::{Act, GroupStep, Order},
-    snapshot::{Absence, Call, Cluster, Hold, HoldCause, Project, Server, Snapshot},
+    snapshot::{Absence, Call, HoldCause, Scope, Server, Snapshot},
 };
 
 const SOLD_OUT_FOR: Period = Period::minutes(5);
-const REFUSED_FOR: Period = Period::minutes(5);
 /// Five attempts an hour, unless the token changes.
-const BAD_TOKEN_FOR: Period = Period::minutes(12);
+pub(super) const BAD_TOKEN_FOR: Period = Period::minutes(12);
 /// The request budget refills by one a second.
-const RATE_LIMITED_FOR: Period = Period::seconds(30);
-const BUSY_FOR: Period = Period::seconds(3);
+pub(super) const RATE_LIMITED_FOR: Period = Period::seconds(30);
+pub(super) const FIRST_PAUSE: Period = Period::seconds(3);
+pub(super) const LONGEST_PAUSE: Period = Period::minutes(5);
 
 /// How a request about one Machine's server ended.
 #[derive(Debug)]
@@ -43,22 +43,25 @@ pub enum Outcome {
 impl Tracker {
     pub fn note(&mut self, snapshot: &mut Snapshot, machine: &str, outcome: Outcome, now: Timestamp) {
         let Some(project) = &mut snapshot.cloud.project else { return };
-        let rest = |period: Period| Some(Call::Resting { until: period.after(now) });
         let call = match outcome {
-            Outcome::Ordered { result: Ok(Created { server, actions }), .. } => {
+            Outcome::Ordered { order, result: Ok(Created { server, actions }), .. } => {
                 project.actions.extend(actions.into_iter().map(|action| (action, server.id)));
                 self.stirred_at = Some(now);
-                project.token_in_doubt = false;
+                self.failing_orders.remove(pool_of(&order.labels));
+                (project.token_in_doubt, project.orders_in_doubt) = (false, false);
                 project.servers.entry(server.id).or_insert(server);
                 None
             }
             Outcome::Ordered { order, is_first, result: Err(fault) } => {
                 let made_none = is_first && !matches!(fault.cause, Cause::Unknown | Cause::NameTaken);
                 if fault.cause == Cause::SoldOut {
-                    project.sold_out.insert((order.server_type, order.location), SOLD_OUT_FOR.after(now));
+                    project
+                        .sold_out
+                        .insert((order.server_type.clone(), order.location.clone()), SOLD_OUT_FOR.after(now));
                 }
                 self.groups_at = self.groups_at.filter(|_| fault.cause != Cause::Rejected);
-                hold_pools(project, &snapshot.cluster, &order.labels, fault, now);
+                let scope = holds::scope_of(&fault, &order, &snapshot.cloud.catalog);
+                self.hold(project, &snapshot.cluster, (pool_of(&order.labels), scope), fault, now);
                 Some(if made_none { Call::Refused } else { Call::Unknown { since: now, missing_at: None } })
             }
             Outcome::Acted { id, act: Act::Delete { .. }, result: Ok(_) } => {
@@ -83,65 +86,47 @@ impl Tracker {
                 project.actions.extend(result.ok().flatten().map(|action| (action, id)));
                 // Whatever came of it, the server may no longer be as it was listed.
                 (self.listed_at, self.stirred_at) = (None, Some(now));
-                cause.and_then(|cause| rest(pause_after(cause)))
+                cause.map(|cause| self.rest(machine, cause, now))
             }
             Outcome::Spared(id, Some(server)) => {
                 project.servers.insert(id, server);
-                rest(BUSY_FOR)
+                Some(self.rest(machine, Cause::Busy, now))
             }
             Outcome::Spared(id, None) => {
                 project.servers.remove(&id);
                 project.absent.insert(id, Absence::NotFound);
                 None
             }
-            Outcome::Unread(fault) => rest(pause_after(fault.cause)),
+            Outcome::Unread(fault) => Some(self.rest(machine, fault.cause, now)),
             Outcome::Grouped(step, result) => {
                 self.groups_at = None;
-                let pause = result.as_ref().err().map(|fault| pause_after(fault.cause));
+                let rest = result.as_ref().err().map(|fault| self.rest(machine, fault.cause, now));
                 if let (GroupStep::Create { labels, .. }, Err(fault)) = (step, result) {
-                    hold_pools(project, &snapshot.cluster, &labels, fault, now);
+                    self.hold(project, &snapshot.cluster, (pool_of(&labels), Scope::Pool), fault, now);
                 }
-                pause.and_then(rest)
+                rest
             }
         };
-        match call {
-            Some(call) => project.calls.insert(machine.into(), call),
-            None => project.calls.remove(machine),
-        };
-    }
-}
-
-fn pause_after(cause: Cause) -> Period {
-    match cause {
-        Cause::Token => BAD_TOKEN_FOR,
-        Cause::RateLimit | Cause::Rejected | Cause::Quota => RATE_LIMITED_FOR,
-        _ => BUSY_FOR,
-    }
-}
-
-/// `labels` are those of what could not be made, and name its pool.
-fn hold_pools(project: &mut Project, cluster: &Cluster, labels: &Labels, fault: Fault, now: Timestamp) {
-    let (cause, period) = match fault.cause {
-        Cause::Unknown | Cause::NameTaken | Cause::SoldOut => return,
-        Cause::Quota => (HoldCause::Quota, REFUSED_FOR),
-        Cause::Token => (HoldCause::Token, BAD_TOKEN_FOR),
-        Cause::RateLimit => (HoldCause::RateLimit, RATE_LIMITED_FOR),
-        Cause::Busy => (HoldCause::Rejected, BUSY_FOR),
-        Cause::NotFound | Cause::Rejected => {
-            // The image or a key may have been replaced since it was looked up.
-            project.lookups.clear();
-            (HoldCause::Rejected, REFUSED_FOR)
+        if let Some(call) = call {
+            project.calls.insert(machine.into(), call);
+        } else {
+            project.calls.remove(machine);
+            self.failing_calls.remove(machine);
         }
-    };
-    project.token_in_doubt = cause == HoldCause::Token;
-    let concerns_all = matches!(cause, HoldCause::Token | HoldCause::RateLimit);
-    for (name, pool) in cluster.pools.iter().filter(|(name, _)| concerns_all || labels.get(keys::POOL) == Some(name)) {
-        let hold = Hold {
-            cause,
-            detail: fault.detail.clone(),
-            until: period.after(now),
-            generation: pool.metadata.generation,
-        };
-        project.holds.insert(name.clone(), hold);
     }
+
+    fn rest(&mut self, machine: &str, cause: Cause, now: Timestamp) -> Call {
+        let least = match cause {
+            Cause::Token => BAD_TOKEN_FOR,
+            Cause::RateLimit | Cause::Rejected | Cause::Quota => RATE_LIMITED_FOR,
+            _ => Period::default(),
+        };
+        let until = self.failing_calls.entry(machine.into()).or_default().fail(FIRST_PAUSE, LONGEST_PAUSE, now);
+        Call::Resting { until: until.max(least.after(now)) }
+    }
+}
+
+/// `labels` are those of what was to be made.
+fn pool_of(labels: &Labels) -> &str {
+    labels.get(keys::POOL).map_or("", String::as_str)
 }

@@ -39,24 +39,26 @@ impl Tracker {
             return;
         };
         forget_the_departed(project, cluster, now);
+        self.failing_calls.retain(|name, _| name == GROUP_CALL || cluster.machines.contains_key(name));
+        self.failing_orders.retain(|pool, _| cluster.pools.contains_key(pool));
         let token_mark = hetzner.standing().token_mark;
         if std::mem::replace(&mut self.token_mark, token_mark) != self.token_mark {
             // The new token may even be for another project.
             project.holds.retain(|_, hold| hold.cause != HoldCause::Token);
             project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
             project.lookups.clear();
+            self.failing_calls.clear();
             (self.listed_at, self.groups_at, self.discovered_at, self.retry) = (None, None, None, None);
         }
         self.next_read = None;
-        if self.retry.is_some_and(|(_, at)| !self.is_due(at, now)) {
+        if self.retry.is_some_and(|retry| !self.is_due(retry.until, now)) {
             return;
         }
         match (Reading { tracker: self, hetzner, settings, cluster, catalog, project, now }).read().await {
             Ok(()) => (project.stale, self.retry) = (None, None),
             Err(fault) => {
-                let failures = self.retry.map_or(0, |(failures, _)| failures);
-                let at = Period::seconds(1 << failures.min(8)).min(settings.list_interval).after(now);
-                (self.retry, self.next_read, self.listed_at) = (Some((failures + 1, at)), Some(at), None);
+                let at = self.retry.get_or_insert_default().fail(Period::seconds(1), settings.list_interval, now);
+                (self.next_read, self.listed_at) = (Some(at), None);
                 project.stale = Some(format!("the cloud view is stale: {fault}"));
             }
         }
@@ -86,7 +88,7 @@ fn forget_the_departed(project: &mut Project, cluster: &Cluster, now: Timestamp)
         .calls
         .retain(|name, call| *call == Call::InFlight || name == GROUP_CALL || cluster.machines.contains_key(name));
     project.resets.retain(|id, _| named.contains(id));
-    project.holds.retain(|pool, _| cluster.pools.contains_key(pool));
+    project.holds.retain(|(pool, _), _| cluster.pools.contains_key(pool));
     project.sold_out.retain(|_, until| *until > now);
 }
 

@@ -78,6 +78,8 @@ fn is_ours(metal: &Metal) -> bool {
 
 impl Run {
     fn new(seed: u64, (case, apps): (Case, Vec<App>)) -> Self {
+        // The pauses after a failure are drawn from the thread's own generator.
+        fastrand::seed(seed);
         let (mut random, Case { snapshot, now }) = (Rng::with_seed(seed), case);
         let cloud = Cloud::new(random.u64(..), now, snapshot.cloud.catalog.clone());
         // Another cluster of the same name, which may even have a server with our member's.

@@ -79,6 +79,12 @@ pub struct MachineSpec {
     /// Since when its pods have fitted on a cheaper server.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaceable_since: Option<Time>,
+    /// Since when somebody other than Muster has had its Node cordoned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cordoned_since: Option<Time>,
+    /// Since when the cluster has run a newer Kubernetes than its Node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behind_since: Option<Time>,
     /// Since when its Node has been silent or missing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub down_since: Option<Time>,

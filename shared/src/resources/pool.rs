@@ -225,6 +225,9 @@ pub struct NodePoolStatus {
     /// Machines with an older image, profile or cluster version.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub outdated: Vec<String>,
+    /// What deserves a look, but does not stop the pool from buying.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// By server id: when each server of the last hour was bought.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub recent_purchases: BTreeMap<String, Time>,

@@ -7,9 +7,11 @@ use super::succeeds;
 async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
     let lab = Lab::options().without_scaler().scaler_env("MUSTER_SSH_KEYS", "admin").start().await;
     lab.hetzner.with(|project| project.add_ssh_key("admin"));
+    lab.scaler.set_env("MUSTER_FIREWALLS", "nodes");
+    lab.hetzner.with(|project| project.add_firewall("nodes"));
     lab.apply(&manifest::pool("sound", "")).await;
     let report = succeeds(&lab, &["doctor"]).await;
-    assert!(report.lines().count() == 10 && report.lines().all(|line| line.starts_with("ok ")), "{report}");
+    assert!(report.lines().count() == 11 && report.lines().all(|line| line.starts_with("ok ")), "{report}");
 
     let (snapshot, read_only) = lab.hetzner.with(|project| {
         project.add_network("trap", "10.0.0.0/8", &["10.42.0.0/24", "10.43.0.0/24"]);
@@ -17,6 +19,7 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
         for number in 0..95 {
             project.add_server(json!({"name": format!("other-{number}"), "networks": [crowded]}));
         }
+        project.deprecate_image("debian-12", "2999-07-01T00:00:00Z".parse().unwrap());
         let retiring = project.catalog.server_types.iter_mut().find(|it| it["name"] == "cx33").unwrap();
         for location in retiring["locations"].as_array_mut().unwrap() {
             location["deprecation"] =
@@ -27,6 +30,8 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
     for (name, hetzner) in [
         ("mixed", format!("serverTypes: [cx23, cax11], image: {snapshot}").as_str()),
         ("keyless", "sshKeys: []"),
+        ("open", "firewalls: []"),
+        ("aging", "image: debian-12"),
         ("mistyped", "sshKeys: [admn]"),
         ("retiring", "serverTypes: [cx33, cx99]"),
         ("abroad", "serverTypes: [ccx13], locations: [fsn1, ash]"),
@@ -55,6 +60,8 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
         ("Pools", "Problem", "SSH key admn", "create it"),
         ("Pools", "Problem", "pool private: k3s cannot be downloaded", "mirror"),
         ("SshKeys", "Warning", "pool keyless", "sshKeys"),
+        ("Firewalls", "Warning", "pool open", "hetzner.firewalls"),
+        ("Pools", "Warning", "cannot be ordered after 2999-07-01", "hetzner.image"),
         ("ServerTypes", "Warning", "cx33 in fsn1 on 2999-06-01", "serverTypes"),
         ("ServerTypes", "Warning", "no server type cx99", "serverTypes"),
         ("NetworkZone", "Problem", "ash is in the zone us-east", "take ash out"),

@@ -1,9 +1,10 @@
-//! The manual's examples, as the API server takes them.
+//! The manual's examples, as the API server and the planner take them.
 
 use std::fs;
 use std::path::Path;
 
-use muster_lab::Lab;
+use muster_lab::{Json, Lab, manifest};
+use serde_json::{Value, json};
 
 /// Fenced YAML, and what a shell example feeds to `kubectl apply`. Helm values and the like have no `apiVersion`.
 fn manifests(page: &str) -> Vec<&str> {
@@ -14,8 +15,30 @@ fn manifests(page: &str) -> Vec<&str> {
     between("```yaml\n", "```").chain(fed).filter(|text| text.contains("apiVersion")).collect()
 }
 
+/// Plans the example's pools with a `min` above their members, and with no CX or CAX type to be had.
+async fn assert_buys_without_cx_and_cax(lab: &Lab, example: &str) {
+    let mut catalog: Value = serde_json::from_str(muster_lab::hetzner::CATALOG).unwrap();
+    let is_sold_out = |name: &str| name.starts_with("cx") || name.starts_with("cax");
+    catalog["server_types"].as_array_mut().unwrap().retain(|server_type| !is_sold_out(server_type.name()));
+    let [pool_file, catalog_file] = ["pool.json", "sold-out.json"].map(|name| lab.folder().join(name));
+    fs::write(&catalog_file, catalog.to_string()).unwrap();
+    for mut pool in serde_saphyr::from_multiple::<Value>(example).unwrap() {
+        if pool["kind"] != "NodePool" || pool["spec"]["hetzner"].is_null() {
+            continue;
+        }
+        let members = pool["spec"]["members"].items().len();
+        pool["spec"]["min"] = json!(members + 1);
+        // A server with 4 GiB, since the smallest that is left would fit almost any budget.
+        let pod = "spec: {tolerations: [{operator: Exists}], resources: {requests: {memory: 3Gi}}}";
+        fs::write(&pool_file, format!("{pool}\n{}", manifest::pod("app", "1", pod))).unwrap();
+        let plan = lab.plan(&["-f", &pool_file.to_string_lossy(), "--catalog", &catalog_file.to_string_lossy()]).await;
+        let is_served = plan["create"].items().len() > members && plan["unplaceable"].items().is_empty();
+        assert!(is_served, "this example needs a second family of types, or a larger budget:\n{example}\n{plan:#}");
+    }
+}
+
 #[tokio::test]
-async fn every_manifest_in_the_manual_is_accepted() {
+async fn every_manifest_in_the_manual_is_accepted_and_every_pool_survives_a_stock_out() {
     let lab = Lab::options().without_scaler().start().await;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let files = [root.join("docs"), root].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
@@ -29,6 +52,9 @@ async fn every_manifest_in_the_manual_is_accepted() {
             let output =
                 lab.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", &file.to_string_lossy()]).await;
             assert_eq!(output.code, 0, "{}: {}\n{manifest}", page.display(), output.stderr);
+            if !page.ends_with("getting-started.md") {
+                assert_buys_without_cx_and_cax(&lab, manifest).await;
+            }
             tried += 1;
         }
     }

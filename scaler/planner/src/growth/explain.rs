@@ -89,8 +89,9 @@ fn diagnose<'a>(
     if let Some(limit) = on_sale.find_map(|offer| buyer.market.limit_on(offer, &basket.allowance)) {
         return limit;
     }
-    if let Some(why) = fitting().find_map(|offer| Some(obstructed(offer.pool_name, offer.obstacle.as_ref()?))) {
-        return why;
+    let obstacles = fitting().filter_map(|offer| Some((offer.pool_name, offer.obstacle.as_ref()?)));
+    if let Some((pool, obstacle)) = obstacles.min_by_key(|(_, obstacle)| obstacle.reason.is_mismatch()) {
+        return obstructed(pool, obstacle);
     }
     let furthest = verdicts.iter().filter_map(|(_, verdict)| verdict.err()).max();
     if furthest <= Some(Misfit::Taint)

@@ -93,7 +93,8 @@ impl<'s, 'a> Desk<'s, 'a> {
             }
             _ => false,
         };
-        let most = if scene.project?.token_in_doubt { 1 } else { MOST_IN_FLIGHT };
+        let project = scene.project?;
+        let most = if project.token_in_doubt || project.orders_in_doubt { 1 } else { MOST_IN_FLIGHT };
         let offer = (is_due && self.in_flight < most).then(|| offer_of(scene, market, asset))??;
         let mut order = order(scene, market, asset, offer)?;
         let (purchase, hetzner) = (asset.spec.server.as_mut()?, offer.pool.spec.hetzner.as_ref()?);

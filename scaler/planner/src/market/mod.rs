@@ -1,5 +1,6 @@
 //! What each pool could buy, at what price, and what stands in the way.
 
+mod cautions;
 mod limits;
 mod obstacles;
 
@@ -92,6 +93,11 @@ impl<'a> Stall<'a> {
         self.obstacle.clone().or_else(|| why_none(&self.offers, &self.recipe))
     }
 
+    /// The pool's own offers, and then its members'.
+    pub fn all_offers(&self) -> impl Iterator<Item = &Offer<'a>> {
+        self.offers.iter().chain(self.member_offers.iter().flatten())
+    }
+
     /// The members that could be had at once, limits aside.
     pub fn members_on_sale(&self) -> impl Iterator<Item = &'a Member> {
         let is_on_sale = |offer: &Offer| offer.obstacle.is_none() && offer.seems_in_stock();
@@ -133,12 +139,15 @@ impl<'a> Stall<'a> {
 
 /// Why none of these can be bought, limits aside.
 pub fn why_none(offers: &[Offer], recipe: &Recipe) -> Option<Why<Obstacle>> {
-    let Some(cheapest) = offers.first() else {
+    if offers.is_empty() {
         let (types, locations) = (recipe.hetzner.server_types.join(", "), recipe.hetzner.locations.join(", "));
         let detail = format!("Hetzner offers none of {types} in {locations}: check serverTypes and locations");
         return Some(Obstacle::NothingOnOffer.because(detail));
-    };
-    cheapest.obstacle.clone().filter(|_| offers.iter().all(|offer| offer.obstacle.is_some()))
+    }
+    if offers.iter().any(|offer| offer.obstacle.is_none()) {
+        return None;
+    }
+    offers.iter().filter_map(|offer| offer.obstacle.as_ref()).min_by_key(|why| why.reason.is_mismatch()).cloned()
 }
 
 /// Leaves out what cannot be bought, and what Hetzner shows as sold out unless there is nothing else.

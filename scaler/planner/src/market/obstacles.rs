@@ -12,9 +12,9 @@ use crate::{
     inventory::Inventory,
     lessons::Memory,
     naming,
-    reasons::{Obstacle, Why, clock},
+    reasons::{Obstacle, Why, clock, day},
     scene::Scene,
-    snapshot::{HoldCause, Recipe, ServerType, Source},
+    snapshot::{HoldCause, Project, Recipe, Scope, ServerType, Source},
 };
 
 const JOIN_FAILURES_TOLERATED: u32 = 2;
@@ -48,7 +48,7 @@ pub fn of_pool(
     }
     cannot_reach_server(scene, recipe)
         .or_else(|| out_of_reach(scene, pool, recipe))
-        .or_else(|| held(scene, name, pool))
+        .or_else(|| held(scene, name, pool, |scope| *scope == Scope::Pool))
         .or_else(|| joins_failing(scene, name, memory))
 }
 
@@ -88,16 +88,20 @@ fn out_of_reach(scene: &Scene, pool: &NodePool, recipe: &Recipe) -> Option<Why<O
     })
 }
 
-fn held(scene: &Scene, name: &str, pool: &NodePool) -> Option<Why<Obstacle>> {
-    let hold = scene.project?.holds.get(name)?;
-    let reason = match hold.cause {
-        HoldCause::Quota => Obstacle::QuotaReached,
-        HoldCause::Token => Obstacle::TokenRefused,
-        HoldCause::RateLimit => Obstacle::RateLimited,
-        HoldCause::Rejected => Obstacle::OrderRejected,
-    };
-    let lifted = hold.generation != pool.metadata.generation || scene.has_passed(hold.until);
-    (!lifted).then(|| reason.because(format!("{}; the next try is at {}", hold.detail, clock(hold.until))))
+fn held(scene: &Scene, name: &str, pool: &NodePool, applies: impl Fn(&Scope) -> bool) -> Option<Why<Obstacle>> {
+    for ((held_pool, scope), hold) in &scene.project?.holds {
+        let is_current = held_pool == name && hold.generation == pool.metadata.generation;
+        if is_current && applies(scope) && !scene.has_passed(hold.until) {
+            let reason = match hold.cause {
+                HoldCause::Quota => Obstacle::QuotaReached,
+                HoldCause::Token => Obstacle::TokenRefused,
+                HoldCause::RateLimit => Obstacle::RateLimited,
+                HoldCause::Rejected => Obstacle::OrderRejected,
+            };
+            return Some(reason.because(format!("{}; the next try is at {}", hold.detail, clock(hold.until))));
+        }
+    }
+    None
 }
 
 fn joins_failing(scene: &Scene, name: &str, memory: &Memory) -> Option<Why<Obstacle>> {
@@ -150,6 +154,45 @@ pub fn of_offer(
             format!("its network has no subnet {subnet}: create it, or correct hetzner.network or hetzner.subnet");
         return Some(Obstacle::NotInProject.because(detail));
     }
+    outside_the_zone(scene, project, recipe, location)
+        .or_else(|| unfit_image(scene, project, recipe, server_type))
+        .or_else(|| held(scene, pool, scene.cluster.pools.get(pool)?, |scope| scope.covers(server_type, location)))
+        .or_else(|| sold_out(scene, project, server_type, location))
+}
+
+fn outside_the_zone(scene: &Scene, project: &Project, recipe: &Recipe, location: &str) -> Option<Why<Obstacle>> {
+    let (network, zone) = (recipe.network_in(project)?, scene.catalog.network_zone(location)?);
+    let has_subnet = match &recipe.hetzner.subnet {
+        Some(range) => network.subnet_zones.get(range).is_some_and(|own| own == zone),
+        None => network.subnet_zones.values().any(|own| own == zone),
+    };
+    (!has_subnet).then(|| {
+        Obstacle::OutsideNetworkZone.because(format!(
+            "{location} is in the zone {zone}, where network {} has no subnet for it: \
+             take {location} out of locations, or give the pool a network in {zone}",
+            network.id
+        ))
+    })
+}
+
+fn unfit_image(scene: &Scene, project: &Project, recipe: &Recipe, server_type: &ServerType) -> Option<Why<Obstacle>> {
+    let (name, image) = (recipe.image, recipe.image_in(project, server_type.architecture)?);
+    if let Some(end) = image.retires_at.filter(|end| scene.has_passed(*end)) {
+        return Some(Obstacle::NotInProject.because(format!(
+            "Hetzner withdrew the image {name} on {}: set hetzner.image, or the scaler's --image, to a newer one",
+            day(end)
+        )));
+    }
+    (image.disk_size > server_type.disk).then(|| {
+        Obstacle::ImageTooLarge.because(format!(
+            "the image {name} needs a disk of {} GB, and a {} has {}: \
+             take the snapshot from a server with a smaller disk, or allow only larger serverTypes",
+            image.disk_size, server_type.name, server_type.disk
+        ))
+    })
+}
+
+fn sold_out(scene: &Scene, project: &Project, server_type: &ServerType, location: &str) -> Option<Why<Obstacle>> {
     let until = *project.sold_out.get(&(server_type.name.clone(), location.into()))?;
     let detail = || format!("{} is sold out in {location}; the next try is at {}", server_type.name, clock(until));
     (!scene.has_passed(until)).then(|| Obstacle::SoldOut.because(detail()))

@@ -85,6 +85,7 @@ pub fn shrink<'m, 'a>(
         if asset.spec.removal.is_some() || matches!(asset.holding, Holding::Withdrawn) {
             continue;
         }
+        standing::note_maintenance(scene, asset);
         // A timer runs on only if this pass finds its cause again.
         if scene.staleness().is_none() {
             (asset.spec.unneeded_since, asset.spec.replaceable_since) = (None, None);

@@ -2,10 +2,23 @@
 
 use crate::{
     inventory::{Asset, Holding},
-    lifecycle, protections,
-    reasons::{KeepReason, Why},
+    lifecycle, outdated, protections,
+    reasons::{KeepReason, Why, clock},
     scene::Scene,
 };
+
+/// Starts or ends the times that are left to tools which reboot or upgrade nodes.
+pub fn note_maintenance(scene: &Scene, asset: &mut Asset) {
+    let is_cordoned = asset.is_bought() && asset.node.is_some_and(|node| node.cordoned && node.cordon_cause.is_none());
+    let is_behind = outdated::version_lag(scene, asset).is_some();
+    for (since, runs) in [(&mut asset.spec.cordoned_since, is_cordoned), (&mut asset.spec.behind_since, is_behind)] {
+        if runs {
+            since.get_or_insert_with(|| scene.stamp());
+        } else {
+            *since = None;
+        }
+    }
+}
 
 /// `awaited` is its successor, while that is not Ready.
 pub fn reason_to_stay(scene: &Scene, asset: &Asset, awaited: Option<&str>) -> Option<Why<KeepReason>> {
@@ -43,6 +56,8 @@ fn in_service(scene: &Scene, asset: &Asset, awaited: Option<&str>, replaces: &[S
     } else if !asset.is_ready() && (asset.spec.ready_at.is_some() || !scene.is_alive(asset.name)) {
         // One that is alive but was never Ready is of no use to anyone, and goes like any idle machine.
         KeepReason::NotReady.because("its Node is not Ready")
+    } else if let Some(why) = cordoned_by_another(scene, asset) {
+        why
     } else if awaits_pods {
         KeepReason::WaitingPods.because("pods that it was bought for are still waiting")
     } else if !replaces.is_empty() {
@@ -50,4 +65,16 @@ fn in_service(scene: &Scene, asset: &Asset, awaited: Option<&str>, replaces: &[S
     } else {
         KeepReason::AwaitingReplacement.because(format!("it is drained once {} is Ready", awaited?))
     })
+}
+
+/// Such a node looks idle, and whoever cordoned it may hold a lock until it is back: kured then reboots no other.
+fn cordoned_by_another(scene: &Scene, asset: &Asset) -> Option<Why<KeepReason>> {
+    let until = scene.settings.cordon_patience.after(asset.spec.cordoned_since.as_ref()?.0);
+    if scene.has_passed(until) {
+        return None;
+    }
+    Some(KeepReason::Cordoned.because(format!(
+        "somebody else has cordoned it, perhaps to reboot or upgrade it, so it is left alone until {}",
+        clock(until)
+    )))
 }

@@ -11,6 +11,15 @@ use super::Server;
 pub struct Catalog {
     pub server_types: Vec<ServerType>,
     pub pricing: Pricing,
+    /// A catalog file need not have them.
+    #[serde(default)]
+    pub locations: Vec<Location>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Location {
+    name: String,
+    network_zone: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -22,6 +31,7 @@ pub struct ServerType {
     /// GB.
     pub disk: f64,
     pub architecture: Arch,
+    cpu_type: Option<String>,
     #[serde(default)]
     locations: Vec<TypeLocation>,
     prices: Vec<Price>,
@@ -95,6 +105,10 @@ impl Arch {
 }
 
 impl ServerType {
+    pub fn has_dedicated_cores(&self) -> bool {
+        self.cpu_type.as_deref() == Some("dedicated")
+    }
+
     fn location(&self, name: &str) -> Option<&TypeLocation> {
         self.locations.iter().find(|location| location.name == name)
     }
@@ -119,6 +133,10 @@ impl ServerType {
 }
 
 impl Catalog {
+    pub fn network_zone(&self, location: &str) -> Option<&str> {
+        self.locations.iter().find(|listed| listed.name == location)?.network_zone.as_deref()
+    }
+
     pub fn server_type(&self, name: &str) -> Option<&ServerType> {
         self.server_types.iter().find(|server_type| server_type.name.eq_ignore_ascii_case(name))
     }

@@ -13,7 +13,7 @@ use muster_shared::{
     values::NameOrId,
 };
 
-use super::{Arch, Catalog};
+use super::{Arch, Catalog, ServerType};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cloud {
@@ -48,8 +48,10 @@ pub struct Project {
     pub failed: BTreeMap<i64, String>,
     /// Whether the last answer to an order was that the token may not order.
     pub token_in_doubt: bool,
-    /// By pool name.
-    pub holds: BTreeMap<String, Hold>,
+    /// Whether Hetzner rejected the last order or could not serve it, so that the next one is sent alone.
+    pub orders_in_doubt: bool,
+    /// By pool name, and the offers that are held back.
+    pub holds: BTreeMap<(String, Scope), Hold>,
 }
 
 /// The labels by which a cluster knows its servers.
@@ -145,6 +147,36 @@ pub struct Hold {
     pub generation: Option<i64>,
 }
 
+/// Which of a pool's offers a refusal is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Pool,
+    /// Those that take the same image.
+    Arch(Arch),
+    /// Those that would exceed the same quota of dedicated or of shared cores.
+    Cores {
+        dedicated: bool,
+        at_least: u16,
+    },
+    Offer {
+        server_type: String,
+        location: String,
+    },
+}
+
+impl Scope {
+    pub fn covers(&self, offered: &ServerType, offered_in: &str) -> bool {
+        match self {
+            Self::Pool => true,
+            Self::Arch(arch) => offered.architecture == *arch,
+            Self::Cores { dedicated, at_least } => {
+                offered.has_dedicated_cores() == *dedicated && offered.cores >= *at_least
+            }
+            Self::Offer { server_type, location } => offered.name == *server_type && offered_in == location,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldCause {
     Quota,
@@ -190,6 +222,12 @@ pub struct Found {
     /// Those in a network that Muster did not buy.
     pub servers: Vec<i64>,
     pub load_balancers: usize,
+    /// By range: the network zone of each subnet that a cloud server can be in.
+    pub subnet_zones: BTreeMap<String, String>,
+    /// Of an image: the smallest disk that it fits, in GB.
+    pub disk_size: f64,
+    /// From when a deprecated image can no longer be ordered.
+    pub retires_at: Option<Timestamp>,
 }
 
 impl Project {

@@ -46,6 +46,12 @@ pub struct Settings {
     /// How long a Ready server has to take the pods that it was bought for
     #[arg(long, env = "MUSTER_PLACEMENT_PATIENCE", default_value_t = PLACEMENT_PATIENCE)]
     pub placement_patience: Period,
+    /// How long a node that somebody else has cordoned is left alone
+    #[arg(long, env = "MUSTER_CORDON_PATIENCE", default_value_t = CORDON_PATIENCE)]
+    pub cordon_patience: Period,
+    /// How long a node has to follow an upgrade of the cluster before it counts as outdated
+    #[arg(long, env = "MUSTER_UPGRADE_PATIENCE", default_value_t = UPGRADE_PATIENCE)]
+    pub upgrade_patience: Period,
     /// How often the cluster's servers are listed at Hetzner
     #[arg(long, env = "MUSTER_LIST_INTERVAL", default_value_t = LIST_INTERVAL)]
     pub list_interval: Period,
@@ -72,6 +78,10 @@ const DRAIN_TIMEOUT: Period = Period::minutes(10);
 const DETACH_TIMEOUT: Period = Period::minutes(5);
 /// Long enough for a CSI driver to start and label the node.
 const PLACEMENT_PATIENCE: Period = Period::minutes(2);
+/// Long enough for a slow drain and a reboot.
+const CORDON_PATIENCE: Period = Period::minutes(60);
+/// Upgrade tools take one worker at a time, and some minutes for each.
+const UPGRADE_PATIENCE: Period = Period::minutes(120);
 const LIST_INTERVAL: Period = Period::minutes(1);
 
 impl Default for Settings {
@@ -88,6 +98,8 @@ impl Default for Settings {
             drain_timeout: DRAIN_TIMEOUT,
             detach_timeout: DETACH_TIMEOUT,
             placement_patience: PLACEMENT_PATIENCE,
+            cordon_patience: CORDON_PATIENCE,
+            upgrade_patience: UPGRADE_PATIENCE,
             list_interval: LIST_INTERVAL,
             agent_arches: None,
             server_url: None,
@@ -165,6 +177,10 @@ impl Settings {
 impl Recipe<'_> {
     pub fn network_in<'p>(&self, project: &'p Project) -> Option<&'p Found> {
         project.found(&Lookup::Network(self.network?.clone()))
+    }
+
+    pub fn image_in<'p>(&self, project: &'p Project, arch: Arch) -> Option<&'p Found> {
+        project.found(&Lookup::Image(self.image.clone(), arch))
     }
 
     /// What must exist in the project before a server of this architecture can be ordered.

@@ -12,6 +12,7 @@ pub enum Check {
     Pools,
     ServerTypes,
     SshKeys,
+    Firewalls,
     NetworkZone,
     NetworkRoom,
     AddressRanges,
@@ -19,8 +20,15 @@ pub enum Check {
 
 impl Check {
     /// Those that take a readable Hetzner project.
-    pub const OF_PROJECT: [Self; 6] =
-        [Self::Pools, Self::ServerTypes, Self::SshKeys, Self::NetworkZone, Self::NetworkRoom, Self::AddressRanges];
+    pub const OF_PROJECT: [Self; 7] = [
+        Self::Pools,
+        Self::ServerTypes,
+        Self::SshKeys,
+        Self::Firewalls,
+        Self::NetworkZone,
+        Self::NetworkRoom,
+        Self::AddressRanges,
+    ];
 
     fn all_is_well(self) -> &'static str {
         match self {
@@ -31,6 +39,7 @@ impl Check {
             Self::Pools => "every pool has its images, keys, firewalls, network and profile, and a way to get k3s",
             Self::ServerTypes => "every server type is on offer, and none is to be retired",
             Self::SshKeys => "no server is ordered without an SSH key",
+            Self::Firewalls => "no server is ordered with a public address and no firewall",
             Self::NetworkZone => "no location is outside its network's zone",
             Self::NetworkRoom => "no network is close to full",
             Self::AddressRanges => "no subnet overlaps the pod or service range",

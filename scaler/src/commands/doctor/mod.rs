@@ -108,9 +108,7 @@ async fn examine_project(live: &Live, hetzner: &hetzner::Client) -> Result<Vec<F
     // Kubernetes has these from 1.33 on.
     let service_ranges = Api::<ServiceCIDR>::all(live.client.clone()).list(&ListParams::default()).await;
     let ranges = Ranges::of(&servers, &service_ranges.map(|list| list.items).unwrap_or_default());
-    let zones = hetzner.zones().await.context("cannot list Hetzner's locations and networks")?;
-    let mut findings =
-        pools::check(&live.snapshot, &planner::checkup(&live.snapshot, Timestamp::now()), &zones, &ranges);
+    let mut findings = pools::check(&live.snapshot, &planner::checkup(&live.snapshot, Timestamp::now()), &ranges);
 
     match hetzner.try_writing().await {
         Err(fault) if fault.cause == Cause::Token => {

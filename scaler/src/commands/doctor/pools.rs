@@ -1,18 +1,15 @@
 //! What is wrong with the pools. The planner knows most of it.
 
-use std::collections::BTreeSet;
-
 use super::{
     finding::{Check, Finding},
     ranges::Ranges,
 };
 use crate::{
-    hetzner::Zones,
-    planner::{Checkup, Obstacle, Why},
+    planner::{Caution, Checkup, Obstacle, Why},
     snapshot::{Found, Snapshot},
 };
 
-pub fn check(snapshot: &Snapshot, checkup: &Checkup, zones: &Zones, ranges: &Ranges) -> Vec<Finding> {
+pub fn check(snapshot: &Snapshot, checkup: &Checkup, ranges: &Ranges) -> Vec<Finding> {
     let mut findings = Vec::new();
     if snapshot.cluster.pools.is_empty() {
         findings.push(Check::Pools.warning("there is no NodePool", "apply one, or make some with `muster import`"));
@@ -41,14 +38,9 @@ pub fn check(snapshot: &Snapshot, checkup: &Checkup, zones: &Zones, ranges: &Ran
             let detail = format!("pool {name}: Hetzner shows all of its types as unavailable");
             findings.push(Check::ServerTypes.warning(detail, "allow more serverTypes or locations"));
         }
-        if recipe.ssh_keys.iter().all(|key| key.0.is_empty()) {
-            let detail = format!("pool {name} has no SSH key, so Hetzner gives each server a root password");
-            findings.push(Check::SshKeys.warning(detail, "set hetzner.sshKeys, or the scaler's --ssh-keys"));
-        }
+        findings.extend(examined.cautions.iter().map(|why| caution(name, why)));
         if let Some(network) = snapshot.cloud.project.as_ref().and_then(|project| recipe.network_in(project)) {
             let place = Place { pool: name, network, subnet: recipe.hetzner.subnet.as_ref() };
-            let locations = examined.offers.iter().map(|offer| offer.location.as_str()).collect();
-            findings.extend(place.outside_the_zone(&locations, zones));
             findings.extend(place.overlaps(ranges));
         }
     }
@@ -59,12 +51,18 @@ pub fn check(snapshot: &Snapshot, checkup: &Checkup, zones: &Zones, ranges: &Ran
 }
 
 fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
-    let check = if why.reason == Obstacle::NothingOnOffer { Check::ServerTypes } else { Check::Pools };
+    let check = match why.reason {
+        Obstacle::NothingOnOffer | Obstacle::ImageTooLarge => Check::ServerTypes,
+        Obstacle::OutsideNetworkZone => Check::NetworkZone,
+        _ => Check::Pools,
+    };
     // The planner ends each of these with the next step.
     let ends_in_fix = matches!(
         why.reason,
         Obstacle::NothingOnOffer
             | Obstacle::NotInProject
+            | Obstacle::ImageTooLarge
+            | Obstacle::OutsideNetworkZone
             | Obstacle::ProfileMissing
             | Obstacle::NoAddress
             | Obstacle::NoNetwork
@@ -75,6 +73,17 @@ fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
         Some((cause, fix)) => check.problem(format!("pool {pool}: {cause}"), fix),
         None => check.problem(format!("pool {pool}: {}", why.detail), look_up(why.reason.as_str())),
     }
+}
+
+fn caution(pool: &str, why: &Why<Caution>) -> Finding {
+    let check = match why.reason {
+        Caution::NoFirewall => Check::Firewalls,
+        Caution::NoSshKey => Check::SshKeys,
+        Caution::ImageDeprecated => Check::Pools,
+        Caution::OffersRuledOut => Check::ServerTypes,
+    };
+    let (cause, fix) = why.detail.rsplit_once(": ").unwrap_or((&why.detail, "see docs/decisions.md"));
+    check.warning(format!("pool {pool}: {cause}"), fix)
 }
 
 fn look_up(reason: &str) -> String {
@@ -91,21 +100,6 @@ struct Place<'p> {
 impl Place<'_> {
     fn subnets(&self) -> impl Iterator<Item = &String> {
         self.network.subnets.iter().filter(|range| self.subnet.is_none_or(|chosen| chosen == *range))
-    }
-
-    fn outside_the_zone(&self, locations: &BTreeSet<&str>, zones: &Zones) -> Vec<Finding> {
-        let (pool, id) = (self.pool, self.network.id);
-        let own: Vec<_> = self.subnets().filter_map(|range| zones.of_subnet.get(&(id, range.clone()))).collect();
-        // A subnet that does not exist is reported as that.
-        let judged = locations.iter().filter(|_| self.subnet.is_none() || !own.is_empty());
-        let findings = judged.filter_map(|location| {
-            let zone = zones.of_location.get(*location).filter(|zone| !own.contains(zone))?;
-            Some(Check::NetworkZone.problem(
-                format!("pool {pool}: {location} is in the zone {zone}, where network {id} has no subnet for it"),
-                format!("take {location} out of locations, or give the pool a network in {zone}"),
-            ))
-        });
-        findings.collect()
     }
 
     fn overlaps(&self, ranges: &Ranges) -> Vec<Finding> {

@@ -101,11 +101,15 @@ impl Report {
         let Snapshot { cluster, cloud, .. } = snapshot;
         let project = cloud.project.as_ref().filter(|project| project.stale.is_none());
         let plan = project.map(|_| planner::plan(snapshot, now));
-        let warnings = match (&plan, cloud.project.as_ref().and_then(|project| project.stale.as_ref())) {
+        let mut warnings = match (&plan, cloud.project.as_ref().and_then(|project| project.stale.as_ref())) {
             (Some(plan), _) => plan.warnings.clone(),
             (None, Some(cause)) => vec![format!("{cause}; {NOT_SHOWN}")],
             (None, None) => vec![format!("HCLOUD_TOKEN is not set, {NOT_SHOWN}")],
         };
+        for (name, pool) in &cluster.pools {
+            let of_pool = pool.status.iter().flat_map(|status| &status.warnings);
+            warnings.extend(of_pool.map(|warning| format!("pool {name}: {warning}")));
+        }
         let hourly = project.and_then(|project| {
             let own = project.servers.values().filter(|server| project.owner.has(server));
             own.map(|server: &Server| cloud.catalog.hourly_price_of(server)).sum()

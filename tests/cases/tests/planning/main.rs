@@ -1,6 +1,8 @@
 //! The planner as a whole, on clusters made by hand and at random. The lab checks it against the real scheduler.
 
 mod buying;
+mod maintenance;
+mod ordering;
 mod properties;
 mod recovering;
 mod reserving;

@@ -1,0 +1,92 @@
+//! Beside other tools that cordon, upgrade and taint nodes.
+
+use k8s_openapi::api::core::v1::Node;
+use muster_cases::{Case, bought, kept, yaml};
+use muster_planner::KeepReason::*;
+use muster_shared::resources::{Taint, TaintEffect};
+
+/// Lets the scaler look, waits, and lets it look again.
+fn pass(case: &mut Case, minutes: u64) {
+    case.write(&case.plan());
+    case.wait(minutes);
+    case.write(&case.plan());
+}
+
+fn set_cordon(case: &mut Case, cordoned: bool) {
+    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.cordoned = cordoned);
+}
+
+#[test]
+fn a_node_that_somebody_else_cordoned_is_left_for_an_hour_each_time() {
+    let mut case = Case::with_pool("");
+    case.pods("web", 1, "1", "");
+    case.settle();
+    case.delete_pods("web");
+    set_cordon(&mut case, true);
+    pass(&mut case, 59);
+    assert_eq!(kept(&case.plan()), [Cordoned]);
+    assert_eq!(case.plan().next_look, Some("2027-01-01T11:00:00Z".parse().unwrap()));
+
+    set_cordon(&mut case, false);
+    pass(&mut case, 1);
+    set_cordon(&mut case, true);
+    pass(&mut case, 59);
+    assert_eq!(kept(&case.plan()), [Cordoned]);
+
+    pass(&mut case, 1);
+    assert_eq!(kept(&case.plan()), [NotIdleLongEnough]);
+    case.wait(10);
+    assert_eq!(case.plan().remove.len(), 1);
+}
+
+fn set_version(case: &mut Case, node: &str, version: &str) {
+    case.snapshot.cluster.nodes.get_mut(node).unwrap().kubelet_version = version.into();
+}
+
+#[test]
+fn a_node_has_two_hours_to_be_upgraded_in_place() {
+    let (old, new) = ("v1.33.4+k3s1", "v1.34.1+k3s1");
+    let mut case = Case::with_pool("min: 1");
+    case.add::<Node>(yaml("metadata: {name: server, labels: {node-role.kubernetes.io/control-plane: 'true'}}"));
+    set_version(&mut case, "server", old);
+    case.settle();
+    let worker = case.machine_names().remove(0);
+    set_version(&mut case, &worker, old);
+
+    // A worker could have forged the server's version, so that alone starts no clock.
+    set_version(&mut case, "server", new);
+    case.snapshot.cluster.api_version = Some(old.into());
+    pass(&mut case, 180);
+    case.snapshot.cluster.api_version = Some(new.into());
+    pass(&mut case, 119);
+    assert_eq!(case.machine_names(), [worker.as_str()]);
+    assert!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().outdated.is_empty());
+
+    case.wait(1);
+    assert_eq!(case.plan().create[0].replaces, [worker.as_str()]);
+    set_version(&mut case, &worker, new);
+    assert!(case.plan().create.is_empty());
+}
+
+#[test]
+fn a_starting_node_counts_as_room_under_the_taints_of_well_known_add_ons() {
+    for (key, passes) in [
+        ("node.cilium.io/agent-not-ready", true),
+        ("ignore-taint.cluster-autoscaler.kubernetes.io/cilium-agent-not-ready", true),
+        ("startup-taint.cluster-autoscaler.kubernetes.io/disks", true),
+        ("cni.istio.io/not-ready", true),
+        ("readiness.k8s.io/network", true),
+        ("example.com/reserved", false),
+    ] {
+        let mut case = Case::with_pool("");
+        case.pods("web", 1, "1", "");
+        case.write(&case.plan());
+        case.boot();
+        let taint = Taint { key: key.into(), value: "true".into(), effect: TaintEffect::NoSchedule };
+        case.snapshot.cluster.nodes.values_mut().for_each(|node| node.taints.push(taint.clone()));
+        pass(&mut case, 3);
+        let (plan, status) = (case.plan(), case.snapshot.cluster.pools["workers"].status.clone().unwrap());
+        let is_awaited = kept(&plan) == [Starting] && bought(&plan).is_empty() && status.refusals.is_empty();
+        assert_eq!(is_awaited, passes, "{key}");
+    }
+}

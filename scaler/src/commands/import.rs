@@ -3,20 +3,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Secret},
+    core::v1::{ConfigMap, Container, Secret, Volume},
 };
 use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
 
 use super::{autoscalers, console};
 use crate::{
     cluster::Connection,
-    files::{document, text},
+    files::{
+        document::{self, Document},
+        text,
+    },
     import::{
-        Import, StaticPools, cluster_autoscaler, hetzner_k3s, kube_hetzner,
+        Import, StaticPools, cluster_autoscaler, helm, hetzner_k3s, kube_hetzner,
+        terraform::Sources,
         variables::{self, Contents, Store, Variables},
+        yaml,
     },
 };
 
@@ -28,9 +34,9 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Source {
-    /// From Cluster Autoscaler's Deployment
+    /// From Cluster Autoscaler's Deployment or Helm values
     ClusterAutoscaler {
-        /// The Deployment, with its Secrets and ConfigMaps, or - for standard input [default: the live cluster]
+        /// The Deployment or the Helm values, with Secrets and ConfigMaps, or - for standard input [default: the live cluster]
         #[arg(short = 'f', long = "filename", value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Which one, if there are several
@@ -42,7 +48,13 @@ enum Source {
     /// From the cluster configuration of hetzner-k3s
     HetznerK3s(Configuration),
     /// From the kube.tf of kube-hetzner
-    KubeHetzner(Configuration),
+    KubeHetzner {
+        #[command(flatten)]
+        configuration: Configuration,
+        /// Values for its variables, beside those of terraform.tfvars and *.auto.tfvars in its folder
+        #[arg(long = "var-file", value_name = "FILE")]
+        var_files: Vec<PathBuf>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -65,53 +77,95 @@ impl Configuration {
 pub async fn run(args: Args) -> Result<()> {
     match args.source {
         Source::ClusterAutoscaler { files, deployment, connection } => {
-            let origin = if files.is_empty() { Origin::Live(connection.client().await?) } else { read_files(&files)? };
-            from_deployment(&origin, deployment.as_deref()).await
+            if files.is_empty() {
+                return from_deployment(&Origin::Live(connection.client().await?), deployment.as_deref()).await;
+            }
+            let mut found = Found::default();
+            for path in &files {
+                found.add_file(path).with_context(|| text::name_of(path))?;
+            }
+            let has_autoscaler = found.deployments.iter().any(|it| autoscalers::cluster_autoscaler(it).is_some());
+            let origin = Origin::Files(found.deployments, found.stores);
+            if has_autoscaler || found.values.is_empty() {
+                from_deployment(&origin, deployment.as_deref()).await
+            } else {
+                from_values(&origin, found.values).await.context("the Helm values")
+            }
         }
-        Source::HetznerK3s(configuration) => configuration.import(|path, statics| {
-            let documents: Vec<_> = text::read(path)?.into_iter().filter(|document| !document.is_null()).collect();
-            let Ok([document]) = <[_; 1]>::try_from(documents) else { bail!("it must have exactly one YAML document") };
-            hetzner_k3s::import(document, statics)
-        }),
-        Source::KubeHetzner(configuration) => {
-            configuration.import(|path, statics| kube_hetzner::import(&text::read_text(path)?, statics))
+        Source::HetznerK3s(configuration) => {
+            configuration.import(|path, statics| hetzner_k3s::import(yaml::document(&text::read_text(path)?)?, statics))
+        }
+        Source::KubeHetzner { configuration, var_files } => {
+            configuration.import(|path, statics| kube_hetzner::import(&Sources::read(path, &var_files)?, statics))
         }
     }
 }
 
 fn print(import: Import) -> Result<()> {
-    console::print(&import.to_yaml()?)?;
-    import.notes.iter().for_each(|note| eprintln!("note: {}", crate::planner::printable(note)));
-    Ok(())
+    let pools = import.to_yaml();
+    if let Ok(pools) = &pools {
+        console::print(pools)?;
+    }
+    // They may also say why there is no pool.
+    import.notes.lines().iter().for_each(|note| eprintln!("note: {}", crate::planner::printable(note)));
+    pools.map(drop)
 }
+
+/// By namespace, which a manifest may leave out.
+type Stores = BTreeMap<(Option<String>, Store), Contents>;
 
 enum Origin {
     Live(Client),
-    /// The stores are by namespace, which a manifest may leave out.
-    Files(Vec<Deployment>, BTreeMap<(Option<String>, Store), Contents>),
+    Files(Vec<Deployment>, Stores),
 }
 
-fn read_files(paths: &[PathBuf]) -> Result<Origin> {
-    let (mut deployments, mut stores) = (Vec::new(), BTreeMap::new());
-    let mut add = |path: &Path| {
-        for document in document::all_in(text::read(path)?)? {
-            let title = document.title();
-            // The decoder's own message quotes the value, which may be a token.
-            let malformed = |_| anyhow::anyhow!("{title} is malformed: `kubectl apply --dry-run=server` says where");
-            if document.is::<Deployment>() {
-                deployments.push(document.decode().map_err(malformed)?);
-            } else if document.is::<Secret>() {
-                let secret: Secret = document.decode().map_err(malformed)?;
-                stores.insert((secret.namespace(), Store::Secret(secret.name_any())), variables::of_secret(secret));
-            } else if document.is::<ConfigMap>() {
-                let map: ConfigMap = document.decode().map_err(malformed)?;
-                stores.insert((map.namespace(), Store::ConfigMap(map.name_any())), variables::of_config_map(map));
+/// What the files have of Cluster Autoscaler.
+#[derive(Default)]
+struct Found {
+    deployments: Vec<Deployment>,
+    stores: Stores,
+    values: Vec<helm::Values>,
+}
+
+impl Found {
+    fn add_file(&mut self, path: &Path) -> Result<()> {
+        let source = text::read_text(path)?;
+        let mut objects = text::parse(&source)?;
+        if source.contains("autoscalingGroups") || source.contains("cloudProvider") {
+            let before = self.values.len();
+            for document in yaml::documents(&source)? {
+                self.values.extend(helm::find(&document)?);
+            }
+            if self.values.len() > before {
+                objects.retain(|object| object.get("kind").is_some());
             }
         }
-        anyhow::Ok(())
-    };
-    paths.iter().try_for_each(|path| add(path).with_context(|| text::name_of(path)))?;
-    Ok(Origin::Files(deployments, stores))
+        let is_bare = |object: &Value| object.as_object().is_some_and(|it| !it.is_empty() && !it.contains_key("kind"));
+        if let Some(index) = objects.iter().position(is_bare) {
+            bail!(
+                "document {}: it has no kind, and no autoscalingGroups. For Helm values, {}",
+                index + 1,
+                helm::ADVICE
+            );
+        }
+        document::all_in(objects)?.into_iter().try_for_each(|document| self.add_object(document))
+    }
+
+    fn add_object(&mut self, document: Document) -> Result<()> {
+        let title = document.title();
+        // The decoder's own message quotes the value, which may be a token.
+        let malformed = |_| anyhow!("{title} is malformed: `kubectl apply --dry-run=server` says where");
+        if document.is::<Deployment>() {
+            self.deployments.push(document.decode().map_err(malformed)?);
+        } else if document.is::<Secret>() {
+            let secret: Secret = document.decode().map_err(malformed)?;
+            self.stores.insert((secret.namespace(), Store::Secret(secret.name_any())), variables::of_secret(secret));
+        } else if document.is::<ConfigMap>() {
+            let map: ConfigMap = document.decode().map_err(malformed)?;
+            self.stores.insert((map.namespace(), Store::ConfigMap(map.name_any())), variables::of_config_map(map));
+        }
+        Ok(())
+    }
 }
 
 impl Origin {
@@ -147,7 +201,11 @@ async fn from_deployment(origin: &Origin, wanted: Option<&str>) -> Result<()> {
     let found: Vec<_> = named.filter_map(|it| Some((it, autoscalers::cluster_autoscaler(it)?))).collect();
     let (deployment, container) = match found.as_slice() {
         [only] => *only,
-        [] => bail!("there is no such Deployment with cluster-autoscaler in its image or command: give it with -f"),
+        [] => bail!(
+            "there is no such Deployment with cluster-autoscaler in its image or command: give it with -f. \
+             For a Helm release without autoscalingGroups, {}",
+            helm::ADVICE
+        ),
         several => {
             let keys: Vec<_> = several.iter().map(|(it, _)| key(it)).collect();
             bail!("there are several Cluster Autoscalers: give --deployment {}", keys.join(" or "))
@@ -155,11 +213,28 @@ async fn from_deployment(origin: &Origin, wanted: Option<&str>) -> Result<()> {
     };
     let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
     let volumes = pod.and_then(|pod| pod.volumes.as_deref()).unwrap_or_default();
+    let import = from_container(origin, deployment.namespace(), container, volumes).await;
+    import.and_then(print).with_context(|| format!("Deployment {}", key(deployment)))
+}
+
+async fn from_values(origin: &Origin, all: Vec<helm::Values>) -> Result<()> {
+    let Ok([values]) = <[_; 1]>::try_from(all) else { bail!("they are in several places: {}", helm::ADVICE) };
+    let release = values.release()?;
+    let mut import = from_container(origin, None, &release.container, &release.volumes).await?;
+    release.add_notes_to(&mut import);
+    print(import)
+}
+
+async fn from_container(
+    origin: &Origin,
+    namespace: Option<String>,
+    container: &Container,
+    volumes: &[Volume],
+) -> Result<Import> {
     let mut variables = Variables { container, volumes, stores: BTreeMap::new() };
-    let title = || format!("Deployment {}", key(deployment));
     for store in variables.sources() {
-        let contents = origin.contents(deployment.namespace(), &store).await.with_context(title)?;
+        let contents = origin.contents(namespace.clone(), &store).await?;
         variables.stores.extend(contents.map(|contents| (store, contents)));
     }
-    cluster_autoscaler::import(&variables).and_then(print).with_context(title)
+    cluster_autoscaler::import(&variables)
 }

@@ -3,7 +3,9 @@
 use std::{fs::File, io::Read, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_saphyr::NonFiniteFloatPolicy;
 
 const MOST_MEBIBYTES: u64 = 256;
 /// The JSON parser's limit too. Kubernetes objects need about a fifth of it.
@@ -34,7 +36,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.into_owned())
 }
 
-fn parse(text: &str) -> Result<Vec<Value>> {
+pub fn parse(text: &str) -> Result<Vec<Value>> {
     // JSON is read several times faster as such, and may be several values with nothing between them.
     let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     as_json.or_else(|not_json| {
@@ -46,6 +48,11 @@ fn parse(text: &str) -> Result<Vec<Value>> {
 }
 
 fn parse_yaml(text: &str) -> Result<Vec<Value>> {
+    parse_yaml_with(text, NonFiniteFloatPolicy::Reject)
+}
+
+/// `too_large` says what becomes of a number such as `1e999`, which JSON cannot hold.
+pub fn parse_yaml_with<T: DeserializeOwned>(text: &str, too_large: NonFiniteFloatPolicy) -> Result<Vec<T>> {
     // The parser's own limits suit a configuration file, not the dump of a cluster. Those on aliases stay.
     let room = text.len().saturating_mul(4).max(1 << 20);
     let options = serde_saphyr::options! {
@@ -60,6 +67,7 @@ fn parse_yaml(text: &str) -> Result<Vec<Value>> {
         },
         // kubectl reads a file mode such as 0644 as octal.
         legacy_octal_numbers: true,
+        non_finite_float_policy: too_large,
         // The file may hold Secrets.
         with_snippet: false,
     };

@@ -1,132 +1,153 @@
 //! Cluster Autoscaler's flags and variables for Hetzner.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use k8s_openapi::api::core::v1::Container;
-use muster_shared::{
-    resources::ScaleDown,
-    values::{Count, NameOrId, Share},
-};
+use muster_shared::{resources::HetznerSettings, values::NameOrId};
 use serde_json::{Map, Value};
 
 use super::{
+    cloud_init,
     draft::{Draft, Import, Size},
     fields::Fields,
+    flags,
+    notes::Notes,
+    scale_down::{self, Rules},
     variables::Variables,
 };
 
-/// These say how the process runs, not how it scales.
-const PLUMBING: [&str; 7] =
-    ["cloud-provider", "v", "stderrthreshold", "logtostderr", "namespace", "address", "kubeconfig"];
-const SHARED: [&str; 8] = [
-    "HCLOUD_IMAGE",
-    "HCLOUD_NETWORK",
-    "HCLOUD_FIREWALL",
-    "HCLOUD_SSH_KEY",
-    "HCLOUD_PUBLIC_IPV4",
-    "HCLOUD_PUBLIC_IPV6",
-    "HCLOUD_CLOUD_INIT",
-    "HCLOUD_SERVER_CREATION_TIMEOUT",
-];
-const NO_CLOUD_INIT: &str = "not carried over: cloud-init, which holds the join token. The agent installs k3s; put any \
-                             other step in a NodeProfile, and any --node-label or --node-taint in the pool";
+/// These are read apart, or not at all.
+const NOT_SETTINGS: [&str; 3] = ["HCLOUD_TOKEN", "HCLOUD_CLUSTER_CONFIG", "HCLOUD_CLUSTER_CONFIG_FILE"];
+const SCALERS_DEFAULT: &str = "Until then the pools take the scaler's default";
+
+/// What holds for every node group, unless its entry in `nodeConfigs` says otherwise.
+struct Shared {
+    hetzner: HetznerSettings,
+    images: Value,
+    cloud_init: Option<String>,
+    rules: Rules,
+}
 
 pub fn import(variables: &Variables) -> Result<Import> {
     let mut import = Import::default();
-    let (groups, others): (Vec<_>, Vec<_>) =
-        flags(variables.container).into_iter().partition(|(name, _)| name == "--nodes");
-    ensure!(!groups.is_empty(), "it has no --nodes flag, so it names no pool");
-    let mut flags = Fields::new("", others.into_iter().map(|(name, value)| (name, Value::from(value))).collect())?;
-    let provider = flags.text("--cloud-provider")?;
-    ensure!(provider.is_none_or(|it| it.eq_ignore_ascii_case("hetzner")), "its --cloud-provider is not hetzner");
-    PLUMBING.iter().for_each(|name| flags.ignore(&[&format!("--{name}")]));
-    let scale_down = scale_down(&mut flags)?;
-
-    let mut shared = Map::new();
-    for name in SHARED {
-        match variables.get(name) {
-            Ok(value) => shared.extend(value.map(|value| (name.into(), value.into()))),
-            Err(error) => import.note(format!("{error:#}")),
-        }
-    }
-    for (store, _) in variables.whole().filter(|(store, _)| !variables.stores.contains_key(store)) {
-        import.note(format!("cannot read what envFrom sets: {}", store.missing()));
-    }
-    let mut shared = Fields::new("", shared.into())?;
+    let notes = &mut import.notes;
+    let (groups, rules) = read_flags(notes, variables)?;
+    let mut environment = environment(notes, variables)?;
     let json = variables.cluster_config()?.map(|json| serde_json::from_slice::<Value>(&json)).transpose();
     let json = json.map_err(|error| anyhow!("the cluster config is not JSON, at line {}", error.line()))?;
-    // The older variable counts only without a cluster config.
-    let old_image = shared.text("HCLOUD_IMAGE")?.filter(|_| json.is_none());
-    let mut config = Fields::new("", json.unwrap_or_default())?;
-    let (images, subnet) = (config.take("imagesForArch"), config.text("defaultSubnetIPRange")?);
-    let mut configs = config.section("nodeConfigs")?;
-    let (network, firewall) = (shared.text("HCLOUD_NETWORK")?, shared.text("HCLOUD_FIREWALL")?);
-    let (ipv4, ipv6) = (shared.switch("HCLOUD_PUBLIC_IPV4")?, shared.switch("HCLOUD_PUBLIC_IPV6")?);
-    let ssh_key = shared.text("HCLOUD_SSH_KEY")?;
-    if shared.take("HCLOUD_CLOUD_INIT").is_some() {
-        import.note(NO_CLOUD_INIT);
-    }
 
-    for (number, (_, group)) in (1..).zip(groups) {
-        let mut draft =
-            draft(&group).with_context(|| format!("--nodes flag {number} is not min:max:type:location:name"))?;
-        let mut own = configs.section(&draft.name)?;
-        let is_arm = draft.hetzner.server_types.iter().any(|server_type| server_type.starts_with("cax"));
-        let arch = if is_arm { "arm64" } else { "amd64" };
-        let for_all = Fields::new("imagesForArch", images.clone().unwrap_or_default())?.text(arch)?;
-        let (hetzner, node) = (&mut draft.hetzner, &mut draft.spec.node);
-        hetzner.image = own.section("imagesForArch")?.text(arch)?.or(for_all).or(old_image.clone()).map(NameOrId);
-        hetzner.network = network.clone().map(NameOrId);
-        hetzner.subnet = own.text("subnetIPRange")?.or(subnet.clone());
-        hetzner.ssh_keys = ssh_key.clone().map(|key| vec![NameOrId(key)]);
-        let firewalls = firewall.iter().cloned().chain(own.texts("firewalls")?.into_iter().flatten());
-        hetzner.firewalls = Some(firewalls.map(NameOrId).collect::<Vec<_>>()).filter(|all| !all.is_empty());
-        (hetzner.public_ipv4, hetzner.public_ipv6) = (ipv4.filter(|on| !on), ipv6.filter(|on| !on));
-        hetzner.labels = own.labels("serverLabels")?;
-        hetzner.spread = own.text("placementGroup")?.is_some();
-        (node.labels, node.taints) = (own.labels("labels")?, own.taints("taints")?);
-        draft.spec.scale_down = scale_down;
-        if hetzner.spread {
-            import.note(format!("pool {} gets placement groups of its own, in place of the named one", draft.name));
-        }
-        if own.take("cloudInit").is_some() {
-            import.note(NO_CLOUD_INIT);
-        }
-        import.left_out(own.rest());
+    let mut image = environment.text("HCLOUD_IMAGE")?;
+    if json.is_some() && image.take().is_some() {
+        notes.left_out("HCLOUD_IMAGE", "The cluster config's imagesForArch counts, as it does for Cluster Autoscaler");
+    }
+    let mut config = Fields::new("", json.unwrap_or_default())?;
+    let hetzner = HetznerSettings {
+        image: image.map(NameOrId),
+        network: environment.text("HCLOUD_NETWORK")?.map(NameOrId),
+        subnet: config.text("defaultSubnetIPRange")?,
+        firewalls: environment.text("HCLOUD_FIREWALL")?.map(|firewall| vec![NameOrId(firewall)]),
+        ssh_keys: environment.text("HCLOUD_SSH_KEY")?.map(|key| vec![NameOrId(key)]),
+        public_ipv4: environment.switch("HCLOUD_PUBLIC_IPV4")?.filter(|on| !on),
+        public_ipv6: environment.switch("HCLOUD_PUBLIC_IPV6")?.filter(|on| !on),
+        ..HetznerSettings::default()
+    };
+    if hetzner.network.is_none() {
+        notes.add("no HCLOUD_NETWORK was found, so the pools take the scaler's default. `network: \"\"` attaches none");
+    }
+    let images = config.take("imagesForArch").unwrap_or_default();
+    let shared = Shared { hetzner, images, cloud_init: environment.text("HCLOUD_CLOUD_INIT")?, rules };
+    let mut configs = config.section("nodeConfigs")?;
+
+    for (number, group) in (1..).zip(groups) {
+        let mut draft = draft(&group, &shared.hetzner)
+            .with_context(|| format!("--nodes flag {number} is not min:max:type:location:name"))?;
+        let own = configs.section(&draft.name)?;
+        configure(&mut import.notes, &mut draft, &shared, own)?;
         import.add(draft)?;
     }
-    import.left_out([configs.rest(), config.rest(), shared.rest(), flags.rest()].concat());
+    for unused in configs.rest() {
+        import.notes.left_out(unused, "No --nodes flag has that name, so no pool is made from it");
+    }
+    import.notes.all_left_out([config.rest(), environment.rest()].concat(), scale_down::OUTCOMES);
     Ok(import)
 }
 
-fn draft(group: &str) -> Option<Draft> {
+/// The values of `--nodes`, and what the other flags say.
+fn read_flags(notes: &mut Notes, variables: &Variables) -> Result<(Vec<String>, Rules)> {
+    let arguments = variables.container.command.iter().chain(&variables.container.args).flatten();
+    let arguments = arguments.map(|argument| variables.expand(argument)).collect::<Result<Vec<_>>>()?;
+    let (mut groups, mut others) = (Vec::new(), Vec::new());
+    for (name, value) in flags::parse(&arguments) {
+        match name.as_str() {
+            "nodes" => groups.push(value),
+            "cloud-provider" => ensure!(value.eq_ignore_ascii_case("hetzner"), "its --cloud-provider is not hetzner"),
+            _ => others.push((name, value)),
+        }
+    }
+    ensure!(!groups.is_empty(), "it has no --nodes flag, so it names no pool");
+    Ok((groups, Rules::from_flags(notes, others)?))
+}
+
+fn environment(notes: &mut Notes, variables: &Variables) -> Result<Fields> {
+    let mut values = Map::new();
+    for name in variables.names() {
+        if !name.starts_with("HCLOUD_") || NOT_SETTINGS.contains(&name.as_str()) {
+            continue;
+        }
+        match variables.get(&name) {
+            Ok(value) => values.extend(value.map(|value| (name, value.into()))),
+            Err(error) => notes.add(format!("{error:#}. {SCALERS_DEFAULT}")),
+        }
+    }
+    for (store, _) in variables.whole().filter(|(store, _)| !variables.stores.contains_key(store)) {
+        notes.add(format!("cannot read what envFrom sets: {}. {SCALERS_DEFAULT}", store.missing()));
+    }
+    Fields::new("", values.into())
+}
+
+fn draft(group: &str, hetzner: &HetznerSettings) -> Option<Draft> {
     let [min, max, server_type, location, name] = group.trim().splitn(5, ':').collect::<Vec<_>>().try_into().ok()?;
+    if [server_type, location, name].contains(&"") {
+        return None;
+    }
     let size = Size::Autoscaled { min: min.parse().ok()?, max: max.parse().ok()?, group: name.into() };
-    [server_type, location, name].iter().all(|it| !it.is_empty()).then(|| Draft::new(name, size, server_type, location))
+    let mut draft = Draft { hetzner: hetzner.clone(), ..Draft::new(name, size) };
+    draft.set_offer(server_type, &[location.into()]);
+    Some(draft)
 }
 
-fn scale_down(flags: &mut Fields) -> Result<ScaleDown> {
-    let mut rules = ScaleDown::default();
-    if let Some(text) = flags.text("--scale-down-unneeded-time")? {
-        let period = text.parse().ok().filter(|period: &muster_shared::values::Period| period.0.subsec_nanos() == 0);
-        rules.idle_for = period.context("--scale-down-unneeded-time is not a duration such as 10m")?;
+/// `own` is the group's entry in `nodeConfigs`.
+fn configure(notes: &mut Notes, draft: &mut Draft, shared: &Shared, mut own: Fields) -> Result<()> {
+    shared.rules.apply_to(&mut draft.spec);
+    let hetzner = &mut draft.hetzner;
+    let is_arm = hetzner.server_types.iter().any(|server_type| server_type.starts_with("cax"));
+    let arch = if is_arm { "arm64" } else { "amd64" };
+    let for_all = Fields::new("imagesForArch", shared.images.clone())?.text(arch)?;
+    if let Some(image) = own.section("imagesForArch")?.text(arch)?.or(for_all) {
+        hetzner.image = Some(NameOrId(image));
+    } else if hetzner.image.is_none() {
+        notes.add(format!("no image was found for {arch}, so those pools take the scaler's default"));
     }
-    if flags.switch("--scale-down-enabled")? == Some(false) {
-        rules.max_at_once = Share::Machines(Count(0));
+    if let Some(subnet) = own.text("subnetIPRange")? {
+        hetzner.subnet = Some(subnet);
     }
-    Ok(rules)
-}
+    for firewall in own.texts("firewalls")?.into_iter().flatten().map(NameOrId) {
+        let firewalls = hetzner.firewalls.get_or_insert_default();
+        if !firewalls.contains(&firewall) {
+            firewalls.push(firewall);
+        }
+    }
+    hetzner.labels = own.labels("serverLabels")?;
+    hetzner.spread = own.text("placementGroup")?.is_some();
+    if hetzner.spread {
+        notes.add(format!("pool {} gets placement groups of its own, in place of the named one", draft.name));
+    }
 
-/// Each flag with its value, whether `=` or a space is between them, and also within a shell's `-c`.
-fn flags(container: &Container) -> Vec<(String, String)> {
-    let arguments = container.command.iter().chain(&container.args).flatten();
-    let mut words = arguments.flat_map(|it| shlex::split(it).unwrap_or_else(|| vec![it.clone()])).peekable();
-    let mut flags = Vec::new();
-    while let Some(word) = words.next() {
-        let Some(flag) = word.strip_prefix("--") else { continue };
-        flags.push(match flag.split_once('=') {
-            Some((name, value)) => (format!("--{name}"), value.into()),
-            None => (word.clone(), words.next_if(|next| !next.starts_with('-')).unwrap_or_else(|| "true".into())),
-        });
+    if hetzner.image.as_ref().is_some_and(|image| image.0.contains("microos") || image.0.contains("leapmicro")) {
+        cloud_init::drop_snapshot(notes, draft);
     }
-    flags
+    if let Some(user_data) = own.verbatim("cloudInit")?.as_ref().or(shared.cloud_init.as_ref()) {
+        cloud_init::add(notes, draft, user_data);
+    }
+    draft.add_to_node(&own.labels("labels")?, &own.taints("taints")?);
+    notes.all_left_out(own.rest(), &[]);
+    Ok(())
 }

@@ -4,21 +4,17 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use muster_shared::{
     keys,
-    resources::{API_VERSION, HetznerSettings, NodePool, NodePoolSpec, NodeProfile, NodeProfileSpec},
+    resources::{API_VERSION, HetznerSettings, Labels, NodePool, NodePoolSpec, NodeProfile, NodeProfileSpec, Taint},
     values::Count,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::NODE_GROUP;
+use super::{NODE_GROUP, kubelet, notes::Notes};
 use crate::files::pool_rules;
 
 const MOST_POOLS: usize = 1000;
-/// Where a command or an argument has one of these, a secret may be next to it.
-const SECRET_WORDS: [&str; 10] =
-    ["token", "secret", "passw", "bearer", "authkey", "auth-key", "auth_key", "apikey", "api_key", "private key"];
-/// Hetzner's tokens have 64 letters and digits, and k3s's secrets 32.
-const SHORTEST_SECRET: usize = 32;
+const MOST_FIREWALLS: usize = 5;
 
 pub const SYSTEMS: &str = "the agent is known to work on Debian 12 on amd64. It is written for Debian and Ubuntu, \
                            and has not been run on MicroOS, Leap Micro or any other system";
@@ -34,7 +30,7 @@ pub enum StaticPools {
 pub struct Import {
     pools: Vec<NodePool>,
     profiles: Vec<NodeProfile>,
-    pub notes: Vec<String>,
+    pub notes: Notes,
 }
 
 /// One pool of the other tool's.
@@ -45,6 +41,8 @@ pub struct Draft {
     pub spec: NodePoolSpec,
     pub hetzner: HetznerSettings,
     pub profile: NodeProfileSpec,
+    /// The kubelet's arguments. Of two with one name, the later counts.
+    pub kubelet: Vec<String>,
 }
 
 pub enum Size {
@@ -58,59 +56,56 @@ pub enum Size {
 }
 
 impl Draft {
-    pub fn new(name: &str, size: Size, server_type: &str, location: &str) -> Self {
-        let hetzner = HetznerSettings {
-            server_types: vec![server_type.to_lowercase()],
-            locations: vec![location.to_lowercase()],
-            ..HetznerSettings::default()
-        };
-        Self { name: name.into(), size, spec: NodePoolSpec::default(), hetzner, profile: NodeProfileSpec::default() }
+    pub fn new(name: &str, size: Size) -> Self {
+        Self {
+            name: name.into(),
+            size,
+            spec: NodePoolSpec::default(),
+            hetzner: HetznerSettings::default(),
+            profile: NodeProfileSpec::default(),
+            kubelet: Vec::new(),
+        }
+    }
+
+    pub fn buys(&self) -> bool {
+        !matches!(self.size, Size::Static(_, StaticPools::Joined))
+    }
+
+    pub fn set_offer(&mut self, server_type: &str, locations: &[String]) {
+        self.hetzner.server_types = vec![server_type.to_lowercase()];
+        self.hetzner.locations = locations.iter().map(|location| location.to_lowercase()).collect();
+    }
+
+    /// These win where the pool has the same key already.
+    pub fn add_to_node(&mut self, labels: &Labels, taints: &[Taint]) {
+        self.spec.node.labels.extend(labels.clone());
+        for taint in taints {
+            self.spec.node.taints.retain(|present| !present.same_slot(taint));
+            self.spec.node.taints.push(taint.clone());
+        }
     }
 }
 
 impl Import {
-    pub fn note(&mut self, note: impl Into<String>) {
-        let note = note.into();
-        if !self.notes.contains(&note) {
-            self.notes.push(note);
-        }
-    }
-
-    pub fn left_out(&mut self, paths: Vec<String>) {
-        if !paths.is_empty() {
-            self.note(format!("not carried over: {}", paths.join(", ")));
-        }
-    }
-
-    /// Every ticket can read a profile. Commands depend on each other, so it is all of them or none.
-    pub fn without_secrets(&mut self, what: &str, lines: Vec<String>) -> Vec<String> {
-        if !lines.iter().any(|line| may_hold_secret(line)) {
-            return lines;
-        }
-        self.note(format!("not carried over: {what}, which may hold a secret; docs/profiles.md says where those go"));
-        Vec::new()
-    }
-
-    pub fn set_k3s_arguments(&mut self, draft: &mut Draft, key: &str, arguments: Vec<String>) {
-        let arguments = self.without_secrets(&format!("the {key} list of pool {}", draft.name), arguments);
-        if !arguments.is_empty() {
-            draft.profile.k3s_config.insert(format!("{key}+"), arguments.into());
-        }
-    }
-
-    pub fn add(&mut self, Draft { name: own_name, size, mut spec, hetzner, profile }: Draft) -> Result<()> {
+    pub fn add(&mut self, mut draft: Draft) -> Result<()> {
         ensure!(self.pools.len() < MOST_POOLS, "it has more than {MOST_POOLS} pools: import them in parts");
-        let name = host_label(&own_name);
-        ensure!(self.pools.iter().all(|pool| pool.name_any() != name), "two pools would be named {name}: rename one");
-        if name != own_name {
-            self.note(format!("pool {own_name} is named {name}, since the name becomes part of host names"));
+        let name = self.name_for(&draft)?;
+        let title = format!("pool {}", draft.name);
+        kubelet::distribute(&mut self.notes, &mut draft).with_context(|| title.clone())?;
+        if draft.buys() {
+            check_servers(&mut self.notes, &mut draft).with_context(|| title.clone())?;
         }
+        let Draft { size, mut spec, hetzner, profile, .. } = draft;
         match size {
             Size::Autoscaled { min, max, group } => {
                 // Cluster Autoscaler assumes this label, so pods may select it. `muster adopt` finds the pool by it.
-                spec.node.labels.extend(keys::is_label_value(&group).then(|| (NODE_GROUP.into(), group)));
+                if keys::is_label_value(&group) {
+                    spec.node.labels.insert(NODE_GROUP.into(), group);
+                } else {
+                    self.notes.add(format!("pool {name} has no label {NODE_GROUP}: its name is no valid value"));
+                }
                 if min.0 > 0 {
-                    self.note(format!(
+                    self.notes.add(format!(
                         "pool {name} buys up to its min of {} at once: adopt its servers before the scaler runs",
                         min.0
                     ));
@@ -120,39 +115,91 @@ impl Import {
             Size::Static(count, StaticPools::Bought) => {
                 (spec.min, spec.max, spec.hetzner) = (count, Some(count), Some(hetzner));
             }
-            Size::Static(..) => self.note(format!(
+            Size::Static(_, StaticPools::Joined) => self.notes.add(format!(
                 "pool {name} is static, so it buys nothing: join its servers with `muster invite`, \
                  or give --buy-static to have Muster buy new ones"
             )),
-        }
-        if let Some(image) = spec.hetzner.as_ref().and_then(|hetzner| hetzner.image.as_ref())
-            && !["debian-", "ubuntu-"].iter().any(|system| image.0.starts_with(system))
-        {
-            self.note(format!("check what system the image {image} has: {SYSTEMS}"));
         }
         if profile != NodeProfileSpec::default() {
             spec.node.profile.clone_from(&name);
             self.profiles.push(NodeProfile::new(&name, profile));
         }
         let pool = NodePool::new(&name, spec);
-        pool_rules::check(&pool).with_context(|| format!("pool {own_name}"))?;
+        pool_rules::check(&pool).context(title)?;
         self.pools.push(pool);
         Ok(())
     }
 
+    fn name_for(&mut self, draft: &Draft) -> Result<String> {
+        let is_taken = |name: &str| self.pools.iter().any(|pool| pool.name_any() == name);
+        let (mut name, mut reason) = (host_label(&draft.name), "the name becomes part of host names");
+        // kube-hetzner lets a static pool have the name of an autoscaled one.
+        if is_taken(&name) && matches!(draft.size, Size::Static(..)) {
+            (name, reason) = (host_label(&format!("{name}-static")), "another pool has its name");
+        }
+        ensure!(!is_taken(&name), "two pools would be named {name}: rename one");
+        if name != draft.name {
+            self.notes.add(format!("pool {} is named {name}, since {reason}", draft.name));
+        }
+        Ok(name)
+    }
+
     /// Profiles come first, so that no pool is ever without its own.
     pub fn to_yaml(&self) -> Result<String> {
-        ensure!(!self.pools.is_empty(), "it has no worker pool");
+        ensure!(!self.pools.is_empty(), "it has no worker pool, so there is nothing to import");
         let profiles = self.profiles.iter().map(|it| document("NodeProfile", &it.name_any(), &it.spec));
         profiles.chain(self.pools.iter().map(|it| document("NodePool", &it.name_any(), &it.spec))).collect()
     }
+}
+
+fn check_servers(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
+    let (hetzner, members) = (&mut draft.hetzner, &draft.spec.members);
+    let is_name = |text: &String| keys::is_host_label(text);
+    let mut types = hetzner.server_types.iter().chain(members.iter().flat_map(|member| &member.server_type));
+    let mut locations = hetzner.locations.iter().chain(members.iter().flat_map(|member| &member.location));
+    ensure!(types.all(is_name), "its server type is not a name such as cx23: if it is a placeholder, fill it in");
+    ensure!(locations.all(is_name), "its location is not a name such as fsn1: if it is a placeholder, fill it in");
+
+    // Hetzner's firewalls filter the public interface alone.
+    if hetzner.public_ipv4 == Some(false) && hetzner.public_ipv6 == Some(false) {
+        hetzner.firewalls = Some(Vec::new());
+        notes.add("servers without a public address get no firewall, and need a NAT route: see docs/joining.md");
+    }
+    let firewalls = hetzner.firewalls.as_deref().unwrap_or_default();
+    ensure!(firewalls.len() <= MOST_FIREWALLS, "it has more than the {MOST_FIREWALLS} firewalls that Hetzner allows");
+
+    let named = [
+        ("network", hetzner.network.as_slice()),
+        ("image", hetzner.image.as_slice()),
+        ("firewalls", firewalls),
+        ("sshKeys", hetzner.ssh_keys.as_deref().unwrap_or_default()),
+    ];
+    for (field, names) in named {
+        if names.iter().any(|name| name.0.contains(['$', '{', '<'])) {
+            notes.add(format!("hetzner.{field} looks like a placeholder: nothing is bought until you fill it in"));
+        }
+    }
+    if let Some(image) = &hetzner.image
+        && !is_debian_or_ubuntu(&image.0)
+    {
+        notes.add(format!(
+            "check what system the image {image} has, and that it starts without the other tool's cloud-init: {SYSTEMS}"
+        ));
+    }
+    Ok(())
+}
+
+pub fn is_debian_or_ubuntu(image: &str) -> bool {
+    image.starts_with("debian-") || image.starts_with("ubuntu-")
 }
 
 fn document<S: Serialize + Default>(kind: &str, name: &str, spec: &S) -> Result<String> {
     let mut spec = serde_json::to_value(spec)?;
     drop_defaults(&mut spec, &serde_json::to_value(S::default())?);
     let object = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-    Ok(format!("---\n{}", serde_saphyr::to_string(&object)?))
+    // A command is easier to check on one line.
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: 1 << 20 };
+    Ok(format!("---\n{}", serde_saphyr::to_string_with_options(&object, options)?))
 }
 
 fn drop_defaults(value: &mut Value, default: &Value) {
@@ -162,15 +209,7 @@ fn drop_defaults(value: &mut Value, default: &Value) {
     }
 }
 
-fn host_label(name: &str) -> String {
+pub fn host_label(name: &str) -> String {
     let plain = name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
     plain.take(pool_rules::LONGEST_NAME).collect::<String>().trim_matches('-').into()
-}
-
-fn may_hold_secret(line: &str) -> bool {
-    let line = line.to_lowercase();
-    let has_login = |url: &str| url.split(['/', ' ']).next().is_some_and(|authority| authority.contains('@'));
-    SECRET_WORDS.iter().any(|word| line.contains(word))
-        || line.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word.len() >= SHORTEST_SECRET)
-        || line.split("://").skip(1).any(has_login)
 }

@@ -1,10 +1,14 @@
 //! What Cluster Autoscaler's container finds in its environment, wherever that is kept.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::Path,
+};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::api::core::v1::{ConfigMap, Container, Secret, Volume};
+use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Secret, Volume};
 
 /// A Secret or ConfigMap in the Deployment's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,13 +34,18 @@ pub struct Variables<'d> {
     pub stores: BTreeMap<Store, Contents>,
 }
 
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Secret(name) => write!(f, "Secret {name}"),
+            Self::ConfigMap(name) => write!(f, "ConfigMap {name}"),
+        }
+    }
+}
+
 impl Store {
     pub fn missing(&self) -> anyhow::Error {
-        let (kind, name) = match self {
-            Self::Secret(name) => ("Secret", name),
-            Self::ConfigMap(name) => ("ConfigMap", name),
-        };
-        anyhow!("it is in the {kind} {name}, which is not at hand: add that with -f, or import from the live cluster")
+        anyhow!("it is in the {self}, which is not at hand: add that with -f, or import from the live cluster")
     }
 }
 
@@ -73,12 +82,38 @@ impl Variables<'_> {
     pub fn get(&self, name: &str) -> Result<Option<String>> {
         let own = self.container.env.iter().flatten().rfind(|variable| variable.name == name);
         let value = match (self.reference(name), own) {
-            (Some((store, key)), _) => self.entry(&store, key).with_context(|| format!("cannot read {name}"))?,
+            (Some((store, key)), _) => {
+                let value = self.entry(&store, key).with_context(|| format!("cannot read {name}"))?;
+                let is_fine = value.is_some() || own.is_some_and(is_optional);
+                ensure!(is_fine, "cannot read {name}: the {store} has no key {key}");
+                value
+            }
             (None, Some(variable)) => variable.value.clone(),
             (None, None) => (self.whole().rev())
                 .find_map(|(store, prefix)| self.stores.get(&store)?.get(name.strip_prefix(prefix)?).cloned()),
         };
         Ok(value.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        let mut names: BTreeSet<_> = self.container.env.iter().flatten().map(|it| it.name.clone()).collect();
+        for (store, prefix) in self.whole() {
+            names.extend(self.stores.get(&store).into_iter().flatten().map(|(key, _)| format!("{prefix}{key}")));
+        }
+        names
+    }
+
+    /// With each `$(NAME)` replaced, as the kubelet does it in a container's command.
+    pub fn expand(&self, argument: &str) -> Result<String> {
+        let mut expanded = argument.to_owned();
+        for name in argument.split("$(").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0)) {
+            if name != "HCLOUD_TOKEN"
+                && let Some(value) = self.get(name)?
+            {
+                expanded = expanded.replacen(&format!("$({name})"), &value, 1);
+            }
+        }
+        Ok(expanded)
     }
 
     /// The JSON of `HCLOUD_CLUSTER_CONFIG`, or else of the file that `HCLOUD_CLUSTER_CONFIG_FILE` names.
@@ -108,4 +143,10 @@ impl Variables<'_> {
 fn store_of(volume: &Volume) -> Option<Store> {
     let secret = volume.secret.as_ref().and_then(|it| it.secret_name.clone()).map(Store::Secret);
     secret.or_else(|| Some(Store::ConfigMap(volume.config_map.as_ref()?.name.clone())))
+}
+
+fn is_optional(variable: &EnvVar) -> bool {
+    let Some(source) = &variable.value_from else { return false };
+    let of_secret = source.secret_key_ref.as_ref().and_then(|it| it.optional);
+    of_secret.or(source.config_map_key_ref.as_ref().and_then(|it| it.optional)) == Some(true)
 }

@@ -13,7 +13,15 @@ module "kube-hetzner" {
   cni_plugin   = "cilium"
 
   ssh_private_key = file("~/.ssh/id_ed25519")
-  preinstall_exec = ["echo hush-script"]
+  preinstall_exec = ["register --token hush-script"]
+  k3s_registries  = <<-EOT
+    mirrors:
+      "*":
+    configs:
+      cache.example.com:
+        auth: {username: me, password: hush-registry}
+        tls: {insecure_skip_verify: true}
+  EOT
 
   agent_nodepools = [
     {

@@ -1,6 +1,11 @@
 //! `muster import` from files, through the real binary and with an empty environment.
 #![cfg(test)]
 
+mod cluster_autoscaler;
+mod hetzner_k3s;
+mod kube_hetzner;
+mod terraform;
+
 use std::{
     io::Write,
     process::{Command, Stdio},
@@ -15,8 +20,12 @@ const KUBE_TF: &str = include_str!("kube.tf");
 
 /// Its documents and its notes, or its error. Every secret in the samples begins with `hush`.
 fn import(arguments: &[&str], input: &str) -> Result<(Vec<Value>, String), String> {
+    run(&[&["import"], arguments, &["-f", "-"]].concat(), input)
+}
+
+fn run(arguments: &[&str], input: &str) -> Result<(Vec<Value>, String), String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
-    command.env_clear().arg("import").args(arguments).args(["-f", "-"]);
+    command.env_clear().args(arguments);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();

@@ -39,6 +39,19 @@ async fn a_cluster_autoscaler_with_23_pools_is_imported_applied_and_scales() {
     let applied = lab.kubectl(&["apply", "-f", &file.to_string_lossy()]).await;
     assert_eq!((applied.code, lab.list("nodepools").await.len()), (0, 23), "{}", applied.stderr);
 
+    // The API server also takes what the other tools' files become: profiles, registries, members and reservations.
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/../scaler/tests/import");
+    for (tool, sample) in [
+        ("hetzner-k3s", "hetzner-k3s.yaml"),
+        ("kube-hetzner", "kube.tf"),
+        ("kube-hetzner", "cases/per-node-settings.tf"),
+    ] {
+        let pools = succeeds(&lab, &["import", tool, "--buy-static", "-f", &format!("{samples}/{sample}")]).await;
+        std::fs::write(&file, pools).unwrap();
+        let applied = lab.kubectl(&["apply", "--dry-run=server", "-f", &file.to_string_lossy()]).await;
+        assert_eq!(applied.code, 0, "{sample}: {}", applied.stderr);
+    }
+
     for team in ["team-2", "team-23"] {
         let pinned = format!("spec: {{nodeSelector: {{team: {team}}}, tolerations: [{{key: team, value: {team}}}]}}");
         lab.apply(&manifest::deployment(team, 1, "1", &pinned)).await;

@@ -1,0 +1,167 @@
+//! What Cluster Autoscaler's user data says of a node. The rest of it installs k3s with a token, and is never copied.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::read::GzDecoder;
+use muster_shared::keys;
+
+use super::{
+    draft::{Draft, SYSTEMS, is_debian_or_ubuntu},
+    fields::{self, Fields},
+    kube_hetzner, kubelet,
+    notes::Notes,
+    registries, steps, yaml,
+};
+
+/// Hetzner takes 32 KiB of user data, which no honest text grows to this from.
+const MOST_BYTES: u64 = 4 << 20;
+const WANTED: [&str; 3] = ["node-label", "node-taint", "kubelet-arg"];
+/// kube-hetzner has k3s's configuration in the first, until its script moves it.
+const K3S_CONFIGS: [&str; 2] = ["/tmp/config.yaml", "/etc/rancher/k3s/config.yaml"];
+const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
+const PREPARES_MICROOS: [&str; 3] = ["/var/pre_install/", "btrfs filesystem resize", "transactional-update"];
+
+const THE_REST: &str = "It holds the join token, and the agent installs k3s. Only its labels, taints, kubelet arguments, \
+                        packages and registries.yaml are looked for: put any other step in a NodeProfile";
+
+/// What cannot be made sense of is named, and does not stop the import.
+pub fn add(notes: &mut Notes, draft: &mut Draft, user_data: &str) {
+    notes.left_out("the commands and files of cloud-init", THE_REST);
+    if let Err(error) = read(notes, draft, user_data) {
+        notes.add(format!(
+            "cannot read all of the cloud-init of pool {}: {error:#}. Compare the pool's labels, taints and \
+             node.reserved with one of its nodes",
+            draft.name
+        ));
+    }
+}
+
+pub fn drop_snapshot(notes: &mut Notes, draft: &mut Draft) {
+    if let Some(image) = draft.hetzner.image.take() {
+        notes.left_out(
+            format!("the image {image}"),
+            &format!(
+                "It is a MicroOS or Leap Micro snapshot, which needs the other tool's cloud-init to grow /var and to \
+                 label k3s for SELinux. The pools take the scaler's default image, without the snapshot's iSCSI and \
+                 NFS clients: {SYSTEMS}"
+            ),
+        );
+    }
+}
+
+fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
+    let text = unpack(from_base64(user_data).unwrap_or_else(|| user_data.into()))?;
+    let is_usual_system = draft.hetzner.image.as_ref().is_none_or(|image| is_debian_or_ubuntu(&image.0));
+    if !is_usual_system && PREPARES_MICROOS.iter().any(|sign| text.contains(sign)) {
+        drop_snapshot(notes, draft);
+    }
+    add_flags(notes, draft, &text)?;
+
+    // In a MIME message, that part ends at the next boundary.
+    let Some((_, config)) = text.split_once("#cloud-config") else { return Ok(()) };
+    let lines: Vec<_> = config.lines().skip(1).take_while(|line| !line.starts_with("--") || *line == "---").collect();
+    let mut config = Fields::new("", yaml::document(&lines.join("\n"))?)?;
+    for mut file in config.sections("write_files")? {
+        let (path, is_encoded) = (file.text("path")?.unwrap_or_default(), file.has("encoding"));
+        let content = content_of(&mut file)?;
+        if K3S_CONFIGS.iter().any(|config| path.starts_with(config)) {
+            let mut config = Fields::new("", yaml::document(&content).context(path)?)?;
+            for name in WANTED {
+                for value in [config.one_or_more(name)?, config.one_or_more(&format!("{name}+"))?].concat() {
+                    add_setting(notes, draft, name, &value)?;
+                }
+            }
+        } else if path == REGISTRIES {
+            draft.profile.registries = registries::unless_empty(registries::read(notes, "registries.yaml", &content)?);
+        } else if is_encoded {
+            add_flags(notes, draft, &content)?;
+        }
+    }
+    let packages = config.texts("packages")?.unwrap_or_default();
+    if is_usual_system {
+        draft.profile.before_join.extend(steps::installation(&packages)?);
+    } else if !packages.is_empty() {
+        notes.left_out("the packages of cloud-init", "They may be another system's: install them in a NodeProfile");
+    }
+    Ok(())
+}
+
+/// The script is not run, so this goes by its words alone.
+fn add_flags(notes: &mut Notes, draft: &mut Draft, script: &str) -> Result<()> {
+    let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let words = lines.flat_map(str::split_whitespace).map(|word| word.replace(['"', '\'', '\\'], ""));
+    let mut words = words.filter(|word| !word.is_empty());
+    while let Some(word) = words.next() {
+        for name in WANTED {
+            let Some((_, rest)) = word.split_once(&format!("--{name}")) else { continue };
+            let value = if rest.is_empty() { words.next() } else { rest.strip_prefix('=').map(str::to_owned) };
+            if let Some(value) = value {
+                add_setting(notes, draft, name, value.trim_end_matches([';', ',', ']']))?;
+            }
+        }
+    }
+    if script.contains(&format!(">{REGISTRIES}")) || script.contains(&format!("> {REGISTRIES}")) {
+        notes.left_out("the registries.yaml that a script of cloud-init writes", registries::PULLS_DIRECTLY);
+    }
+    Ok(())
+}
+
+fn add_setting(notes: &mut Notes, draft: &mut Draft, flag: &str, value: &str) -> Result<()> {
+    let (name, own_value) = kubelet::name_and_value(value);
+    // Files and variables of the other tool's will not be there.
+    if (value.contains(['$', '`', '{']) && name != "provider-id") || own_value.starts_with('/') {
+        let instead = "It depends on a file or a variable of that script, so new nodes go without";
+        notes.left_out(format!("cloud-init's {flag} {name}"), instead);
+    } else if flag == "kubelet-arg" {
+        draft.kubelet.push(value.into());
+    } else if flag == "node-taint" {
+        for taint in fields::taints_in(flag, value)? {
+            if taint.key == kube_hetzner::CILIUM_TAINT {
+                draft.spec.node.startup_taints = vec![taint];
+            } else {
+                draft.add_to_node(&Default::default(), &[taint]);
+            }
+        }
+    } else {
+        for (key, value) in fields::labels_in(value) {
+            ensure!(keys::is_label_key(&key) && keys::is_label_value(&value), "a node-label is not valid");
+            match key.as_str() {
+                "k3s_upgrade" => notes.left_out("the label k3s_upgrade", kube_hetzner::NO_UPGRADE_PLAN),
+                "node.kubernetes.io/server-swap" => {
+                    notes.left_out(format!("the label {key}"), "New servers have no swap")
+                }
+                _ => drop(draft.spec.node.labels.insert(key, value)),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Of an entry of `write_files`.
+pub fn content_of(file: &mut Fields) -> Result<String> {
+    let (path, content) = (file.path_of("content"), file.verbatim("content")?.unwrap_or_default());
+    match file.text("encoding")?.unwrap_or_default().to_lowercase().as_str() {
+        "" | "text/plain" => Ok(content),
+        "b64" | "base64" | "gz+b64" | "gz+base64" | "gzip+b64" | "gzip+base64" => {
+            unpack(from_base64(&content).with_context(|| format!("{path} is not base64"))?).context(path)
+        }
+        _ => bail!("{} is neither base64 nor gzip+base64", file.path_of("encoding")),
+    }
+}
+
+fn from_base64(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+}
+
+/// As text, whether it is compressed or not.
+fn unpack(bytes: Vec<u8>) -> Result<String> {
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return String::from_utf8(bytes).ok().context("it is not text");
+    }
+    let mut text = String::new();
+    GzDecoder::new(bytes.as_slice()).take(MOST_BYTES).read_to_string(&mut text).context("it is not compressed text")?;
+    ensure!((text.len() as u64) < MOST_BYTES, "it unpacks to more than 4 MiB");
+    Ok(text)
+}

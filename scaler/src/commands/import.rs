@@ -153,6 +153,12 @@ impl Found {
 
     fn add_object(&mut self, document: Document) -> Result<()> {
         let title = document.title();
+        let misspelt = ["Deployment", "Secret", "ConfigMap"]
+            .into_iter()
+            .find(|kind| document.kind.eq_ignore_ascii_case(kind) && document.kind != *kind);
+        if let Some(kind) = misspelt {
+            bail!("{title}: kind: write {kind}");
+        }
         // The decoder's own message quotes the value, which may be a token.
         let malformed = |_| anyhow!("{title} is malformed: `kubectl apply --dry-run=server` says where");
         if document.is::<Deployment>() {

@@ -57,7 +57,7 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
     if !is_usual_system && PREPARES_MICROOS.iter().any(|sign| text.contains(sign)) {
         drop_snapshot(notes, draft);
     }
-    add_flags(notes, draft, &text)?;
+    add_script(notes, draft, &text)?;
 
     // In a MIME message, that part ends at the next boundary.
     let Some((_, config)) = text.split_once("#cloud-config") else { return Ok(()) };
@@ -74,9 +74,9 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
                 }
             }
         } else if path == REGISTRIES {
-            draft.profile.registries = registries::unless_empty(registries::read(notes, "registries.yaml", &content)?);
+            add_registries(notes, draft, &content)?;
         } else if is_encoded {
-            add_flags(notes, draft, &content)?;
+            add_script(notes, draft, &content)?;
         }
     }
     let packages = config.texts("packages")?.unwrap_or_default();
@@ -89,7 +89,7 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
 }
 
 /// The script is not run, so this goes by its words alone.
-fn add_flags(notes: &mut Notes, draft: &mut Draft, script: &str) -> Result<()> {
+fn add_script(notes: &mut Notes, draft: &mut Draft, script: &str) -> Result<()> {
     let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
     let words = lines.flat_map(str::split_whitespace).map(|word| word.replace(['"', '\'', '\\'], ""));
     let mut words = words.filter(|word| !word.is_empty());
@@ -102,9 +102,26 @@ fn add_flags(notes: &mut Notes, draft: &mut Draft, script: &str) -> Result<()> {
             }
         }
     }
-    if script.contains(&format!(">{REGISTRIES}")) || script.contains(&format!("> {REGISTRIES}")) {
-        notes.left_out("the registries.yaml that a script of cloud-init writes", registries::PULLS_DIRECTLY);
+    match here_document(script, REGISTRIES) {
+        Some(text) if text.contains(['$', '`']) => {
+            notes.left_out("cloud-init's registries.yaml, which has variables", registries::PULLS_DIRECTLY);
+        }
+        Some(text) => add_registries(notes, draft, &text)?,
+        None => {}
     }
+    Ok(())
+}
+
+/// What a script writes to a file with `cat >path <<EOF`.
+fn here_document(script: &str, path: &str) -> Option<String> {
+    let mut lines = script.lines();
+    let opening = lines.find(|line| line.contains(path) && line.contains("<<"))?;
+    let end = opening.split_once("<<")?.1.split_whitespace().next()?.trim_matches(['-', '\\', '"', '\'']);
+    Some(lines.take_while(|line| line.trim() != end).collect::<Vec<_>>().join("\n"))
+}
+
+fn add_registries(notes: &mut Notes, draft: &mut Draft, text: &str) -> Result<()> {
+    draft.profile.registries = registries::unless_empty(registries::read(notes, "registries.yaml", text)?);
     Ok(())
 }
 

@@ -97,7 +97,11 @@ fn kube_hetzners_snapshot_is_dropped_and_its_node_settings_are_kept() {
 fn k3s_flags_are_found_in_a_script_that_cloud_init_writes() {
     let script = r#"K3S_TOKEN=hush sh -s - --kubelet-arg "system-reserved=memory=1Gi" \
         --node-label "team=web" --node-label zone=$ZONE --node-taint=gpu:NoSchedule
-        # --node-label old=yes"#;
+        # --node-label old=yes
+        cat >/etc/rancher/k3s/registries.yaml <<\EOF
+        mirrors:
+          "*":
+        EOF"#;
     let file = json!({"path": "/etc/init-0.sh", "encoding": "gzip+base64", "content": packed(script)});
     let (documents, notes) =
         with_cloud_init("ubuntu-24.04", &format!("#cloud-config\nwrite_files: [{file}]\npackages: [nfs-common]"));
@@ -106,7 +110,7 @@ fn k3s_flags_are_found_in_a_script_that_cloud_init_writes() {
         "reserved": {"cpu": "0", "memory": "1Gi"}, "taints": [{"key": "gpu", "effect": "NoSchedule"}],
     });
     assert_eq!(spec(&documents, "NodePool", "burst")["node"], node);
-    assert_mentions(&spec(&documents, "NodeProfile", "burst").to_string(), &["nfs-common"]);
+    assert_mentions(&spec(&documents, "NodeProfile", "burst").to_string(), &["nfs-common", r#""mirrors":{"*":{}}"#]);
     assert_mentions(&notes, &["node-label zone", "the commands and files of cloud-init"]);
 
     let (_, notes) = with_cloud_init("ubuntu-24.04", &packed(&"0".repeat(5 << 20)));

@@ -147,6 +147,7 @@ fn what_cannot_be_imported_is_refused_by_name_and_without_its_value() {
         (("cluster-autoscaler", AUTOSCALER.replace("1:10:", "11:10:")), "min is above max"),
         (("cluster-autoscaler", AUTOSCALER.replace(":Batch_ARM\n", ":WEB\n")), "two pools would be named web"),
         (("cluster-autoscaler", AUTOSCALER.replace("stringData", "data")), "Secret kube-system/hcloud is malformed"),
+        (("cluster-autoscaler", AUTOSCALER.replace("kind: Deployment", "kind: deployment")), "write Deployment"),
         (("cluster-autoscaler", String::new()), "no such Deployment"),
         (("hetzner-k3s", HETZNER_K3S.replace("instances: 8", "instances: hush")), "[1].autoscaling.max_instances"),
         (("hetzner-k3s", AUTOSCALER.into()), "exactly one"),

@@ -56,7 +56,7 @@ impl Cluster {
             distribution.is_none_or(|it| it == "k3s"),
             "kubernetes_distribution is not k3s, and Muster joins no other"
         );
-        let version = Version::read(module)?;
+        let version = Version::read(notes, module)?;
         let name = module.word("cluster_name")?.unwrap_or("k3s".into());
         let is_prefixed = module.switch("use_cluster_name_in_node_name")?.unwrap_or(true);
 
@@ -68,6 +68,7 @@ impl Cluster {
         if !matches!(module.switch(key), Ok(Some(false))) {
             notes.left_out("the label k3s_upgrade", NO_UPGRADE_PLAN);
         }
+        let cni = notes.unless_computed(module.text("cni_plugin"), "Until then the pools have no startupTaints")?;
         let spread = notes.unless_computed(module.switch("enable_placement_groups"), "Until then they are used")?;
         let key = module.spelling(&["kubelet_config", "k3s_kubelet_config"]);
         let kubelet_config = notes.unless_computed(module.verbatim(key), NO_ARGUMENTS)?.flatten();
@@ -76,7 +77,7 @@ impl Cluster {
             prefix: if is_prefixed { format!("{name}-") } else { String::new() },
             hetzner: hetzner(notes, module, &name)?,
             has_placement_groups: spread.flatten() != Some(false) && !is_on(notes, module, "placement_group_disable")?,
-            has_cilium: module.text("cni_plugin")?.as_deref() == Some("cilium"),
+            has_cilium: cni.flatten().as_deref() == Some("cilium"),
             labels,
             profile: profile(notes, module)?,
             k3s_configs: k3s_configs(notes, module)?,

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::import::fields::Fields;
+use crate::import::{fields::Fields, notes::Notes};
 
 /// Version 3 renamed these.
 const ONLY_BEFORE_VERSION_3: [&str; 4] =
@@ -19,8 +19,10 @@ pub struct Version([u32; 3]);
 
 impl Version {
     /// The one that the file pins, or else the last that has the file's names for things.
-    pub fn read(module: &mut Fields) -> Result<Self> {
-        let (constraint, source) = (module.text("version")?, module.text("source")?);
+    pub fn read(notes: &mut Notes, module: &mut Fields) -> Result<Self> {
+        let instead = "Until then the module is taken to be a recent one";
+        let constraint = notes.unless_computed(module.text("version"), instead)?.flatten();
+        let source = notes.unless_computed(module.text("source"), instead)?.flatten();
         let reference = source.as_deref().and_then(|source| Some(source.split_once("?ref=")?.1));
         if let Some(pinned) = constraint.as_deref().or(reference).and_then(Self::pinned_by) {
             return Ok(pinned);

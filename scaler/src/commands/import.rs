@@ -36,7 +36,7 @@ pub struct Args {
 enum Source {
     /// From Cluster Autoscaler's Deployment or Helm values
     ClusterAutoscaler {
-        /// The Deployment or the Helm values, with Secrets and ConfigMaps, or - for standard input [default: the live cluster]
+        /// The Deployment or Helm values, Secrets and ConfigMaps, or - for standard input [default: the live cluster]
         #[arg(short = 'f', long = "filename", value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Which one, if there are several

@@ -23,8 +23,8 @@ const K3S_CONFIGS: [&str; 2] = ["/tmp/config.yaml", "/etc/rancher/k3s/config.yam
 const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
 const PREPARES_MICROOS: [&str; 3] = ["/var/pre_install/", "btrfs filesystem resize", "transactional-update"];
 
-const THE_REST: &str = "It holds the join token, and the agent installs k3s. Only its labels, taints, kubelet arguments, \
-                        packages and registries.yaml are looked for: put any other step in a NodeProfile";
+const THE_REST: &str = "It holds the join token, and the agent installs k3s. Only its labels, taints, kubelet \
+                        arguments, packages and registries.yaml are looked for: put any other step in a NodeProfile";
 
 /// What cannot be made sense of is named, and does not stop the import.
 pub fn add(notes: &mut Notes, draft: &mut Draft, user_data: &str) {

@@ -16,7 +16,8 @@ use super::{
 pub const OUTCOMES: &[Outcome] = &[
     Outcome {
         names: "--scale-down-delay-* scale_down_delay_*",
-        instead: "Muster does not pause: a server goes when it has been unneeded for scaleDown.idleFor and its paid hour ends",
+        instead: "Muster does not pause: a server goes when it has been unneeded for scaleDown.idleFor \
+                  and its paid hour ends",
     },
     Outcome { names: "--scan-interval scan_interval", instead: "Muster plans whenever something changes" },
     Outcome {

@@ -42,7 +42,8 @@ pub fn read(notes: &mut Notes, file: &mut Fields, is_before_version_2: bool) -> 
     if text.is_none() && is_mirror_on.is_none() && !is_before_version_2 {
         notes.left_out(
             "hetzner-k3s's default registries.yaml",
-            "New nodes take no part in the embedded mirror, until their NodeProfile has `registries: {mirrors: {'*': {}}}`",
+            "New nodes take no part in the embedded mirror, until their NodeProfile has \
+             `registries: {mirrors: {'*': {}}}`",
         );
     }
     let Some(text) = text else { return Ok((rules, None)) };

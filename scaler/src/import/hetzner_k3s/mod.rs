@@ -126,7 +126,10 @@ fn read_cluster(notes: &mut Notes, file: &mut Fields) -> Result<Cluster> {
         autoscaling_image: file.text("autoscaling_image")?,
         is_microos: file.text("snapshot_os")?.is_some_and(|system| system.eq_ignore_ascii_case("microos")),
         steps: Steps::default().overridden_by(file)?,
-        k3s_config: json!({"kubelet-arg": file.texts("kubelet_args")?, "kube-proxy-arg": file.texts("kube_proxy_args")?}),
+        k3s_config: json!({
+            "kubelet-arg": file.texts("kubelet_args")?,
+            "kube-proxy-arg": file.texts("kube_proxy_args")?,
+        }),
         name,
         registries,
         rules,

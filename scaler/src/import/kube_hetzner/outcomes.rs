@@ -60,7 +60,8 @@ pub const OUTCOMES: &[Outcome] = &[
                 k3s_exec_server_args kube_apiserver_args authentication_config k3s_audit_* audit_* etcd_* *_token \
                 enable_secrets_encryption additional_tls_sans kubernetes_api_port network_* *_cidr subnet_* \
                 cluster_dns_ipv4 nat_router_* optional_bastion_host use_private_nat_router_bastion vswitch_* \
-                expose_routes_to_vswitch *robot_ccm robot_* load_balancer_* lb_hostname enable_load_balancer_monitoring \
+                expose_routes_to_vswitch *robot_ccm robot_* load_balancer_* lb_hostname \
+                enable_load_balancer_monitoring \
                 enable_klipper_metal_lb use_klipper_lb ingress_* traefik_* nginx_* haproxy_* enable_nginx \
                 enable_traefik gateway_api_version cilium_* calico_* flannel_backend *_kube_proxy *_network_policy \
                 enable_wireguard enable_cni_wireguard_encryption firewall_* extra_firewall_rules myipv4_ref \

@@ -36,5 +36,6 @@ dist:
 image:
 	packaging/dist.sh image
 
+# ARGS goes to muster-vm-test: see docs/vm-test.md.
 vm-test: build
-	tests/vm/run.sh
+	tests/vm/run.sh $(ARGS)

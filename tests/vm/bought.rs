@@ -1,12 +1,12 @@
 //! A server that the scaler orders: a stock image, no public address, and nothing but the posted user data.
 
-use muster_lab::fleet::Boot;
 use muster_lab::{Json, manifest};
+use serde_json::json;
 
 use crate::deployed::AGENT_PATH;
-use crate::guest::{Blueprint, Guest};
+use crate::guest::Guest;
 use crate::network::GATEWAY;
-use crate::world::World;
+use crate::world::{FLANNEL_ADDRESS, World, pod, profile};
 
 const MOST_RESIDENT_KIB: u64 = 10 * 1024;
 /// Watches bring a bookmark each minute, and the Node's status changes now and then. A timer would bring more.
@@ -23,20 +23,12 @@ pub async fn live(world: &World, guest: Guest) {
 /// Its user data keeps asking for the agent until the scaler's pod is there to serve it.
 pub async fn order(world: &World) -> Guest {
     let lab = &world.lab;
-    lab.fleet.before_boot(|_, _| Boot::Held);
-    world.add_profile("far", &world.internet.mirror).await;
-    let pool = "{min: 1, max: 1, hetzner: {publicIPv4: false, publicIPv6: false}, node: {profile: far}}";
+    lab.apply(&profile("far", &world.internet.mirror, json!({}))).await;
+    let pool = "{min: 1, max: 1, hetzner: {publicIPv4: false, publicIPv6: false, sshKeys: []}, node: {profile: far}}";
     lab.apply(&manifest::pool("private", pool)).await;
-    let server = lab.eventually("a server is ordered", async || lab.servers().pop()).await;
+    let server = world.ordered("private").await;
     assert!(server.user_data.contains(AGENT_PATH), "the agent was to come from elsewhere");
-    world.boot(&Blueprint {
-        name: &server.name,
-        disk: "stock.img",
-        firmware: ("Hetzner", &server.id.to_string()),
-        address: server.private_ip().unwrap(),
-        is_online: false,
-        user_data: &server.user_data,
-    })
+    world.boot_server(&server)
 }
 
 pub async fn join(world: &World, guest: &Guest) {
@@ -58,6 +50,46 @@ pub async fn join(world: &World, guest: &Guest) {
     assert!(!libraries.unwrap().contains(".so"), "the agent has loaded a library");
     world.run_pod("slow", &guest.name, 45, "").await;
     world.passed("the posted user data sets route and DNS, outlasts a DNS outage, and leads to a running container");
+    roots_password_had_expired_before_the_user_data_ran(world, guest).await;
+}
+
+async fn roots_password_had_expired_before_the_user_data_ran(world: &World, guest: &Guest) {
+    assert!(world.lab.hetzner.server(&guest.name).unwrap().ssh_keys.is_empty());
+    let shadow = guest.shell("getent shadow root").await.unwrap();
+    let fields: Vec<_> = shadow.split(':').collect();
+    let (hash, day_of_last_change) = (fields[1], fields[2]);
+    assert!(hash.starts_with('$') && day_of_last_change == "0", "root's password is not set and expired: {shadow}");
+    guest.shell("test /etc/shadow -ot /usr/local/bin/muster-agent").await.unwrap();
+    world.passed("the user data works without an SSH key, when root's password has already expired");
+}
+
+/// The answer is larger than a packet, so the interfaces' MTUs must agree too.
+pub async fn reach_a_pod_on(world: &World, guest: &Guest, other: &Guest) {
+    let lab = &world.lab;
+    let serve = "trap exit TERM; seq 20000 >/tmp/numbers; httpd -f -p 8080 -h /tmp & wait";
+    lab.apply(&pod("web", &other.name, serve, json!({}))).await;
+    let ports = json!([{"port": 80, "targetPort": 8080}]);
+    let spec = json!({"selector": {"app": "web"}, "ports": ports});
+    lab.apply(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": spec}).to_string())
+        .await;
+    let web = lab.running("web", 1).await.remove(0);
+
+    let fetch =
+        |host: &str| format!("until wget -q -O /tmp/got http://{host}/numbers; do sleep 1; done; tail -n 1 /tmp/got");
+    let script = [fetch(&format!("{}:8080", web["status"]["podIP"].text())), fetch("web.default.svc.cluster.local")];
+    lab.apply(&pod("visitor", &guest.name, &script.join("; "), json!({"restartPolicy": "Never"}))).await;
+    let has_ended = async || lab.get("pods", "visitor").await.unwrap()["status"]["phase"] == "Succeeded";
+    lab.eventually("a pod has fetched from a pod on the other node", has_ended).await;
+    let logs = lab.kubectl(&["logs", "visitor"]).await;
+    assert_eq!(logs.stdout.lines().filter(|line| *line == "20000").count(), 2, "{}{}", logs.stdout, logs.stderr);
+
+    let node = lab.get("nodes", &guest.name).await.unwrap();
+    let private = lab.hetzner.server(&guest.name).unwrap().private_ip().unwrap().to_string();
+    assert_eq!(node["metadata"]["annotations"][FLANNEL_ADDRESS], private);
+    for (plural, name) in [("pods", "visitor"), ("pods", "web"), ("services", "web")] {
+        lab.delete(plural, name).await;
+    }
+    world.passed("a pod on the bought node reaches a pod on another node, by its address and by its Service's name");
 }
 
 async fn assert_reaches_the_mirror(world: &World, guest: &Guest) {

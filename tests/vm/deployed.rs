@@ -4,80 +4,49 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use muster_lab::process::Task;
-use muster_lab::{Json, NETWORK, manifest};
+use muster_lab::{Json, NETWORK};
 use serde_json::json;
 
 use crate::guest::Guest;
-use crate::network::{self, API_SERVICE, GATEWAY};
+use crate::network::GATEWAY;
 use crate::world::{JOIN_DEADLINE, World, port};
 
-const PORT: u16 = 8080;
 pub const AGENT_PATH: &str = "/api/v1/namespaces/muster-system/services/muster:http/proxy/agent";
 const PODS: &str = "pods?labelSelector=app.kubernetes.io/name=muster";
 
-pub struct Scaler {
-    _route: Task,
+/// Stops the lab's own scaler, and returns once the pod leads.
+pub async fn take_over(world: &World, guest: &Guest, helm: &Path) -> Result<()> {
+    let lab = &world.lab;
+    let image = std::fs::read(world.dist.join("muster-image-amd64.tar")).context("cannot read the image")?;
+    lab.mirror.put("/image.tar", image);
+    let import = "ctr --address=/run/k3s/containerd/containerd.sock --namespace=k8s.io images import -";
+    guest.shell(&format!("curl -fsS {}/image.tar | {import}", world.near_mirror)).await?;
+
+    lab.scaler.stop().await?;
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hetzner", "namespace": "muster-system"},
+        "stringData": {"token": lab.hetzner.token()},
+    });
+    lab.apply(&secret.to_string()).await;
+    lab.apply(&render(world, guest, helm)?).await;
+    let leads = async || {
+        let Some(pod) = lab.list(PODS).await.pop() else { return false };
+        let lease = lab.get("leases", "muster-system/muster").await;
+        pod.is_ready() && lease.is_some_and(|lease| lease["spec"]["holderIdentity"] == pod.name())
+    };
+    lab.eventually("the scaler's pod is Ready and leads", leads).await;
+    world.passed("the image runs as the chart's pod, passes its probes, and leads");
+    Ok(())
 }
 
-impl Scaler {
-    /// Stops the lab's own scaler, and returns once the pod leads.
-    pub async fn take_over(world: &World, guest: &Guest, helm: &Path) -> Result<Self> {
-        let (lab, api_port) = (&world.lab, port(world.lab.cluster.front.url())?);
-        let image = std::fs::read(world.dist.join("muster-image-amd64.tar")).context("cannot read the image")?;
-        lab.mirror.put("/image.tar", image);
-        let import = "ctr --address=/run/k3s/containerd/containerd.sock --namespace=k8s.io images import -";
-        guest.shell(&format!("curl -fsS {}/image.tar | {import}", world.near_mirror)).await?;
-        // No kube-proxy runs, so this is its rule for the Service `kubernetes`.
-        redirect(guest, &format!("--destination {API_SERVICE} --dport 443"), &format!("{GATEWAY}:{api_port}")).await?;
-
-        lab.scaler.stop().await?;
-        let secret = json!({
-            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hetzner", "namespace": "muster-system"},
-            "stringData": {"token": lab.hetzner.token()},
-        });
-        lab.apply(&secret.to_string()).await;
-        lab.apply(&render(world, guest, helm)?).await;
-        let leader = async || {
-            let pod = lab.list(PODS).await.pop()?;
-            let lease = lab.get("leases", "muster-system/muster").await?;
-            (pod.is_ready() && lease["spec"]["holderIdentity"] == pod.name()).then_some(pod)
-        };
-        let pod = lab.eventually("the scaler's pod is Ready and leads", leader).await;
-        world.passed("the image runs as the chart's pod, passes its probes, and leads");
-
-        let address = pod["status"]["podIP"].text();
-        redirect(guest, &format!("--in-interface eth0 --dport {PORT}"), &format!("{address}:{PORT}")).await?;
-        guest.expose(PORT).await?;
-        Ok(Self { _route: network::route_to_pod(address, PORT, PORT).await? })
-    }
-
-    /// The server never boots.
-    pub async fn orders_and_returns_a_server(&self, world: &World) {
-        let lab = &world.lab;
-        lab.apply(&manifest::pool("brief", "min: 1")).await;
-        let is_ordered = async || lab.servers().into_iter().find(|server| server.name.starts_with("brief"));
-        let server = lab.eventually("the pod orders a server", is_ordered).await;
-        assert!(server.user_data.contains(AGENT_PATH), "the agent was to come from elsewhere");
-        lab.delete("nodepools", "brief").await;
-        lab.gone(&server.name).await;
-        world.passed("the scaler's pod orders a server, and returns it");
-    }
-
-    /// Its machine is about to be rebooted and to leave.
-    pub async fn hand_back(self, world: &World) -> Result<()> {
-        let lab = &world.lab;
-        let pod = lab.list(PODS).await.pop().context("the scaler's pod is gone")?;
-        ensure!(pod["status"]["containerStatuses"][0]["restartCount"] == 0, "the scaler's pod was restarted");
-        lab.delete("deployments", "muster-system/muster").await;
-        lab.eventually("the scaler's pod is gone", async || lab.list(PODS).await.is_empty()).await;
-        lab.scaler.start().await
-    }
-}
-
-async fn redirect(guest: &Guest, packets: &str, to: &str) -> Result<()> {
-    let rule = format!("--table nat --append PREROUTING --protocol tcp {packets} --jump DNAT --to-destination {to}");
-    guest.shell(&format!("iptables {rule}")).await.map(drop)
+/// Its machine is about to be rebooted and to leave.
+pub async fn hand_back(world: &World) -> Result<()> {
+    let lab = &world.lab;
+    let pod = lab.list(PODS).await.pop().context("the scaler's pod is gone")?;
+    ensure!(pod["status"]["containerStatuses"][0]["restartCount"] == 0, "the scaler's pod was restarted");
+    lab.delete("deployments", "muster-system/muster").await;
+    lab.eventually("the scaler's pod is gone", async || lab.list(PODS).await.is_empty()).await;
+    lab.scaler.start().await
 }
 
 /// The chart's Deployment and Service. The lab has installed the rest.
@@ -88,7 +57,6 @@ fn render(world: &World, guest: &Guest, helm: &Path) -> Result<String> {
     let values = json!({
         "clusterName": "lab",
         "hetzner": {"tokenSecret": "hetzner", "network": NETWORK},
-        "serverURL": lab.scaler.environment()["MUSTER_SERVER_URL"],
         "extraEnv": [
             {"name": "HCLOUD_ENDPOINT", "value": endpoint}, {"name": "MUSTER_JOIN_DEADLINE", "value": JOIN_DEADLINE},
         ],

@@ -1,6 +1,5 @@
 //! A virtual machine under QEMU, and a root shell on it.
 
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -15,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use crate::network::GATEWAY;
+use crate::network::{Interface, Network};
 
 const KERNEL_ARGUMENTS: &str =
     "root=/dev/vda rw net.ifnames=0 console=ttyS0 quiet mitigations=off systemd.journald.forward_to_console=1";
@@ -26,10 +25,10 @@ pub struct Blueprint<'a> {
     pub disk: &'a str,
     /// The vendor and the serial number in its firmware.
     pub firmware: (&'a str, &'a str),
-    pub address: Ipv4Addr,
-    /// Whether its lease brings a default route and DNS. That of a Hetzner private network does not.
-    pub is_online: bool,
+    /// `eth0`, and perhaps `eth1`.
+    pub interfaces: &'a [Interface],
     pub user_data: &'a str,
+    pub vendor_data: &'a str,
 }
 
 pub struct Guest {
@@ -40,20 +39,24 @@ pub struct Guest {
 
 impl Guest {
     /// Uses KVM where there is one, and emulates the processor elsewhere.
-    pub fn boot(images: &Path, scratch: &Path, blueprint: &Blueprint) -> Result<Self> {
-        let Blueprint { name, disk, firmware: (vendor, serial), address, is_online, user_data } = *blueprint;
+    pub fn boot(images: &Path, scratch: &Path, network: &Network, blueprint: &Blueprint) -> Result<Self> {
+        let Blueprint { name, disk, firmware: (vendor, serial), interfaces, user_data, vendor_data } = *blueprint;
         let folder = scratch.join(name);
+        let (mut cards, mut ethernets) = (String::new(), json!({}));
+        for (index, interface) in interfaces.iter().enumerate() {
+            let (tap, mac) = (network.plug(*interface)?, interface.mac_address());
+            cards += &format!(" -nic tap,model=virtio-net-pci,ifname={tap},mac={mac},script=no,downscript=no");
+            ethernets[format!("eth{index}")] = json!({"dhcp4": true});
+        }
         std::fs::create_dir_all(folder.join("seed"))?;
-        std::fs::write(
-            folder.join("seed/meta-data"),
-            json!({"instance-id": name, "local-hostname": name}).to_string(),
-        )?;
-        std::fs::write(folder.join("seed/user-data"), user_data)?;
-        let interface = json!({"dhcp4": true, "dhcp4-overrides": {"use-routes": is_online, "use-dns": is_online}});
-        std::fs::write(
-            folder.join("seed/network-config"),
-            json!({"version": 2, "ethernets": {"eth0": interface}}).to_string(),
-        )?;
+        for (file, contents) in [
+            ("meta-data", json!({"instance-id": name, "local-hostname": name}).to_string().as_str()),
+            ("network-config", &json!({"version": 2, "ethernets": ethernets}).to_string()),
+            ("user-data", user_data),
+            ("vendor-data", vendor_data),
+        ] {
+            std::fs::write(folder.join("seed").join(file), contents)?;
+        }
         for file in ["vmlinuz", "initrd.img", disk] {
             std::os::unix::fs::symlink(images.join(file), folder.join(file))?;
         }
@@ -62,11 +65,11 @@ impl Guest {
             std::fs::read_to_string("/proc/cpuinfo")?.split(' ').any(|flag| ["vmx", "svm"].contains(&flag));
         let accelerator = if is_assisted { "-accel kvm -accel tcg" } else { "-accel tcg" };
         let flags = format!(
-            "{accelerator} -m 1536 -nodefaults -display none -serial file:console.log
+            "{accelerator} -m 2048 -nodefaults -display none -serial file:console.log
              -kernel vmlinuz -initrd initrd.img -smbios type=1,manufacturer={vendor},serial={serial}
              -drive file={disk},format=raw,if=virtio,snapshot=on
              -drive driver=vvfat,dir=seed,label=CIDATA,if=virtio,readonly=on
-             -nic user,model=virtio-net-pci,ipv6=off,net=10.0.0.0/16,host={GATEWAY},dns=10.0.0.3,dhcpstart={address}
+             {cards}
              -device virtio-rng-pci -qmp unix:monitor,server=on,wait=off
              -chardev socket,id=shell,path=shell,server=on,wait=off
              -device virtio-serial -device virtserialport,chardev=shell,name=org.qemu.guest_agent.0"
@@ -88,21 +91,9 @@ impl Guest {
 
     /// The ACPI signal that Hetzner's `shutdown` action sends.
     pub async fn press_power_button(&self) -> Result<()> {
-        self.monitor("system_powerdown", json!({})).await.map(drop)
-    }
-
-    /// Makes one of its ports reachable under the same number on loopback.
-    pub async fn expose(&self, port: u16) -> Result<()> {
-        let line = format!("hostfwd_add tcp:127.0.0.1:{port}-:{port}");
-        let complaint = self.monitor("human-monitor-command", json!({"command-line": line})).await?;
-        ensure!(complaint == "", "QEMU says: {complaint}");
-        Ok(())
-    }
-
-    async fn monitor(&self, command: &str, arguments: Value) -> Result<Value> {
         let mut monitor = Channel::open(&self.folder.join("monitor")).await?;
         monitor.call("qmp_capabilities", json!({})).await?;
-        monitor.call(command, arguments).await
+        monitor.call("system_powerdown", json!({})).await.map(drop)
     }
 
     /// What a script prints. It must succeed.
@@ -155,7 +146,8 @@ impl Drop for Guest {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let console = self.console();
-            let is_ours = |line: &&str| ["muster", "cloud-init", "logind"].iter().any(|word| line.contains(word));
+            let is_ours =
+                |line: &&str| ["muster", "cloud-init", "logind", "level=fatal"].iter().any(|word| line.contains(word));
             let lines: Vec<_> = console.lines().filter(is_ours).collect();
             eprintln!("--- {}\n{}", self.name, lines[lines.len().saturating_sub(40)..].join("\n"));
         }

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Stands in for k3s inside a VM: joins as k3s does, then starts a real containerd and becomes a real kubelet."""
+"""Stands in for k3s inside a VM: joins as k3s does, then runs a real containerd, kubelet, kube-proxy and flannel."""
 
 import hashlib
 import json
@@ -11,18 +11,24 @@ import subprocess
 import sys
 import time
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import yaml
 
 VERSION = "@version@"
 FOLDER = Path("/var/lib/rancher/k3s/agent")
-CA, CERTIFICATE, KEY = (FOLDER / name for name in ("server-ca.crt", "client-kubelet.crt", "client-kubelet.key"))
+CA = FOLDER / "server-ca.crt"
 SOCKET = "/run/k3s/containerd/containerd.sock"
-IMAGE = "example.invalid/app:1"
-KNOWN = "server token-file node-name node-label node-taint kubelet-arg node-ip node-external-ip flannel-iface".split()
+POD_RANGE, CLUSTER_DNS = "10.42.0.0/16", "10.43.0.10"
+KNOWN = """server token-file node-name node-label node-taint kubelet-arg node-ip node-external-ip flannel-iface
+    pause-image private-registry""".split()
 
 Config = dict[str, list[str]]
+T = TypeVar("T")
+
+children: list[subprocess.Popen[bytes]] = []
 
 
 def write(path: Path, text: str) -> None:
@@ -44,103 +50,202 @@ def read_config() -> Config:
     return config
 
 
-def get(url: str, context: ssl.SSLContext, headers: dict[str, str]) -> str:
-    with urllib.request.urlopen(urllib.request.Request(url, headers=headers), context=context, timeout=20) as reply:
+def node_ip(config: Config) -> str:
+    """Unless it is given, the address of flannel's interface, or else of the default route's."""
+
+    def ip(*arguments: str) -> Any:
+        return json.loads(subprocess.check_output(["ip", "-json", "-4", *arguments]))
+
+    for interface in config.get("flannel-iface", []):
+        if interface not in [name for _, name in socket.if_nameindex()]:
+            sys.exit(f'level=fatal msg="unable to find interface {interface}"')
+    if "node-ip" in config:
+        return ",".join(config["node-ip"])
+    interfaces = config.get("flannel-iface") or [route["dev"] for route in ip("route", "show", "default")[:1]]
+    if not interfaces:
+        sys.exit('level=fatal msg="no default routes found"')
+    return str(ip("address", "show", interfaces[-1])[0]["addr_info"][0]["local"])
+
+
+def wait_for(what: str, attempt: Callable[[], T | None]) -> T:
+    """As in k3s, the reason for waiting is logged as mere information, and the end of any part ends the whole."""
+    while True:
+        if any(child.poll() is not None for child in children):
+            sys.exit('level=fatal msg="a part of k3s has exited"')
+        try:
+            if result := attempt():
+                return result
+        except OSError as error:
+            print(f'level=info msg="Waiting {what}: {error}"', flush=True)
+        time.sleep(2)
+
+
+def call(
+    url: str, context: ssl.SSLContext, headers: dict[str, str], body: bytes | None = None, method: str | None = None
+) -> str:
+    request = urllib.request.Request(url, body, headers, method=method)
+    with urllib.request.urlopen(request, context=context, timeout=20) as reply:
         return str(reply.read().decode())
 
 
-def join(server: str, token: str, node: str) -> None:
-    """A certificate from an earlier start wins over the token, which may be dead by now."""
+def as_node() -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=CA)
+    if (FOLDER / "client-kubelet.crt").exists():
+        context.load_cert_chain(FOLDER / "client-kubelet.crt", FOLDER / "client-kubelet.key")
+    return context
+
+
+def join(server: str, token: str, node: str) -> Any:
+    """Returns the server's configuration. A certificate from an earlier start wins over the token, which may be dead."""
     pinned, bearer = token.removeprefix("K10").split("::")
-    bundle = get(f"{server}/cacerts", ssl._create_unverified_context(), {})
+    bundle = call(f"{server}/cacerts", ssl._create_unverified_context(), {})
     if hashlib.sha256(bundle.encode()).hexdigest() != pinned:
         raise OSError("token CA hash does not match the Cluster CA certificate hash")
-    context = ssl.create_default_context(cadata=bundle)
-    if CERTIFICATE.exists():
-        context.load_cert_chain(CERTIFICATE, KEY)
+    write(CA, bundle)
+    context = as_node()
     password = Path("/etc/rancher/node/password")
     if not password.exists():
         write(password, secrets.token_hex(16))
     headers = {"Authorization": f"Bearer {bearer}", "k3s-Node-Name": node, "k3s-Node-Password": password.read_text()}
-    certificate, end, key = get(f"{server}/v1-k3s/client-kubelet.crt", context, headers).partition(
-        "-----END CERTIFICATE-----\n"
-    )
-    for path, text in [(CA, bundle), (KEY, key), (CERTIFICATE, certificate + end)]:
-        write(path, text)
+    settings = json.loads(call(f"{server}/v1-k3s/config", context, headers))
+    # The kubelet's comes last: until there is a Node, a second attempt with that certificate would be refused.
+    for part in ["kube-proxy", "k3s-controller", "kubelet"]:
+        certificate, key = FOLDER / f"client-{part}.crt", FOLDER / f"client-{part}.key"
+        if not key.exists():
+            subprocess.check_call(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key])
+        request = subprocess.check_output(["openssl", "req", "-new", "-key", key, "-subj", "/", "-outform", "DER"])
+        write(certificate, call(f"{server}/v1-k3s/{certificate.name}", context, headers, request))
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "k3s", "cluster": {"server": server, "certificate-authority": str(CA)}}],
+            "users": [{"name": "k3s", "user": {"client-certificate": str(certificate), "client-key": str(key)}}],
+            "contexts": [{"name": "k3s", "context": {"cluster": "k3s", "user": "k3s"}}],
+            "current-context": "k3s",
+        }
+        write(FOLDER / f"{part.replace('-', '')}.kubeconfig", json.dumps(kubeconfig))
+    return settings
 
 
-def start_containerd() -> None:
-    cri = 'plugins."io.containerd.grpc.v1.cri"'
+def start(program: str, flags: list[str], **variables: str) -> None:
+    """As under k3s, it ends with its parent, while shims and containers live on."""
+    environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"} | variables
+    command = ["setpriv", "--pdeathsig=KILL", program, *(f"--{flag}" for flag in flags)]
+    children.append(subprocess.Popen(command, env=environment))
+
+
+def start_containerd(config: Config) -> None:
+    folder = FOLDER / "etc/containerd"
+    registries = Path(config.get("private-registry", ["/etc/rancher/k3s/registries.yaml"])[-1])
+    mirrors = yaml.safe_load(registries.read_text())["mirrors"] if registries.exists() else {}
+    for registry, mirror in mirrors.items():
+        write(folder / f"certs.d/{registry}/hosts.toml", "".join(f'[host."{url}"]\n' for url in mirror["endpoint"]))
     write(
-        FOLDER / "etc/containerd/config.toml",
+        folder / "config.toml",
         f"""version = 2
         root = "{FOLDER}/containerd"
         state = "/run/k3s/containerd"
         grpc.address = "{SOCKET}"
-        [{cri}]
-        sandbox_image = "{IMAGE}"
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{config["pause-image"][-1]}"
         disable_apparmor = true
+        registry.config_path = "{folder}/certs.d"
         cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{FOLDER}/etc/cni/net.d"}}
         containerd.runtimes.runc = {{runtime_type = "io.containerd.runc.v2", options.SystemdCgroup = true}}
         """,
     )
-    addresses = {"type": "host-local", "subnet": "10.42.0.0/24"}
-    bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "ipMasq": True, "ipam": addresses}
-    network = {"cniVersion": "1.0.0", "name": "cbr0", "plugins": [bridge]}
-    write(FOLDER / "etc/cni/net.d/10-bridge.conflist", json.dumps(network))
-    # As under k3s, containerd ends with its parent, while shims and containers live on.
-    environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
-    command = ["setpriv", "--pdeathsig=KILL", "containerd", f"--config={FOLDER}/etc/containerd/config.toml"]
-    subprocess.Popen(command, env=environment)
-    load = ["ctr", f"--address={SOCKET}", "--namespace=k8s.io", "images", "import", "/opt/lab/image.tar"]
-    while subprocess.run(load, check=False).returncode != 0:
-        time.sleep(1)
+    start("containerd", [f"config={folder}/config.toml"])
+
+    def listens() -> bool:
+        with socket.socket(socket.AF_UNIX) as client:
+            return client.connect_ex(SOCKET) == 0
+
+    wait_for("for containerd", listens)
 
 
-def kubelet_flags(config: Config) -> list[str]:
-    user = {"client-certificate": str(CERTIFICATE), "client-key": str(KEY)}
-    kubeconfig = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "k3s", "cluster": {"server": config["server"][-1], "certificate-authority": str(CA)}}],
-        "users": [{"name": "k3s", "user": user}],
-        "contexts": [{"name": "k3s", "context": {"cluster": "k3s", "user": "k3s"}}],
-        "current-context": "k3s",
-    }
-    write(FOLDER / "kubelet.kubeconfig", json.dumps(kubeconfig))
+def start_kubelet(config: Config, address: str, has_cloud_controller: bool) -> None:
     flags = [
         f"kubeconfig={FOLDER}/kubelet.kubeconfig",
         f"container-runtime-endpoint=unix://{SOCKET}",
+        f"node-ip={address}",
+        f"cluster-dns={CLUSTER_DNS}",
+        "cluster-domain=cluster.local",
+        "resolv-conf=/run/systemd/resolve/resolv.conf",
         "cgroup-driver=systemd",
         "fail-swap-on=false",
         "eviction-hard=imagefs.available<5%,nodefs.available<5%",
     ]
-    names = {
-        "node-name": "hostname-override",
-        "node-ip": "node-ip",
-        "node-label": "node-labels",
-        "node-taint": "register-with-taints",
-    }
+    if has_cloud_controller:
+        flags.append("cloud-provider=external")
+    names = {"node-name": "hostname-override", "node-label": "node-labels", "node-taint": "register-with-taints"}
     flags += [f"{flag}={','.join(config[key])}" for key, flag in names.items() if key in config]
-    return [f"--{flag}" for flag in flags + config.get("kubelet-arg", [])]
+    start("/opt/lab/kubelet", flags + config.get("kubelet-arg", []))
+
+
+def start_kube_proxy(node: str) -> None:
+    flags = [f"kubeconfig={FOLDER}/kubeproxy.kubeconfig", f"hostname-override={node}", f"cluster-cidr={POD_RANGE}"]
+    start("/opt/lab/kube-proxy", [*flags, "proxy-mode=iptables", "conntrack-max-per-core=0"])
+
+
+def annotate(config: Config, address: str) -> str | None:
+    """Returns the Node's range for pods, once it has one."""
+    node = config["node-name"][-1]
+    arguments = ["agent"]
+    for key, values in config.items():
+        for value in values:
+            arguments += [f"--{key}", str(value)]
+    annotations = {
+        "k3s.io/hostname": node,
+        "k3s.io/internal-ip": address,
+        "k3s.io/node-args": json.dumps(arguments, separators=(",", ":")),
+    }
+    if "node-external-ip" in config:
+        annotations["k3s.io/external-ip"] = ",".join(config["node-external-ip"])
+    url, patch = f"{config['server'][-1]}/api/v1/nodes/{node}", {"metadata": {"annotations": annotations}}
+    reply = call(url, as_node(), {"Content-Type": "application/merge-patch+json"}, json.dumps(patch).encode(), "PATCH")
+    pod_range: str | None = json.loads(reply)["spec"].get("podCIDR")
+    return pod_range
+
+
+def start_flannel(config: Config, pod_range: str) -> None:
+    """Without `flannel-iface` it takes the default route's interface, whatever `node-ip` says."""
+    settings, lease = FOLDER / "etc/flannel/net-conf.json", Path("/run/flannel/subnet.env")
+    write(settings, json.dumps({"Network": POD_RANGE, "Backend": {"Type": "vxlan"}}))
+    flags = [
+        f"kubeconfig-file={FOLDER}/k3scontroller.kubeconfig",
+        f"net-config-path={settings}",
+        "kube-subnet-mgr",
+        "ip-masq",
+        "iptables-resync=60",
+        "set-node-network-unavailable=false",
+    ]
+    flags += [f"iface={interface}" for interface in config.get("flannel-iface", [])[-1:]]
+    start("/opt/lab/flanneld", flags, NODE_NAME=config["node-name"][-1])
+    wait_for("for flannel", lease.exists)
+
+    # What flannel's own CNI plugin would pass on to the bridge plugin.
+    mtu = int(dict(line.split("=") for line in lease.read_text().split())["FLANNEL_MTU"])
+    addresses = {"type": "host-local", "subnet": pod_range, "routes": [{"dst": POD_RANGE}]}
+    bridge = {"type": "bridge", "isDefaultGateway": True, "hairpinMode": True, "mtu": mtu, "ipam": addresses}
+    network = {"cniVersion": "1.0.0", "name": "cbr0", "plugins": [bridge]}
+    write(FOLDER / "etc/cni/net.d/10-flannel.conflist", json.dumps(network))
 
 
 def agent() -> None:
     config = read_config()
-    for interface in config.get("flannel-iface", []):
-        socket.if_nametoindex(interface)
+    server, node, address = config["server"][-1], config["node-name"][-1], node_ip(config)
     token = Path(config["token-file"][-1]).read_text().strip()
-    while True:
-        try:
-            join(config["server"][-1], token, config["node-name"][-1])
-            break
-        except OSError as error:
-            print(f'level=error msg="Waiting to retrieve agent configuration: {error}"', flush=True)
-            time.sleep(2)
-    start_containerd()
+    settings = wait_for("to retrieve agent configuration; server is not ready", lambda: join(server, token, node))
+    write(Path("/proc/sys/net/ipv4/ip_forward"), "1")
+    start_containerd(config)
+    start_kubelet(config, address, has_cloud_controller=not settings["DisableCCM"])
+    pod_range = wait_for("for the Node", lambda: annotate(config, address))
+    start_kube_proxy(node)
+    start_flannel(config, pod_range)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.sendto(b"READY=1", os.environ["NOTIFY_SOCKET"])
-    os.execv("/opt/lab/kubelet", ["kubelet", *kubelet_flags(config)])
+    os.wait()
+    sys.exit('level=fatal msg="a part of k3s has exited"')
 
 
 if sys.argv[1:] == ["--version"]:

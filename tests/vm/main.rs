@@ -1,19 +1,27 @@
-//! `muster-vm-test`: the released agent on a real kernel, with systemd, cloud-init, logind, containerd and a kubelet.
+//! `muster-vm-test`: the released agent on a real kernel, with systemd, cloud-init, containerd, a kubelet and flannel.
 //!
 //! `make vm-test` prepares the disks and runs it. The control plane is the lab's.
 
 mod bought;
+mod control_plane;
 mod deployed;
 mod guest;
+mod internet;
 mod network;
 mod owned;
+mod real_k3s;
+mod registry;
+mod verify;
 mod world;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use muster_lab::binaries::Binaries;
+
+use crate::control_plane::ControlPlane;
+use crate::world::World;
 
 #[derive(Parser)]
 struct Args {
@@ -21,6 +29,21 @@ struct Args {
     images: PathBuf,
     /// The folder with the static agent and the scaler's image, both for amd64.
     dist: PathBuf,
+    /// The parts to run. The owned machine always joins, and runs the scaler's pod.
+    #[arg(long, value_delimiter = ',', default_value = "bought,verify,wrong-interface,owned")]
+    only: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// A private-only server's life.
+    Bought,
+    /// `muster verify` passes.
+    Verify,
+    /// `muster verify` fails.
+    WrongInterface,
+    /// The rest of the owned machine's life.
+    Owned,
 }
 
 fn main() -> Result<()> {
@@ -30,14 +53,44 @@ fn main() -> Result<()> {
     let helm = muster_lab::binaries::helm()?;
     network::isolate()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let world = world::World::start(&args.images.canonicalize()?, &args.dist).await?;
-        let bought = bought::order(&world).await;
-        let owned = owned::join(&world).await;
-        let scaler = deployed::Scaler::take_over(&world, &owned, &helm).await?;
-        tokio::join!(bought::join(&world, &bought), scaler.orders_and_returns_a_server(&world));
-        scaler.hand_back(&world).await?;
-        tokio::join!(bought::live(&world, bought), owned::live(&world, owned));
+        let world = World::start(&args.images.canonicalize()?, &args.dist).await?;
+        match std::env::var_os("MUSTER_TEST_K3S").filter(|binary| !binary.is_empty()) {
+            Some(binary) => real_k3s::run(&world, Path::new(&binary)).await?,
+            None => with_the_stand_in(&world, &args.only, &helm).await?,
+        }
         world.passed("the VM test");
         Ok(())
     })
+}
+
+/// Two machines are busy at a time, since each takes a core.
+async fn with_the_stand_in(world: &World, parts: &[Part], helm: &Path) -> Result<()> {
+    let _control_plane = ControlPlane::start(world).await?;
+    let bought = if parts.contains(&Part::Bought) { Some(bought::order(world).await) } else { None };
+    let owned = owned::join(world).await;
+    deployed::take_over(world, &owned, helm).await?;
+    if let Some(bought) = &bought {
+        bought::join(world, bought).await;
+        bought::reach_a_pod_on(world, bought, &owned).await;
+    }
+
+    tokio::join!(
+        when(parts.contains(&Part::Verify), verify::passes(world)),
+        when(parts.contains(&Part::WrongInterface), verify::names_flannel_on_the_wrong_interface(world)),
+    );
+
+    deployed::hand_back(world).await?;
+    let bought_life = async {
+        if let Some(bought) = bought {
+            bought::live(world, bought).await;
+        }
+    };
+    tokio::join!(bought_life, when(parts.contains(&Part::Owned), owned::live(world, owned)));
+    Ok(())
+}
+
+async fn when(is_wanted: bool, part: impl Future<Output = ()>) {
+    if is_wanted {
+        part.await;
+    }
 }

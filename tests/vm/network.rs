@@ -1,23 +1,23 @@
-//! The world as the guests see it. All of it is the loopback interface of a network namespace with no way out.
+//! The guests' two networks, as bridges in a network namespace with no way out. The namespace is their router.
 
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
-use muster_lab::process::Task;
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use muster_lab::json::random_hex;
+use muster_lab::process::{Process, Task};
+use tokio::net::{TcpListener, TcpStream};
 
-/// The private network's gateway. QEMU also passes connections to it on to 127.0.0.1, where the lab listens.
+/// The private network's gateway.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+/// The k3s server's address in the private network.
+pub const SERVER: Ipv4Addr = Ipv4Addr::new(10, 0, 1, 1);
 /// The cluster address of the Service `kubernetes`.
 pub const API_SERVICE: &str = "10.43.0.1";
-/// Outside the private network, so a guest needs a default route and DNS to download from it.
-const MIRROR: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 /// The addresses at which a Hetzner server expects its resolvers. Inside the namespace they are our own.
-const RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(185, 12, 64, 1), Ipv4Addr::new(185, 12, 64, 2)];
+pub const RESOLVERS: [Ipv4Addr; 2] = [Ipv4Addr::new(185, 12, 64, 1), Ipv4Addr::new(185, 12, 64, 2)];
 const OUTER_NAMESPACE: &str = "MUSTER_VM_OUTER_NAMESPACE";
 
 /// Starts this program again in a new network namespace, and returns only there.
@@ -28,83 +28,121 @@ pub fn isolate() -> Result<()> {
         again.arg("--net").arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).env(OUTER_NAMESPACE, own);
         return Err(again.exec()).context("cannot run unshare");
     }
-    ip(&["link", "set", "lo", "up"])?;
-    RESOLVERS.iter().chain([&MIRROR]).try_for_each(|address| ip(&["address", "add", &address.to_string(), "dev", "lo"]))
+    run("ip link set lo up")
 }
 
-fn ip(arguments: &[&str]) -> Result<()> {
-    ensure!(Command::new("ip").args(arguments).status()?.success(), "`ip {}` failed", arguments.join(" "));
+/// No word of `line` can hold a blank.
+pub fn run(line: &str) -> Result<()> {
+    let mut words = line.split_whitespace();
+    let status = Command::new(words.next().unwrap_or_default()).args(words).status();
+    ensure!(status.with_context(|| format!("cannot run `{line}`"))?.success(), "`{line}` failed");
     Ok(())
 }
 
-#[derive(Default)]
-struct Resolver {
-    works: AtomicBool,
-    failures: AtomicUsize,
+/// Makes the address the namespace's own.
+pub fn add_address(address: Ipv4Addr) -> Result<()> {
+    run(&format!("ip address replace {address} dev lo"))
 }
 
-/// The lab's mirror under a name, and the DNS for it, which fails until it is repaired.
-pub struct Internet {
-    pub mirror: String,
-    resolver: Arc<Resolver>,
-    _tasks: Vec<Task>,
+/// A guest's network card, with the address that DHCP gives it.
+#[derive(Clone, Copy)]
+pub enum Interface {
+    /// Its lease brings a default route and DNS.
+    Public(Ipv4Addr),
+    /// As at Hetzner, its lease brings one address and a route to the network, but no default route and no DNS.
+    Private(Ipv4Addr),
+    /// In the private network too, but with an ordinary lease.
+    Local(Ipv4Addr),
 }
 
-impl Internet {
-    pub async fn start(mirror_port: u16) -> Result<Self> {
-        let (resolver, listener) = (Arc::<Resolver>::default(), TcpListener::bind((MIRROR, mirror_port)).await?);
-        let mut tasks = vec![Task::spawn(forward(listener, mirror_port))];
-        for address in RESOLVERS {
-            tasks.push(Task::spawn(resolve(UdpSocket::bind((address, 53)).await?, Arc::clone(&resolver))));
+impl Interface {
+    fn address(self) -> Ipv4Addr {
+        let (Self::Public(address) | Self::Private(address) | Self::Local(address)) = self;
+        address
+    }
+
+    pub fn mac_address(self) -> String {
+        let [a, b, c, d] = self.address().octets();
+        format!("86:00:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
+    }
+}
+
+pub struct Network {
+    /// The folder from which the DHCP server learns which address belongs to which card.
+    reservations: PathBuf,
+    _dhcp: Process,
+}
+
+impl Network {
+    pub fn start(scratch: &Path) -> Result<Self> {
+        // A bridge without an address of its own changes it whenever a guest comes or goes.
+        let setup = format!(
+            "ip link add name private address 86:01:00:00:00:01 type bridge
+             ip link set private mtu 1450 up
+             ip address add {GATEWAY}/16 dev private
+             ip link add name public address 86:01:00:00:00:02 type bridge
+             ip link set public up
+             ip address add 198.18.255.254/16 dev public
+             nft add table ip internet
+             nft add chain ip internet entry {{ type filter hook prerouting priority 0 ; }}
+             nft add rule ip internet entry iifname public ip daddr 10.0.0.0/8 drop"
+        );
+        setup.lines().try_for_each(run)?;
+        for (setting, value) in
+            [("ip_forward", "1"), ("conf/all/send_redirects", "0"), ("conf/private/send_redirects", "0")]
+        {
+            std::fs::write(Path::new("/proc/sys/net/ipv4").join(setting), value)?;
         }
-        Ok(Self { mirror: format!("http://mirror.test:{mirror_port}"), resolver, _tasks: tasks })
+
+        let reservations = scratch.join("dhcp");
+        std::fs::create_dir(&reservations)?;
+        let [first, second] = RESOLVERS;
+        let flags = format!(
+            "--no-daemon --conf-file=/dev/null --port=0 --leasefile-ro --no-ping --dhcp-authoritative --dhcp-hostsdir=dhcp
+             --dhcp-range=198.18.0.0,static,255.255.0.0,1d
+             --dhcp-range=set:private,10.0.0.0,static,255.255.0.0,1d
+             --dhcp-option=tag:private,option:mtu,1450
+             --dhcp-option=tag:ordinary,option:dns-server,{first},{second}
+             --dhcp-option=tag:routed,option:router
+             --dhcp-option=tag:routed,option:netmask,255.255.255.255
+             --dhcp-option=tag:routed,option:classless-static-route,{GATEWAY}/32,0.0.0.0,10.0.0.0/16,{GATEWAY}"
+        );
+        let mut dnsmasq = Command::new("dnsmasq");
+        dnsmasq.current_dir(scratch).args(flags.split_whitespace());
+        Ok(Self { reservations, _dhcp: Process::spawn(&mut dnsmasq, &scratch.join("dnsmasq.log"))? })
     }
 
-    pub fn failed_lookups(&self) -> usize {
-        self.resolver.failures.load(Relaxed)
-    }
-
-    pub fn repair_dns(&self) {
-        self.resolver.works.store(true, Relaxed);
-    }
-}
-
-/// Stands in for the pod network: leads from a pod's address and port, on this side, to a port on loopback.
-pub async fn route_to_pod(pod: &str, port: u16, to: u16) -> Result<Task> {
-    ip(&["address", "add", pod, "dev", "lo"])?;
-    Ok(Task::spawn(forward(TcpListener::bind((pod, port)).await?, to)))
-}
-
-async fn forward(listener: TcpListener, port: u16) {
-    while let Ok((mut guest, _)) = listener.accept().await {
-        tokio::spawn(async move {
-            let mut lab = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-            tokio::io::copy_bidirectional(&mut guest, &mut lab).await
-        });
-    }
-}
-
-/// Knows one name. The format is that of RFC 1035, section 4.1.
-async fn resolve(socket: UdpSocket, resolver: Arc<Resolver>) {
-    const NAME: &[u8] = b"\x06mirror\x04test\x00";
-    let mut query = [0; 512];
-    while let Ok((length, peer)) = socket.recv_from(&mut query).await {
-        let Some(name_length) = query.get(12..length).and_then(|rest| rest.iter().position(|byte| *byte == 0)) else {
-            continue;
+    /// Returns the name of the tap device for that card.
+    pub fn plug(&self, interface: Interface) -> Result<String> {
+        let (bridge, lease) = match interface {
+            Interface::Public(_) => ("public", "ordinary"),
+            Interface::Private(_) => ("private", "routed"),
+            Interface::Local(_) => ("private", "ordinary"),
         };
-        let Some(question) = query.get(12..12 + name_length + 5) else { continue };
-        let (server_failure, no_such_name) = (2, 3);
-        let (code, answers) = match question.strip_prefix(NAME) {
-            Some(_) if !resolver.works.load(Relaxed) => (server_failure, 0),
-            Some([0, 1, 0, 1]) => (0, 1),
-            Some(_) => (0, 0),
-            None => (no_such_name, 0),
-        };
-        resolver.failures.fetch_add(usize::from(code == server_failure), Relaxed);
-        let mut reply = [&query[..2], &[0x81, 0x80 | code, 0, 1, 0, answers, 0, 0, 0, 0], question].concat();
-        if answers > 0 {
-            reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4].into_iter().chain(MIRROR.octets()));
+        let (mac, address) = (interface.mac_address(), interface.address());
+        let reservation = self.reservations.join(address.to_string());
+        // A deleted server's address is given out again.
+        if !reservation.exists() {
+            std::fs::write(reservation, format!("{mac},id:*,set:{lease},{address}\n"))?;
         }
-        let _ = socket.send_to(&reply, peer).await;
+        let tap = format!("tap{}", random_hex(8));
+        run(&format!("ip tuntap add dev {tap} mode tap"))?;
+        run(&format!("ip link set {tap} master {bridge} up"))?;
+        Ok(tap)
     }
+}
+
+/// Lets guests reach a part of the lab, which listens only on loopback.
+pub async fn relay(from: (Ipv4Addr, u16), to_port: u16) -> Result<Task> {
+    let listener = TcpListener::bind(from).await?;
+    Ok(Task::spawn(async move {
+        while let Ok((mut guest, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut lab = TcpStream::connect((Ipv4Addr::LOCALHOST, to_port)).await?;
+                guest.set_nodelay(true)?;
+                lab.set_nodelay(true)?;
+                tokio::io::copy_bidirectional(&mut guest, &mut lab).await
+            });
+        }
+    }))
 }

@@ -1,9 +1,11 @@
 //! A machine that somebody owns, made from an image with the .deb and k3s in it.
 
 use muster_lab::{Json, manifest};
+use serde_json::json;
 
 use crate::guest::{Blueprint, Guest};
-use crate::world::World;
+use crate::network::Interface;
+use crate::world::{World, profile};
 
 const NAME: &str = "shed";
 const VOLUME: &str = "/var/lib/rancher/k3s/storage/volume";
@@ -14,9 +16,9 @@ pub async fn join(world: &World) -> Guest {
         name: NAME,
         disk: "baked.img",
         firmware: ("LENOVO", "PF1ABCDE"),
-        address: [10, 0, 2, 15].into(),
-        is_online: true,
+        interfaces: &[Interface::Local([10, 0, 2, 15].into())],
         user_data: "#cloud-config\n{}\n",
+        vendor_data: "",
     });
     the_baked_agent_is_dormant_until_the_line_is_pasted(world, &guest).await;
     guest
@@ -34,8 +36,8 @@ async fn the_baked_agent_is_dormant_until_the_line_is_pasted(world: &World, gues
     assert!(status.unwrap().starts_with("Dormant"));
 
     // It offers nothing, so the baked k3s has to do.
-    world.add_profile("near", &format!("{}/empty", world.near_mirror)).await;
-    lab.apply(&manifest::pool("edge", "{hetzner: null, node: {profile: near}}")).await;
+    lab.apply(&profile("offline", &format!("{}/empty", world.near_mirror), json!({}))).await;
+    lab.apply(&manifest::pool("edge", "{hetzner: null, node: {profile: offline}}")).await;
     let invitation = lab.muster(&["invite", "--pool=edge", "--name", NAME, "--label=rack=a"]).await;
     assert_eq!(invitation.code, 0, "{}", invitation.stderr);
     let shown = guest.shell(&invitation.stdout).await.unwrap();
@@ -90,9 +92,10 @@ async fn leaving_removes_everything_but_peoples_data(world: &World, guest: &Gues
     assert!(shown.contains(&format!("Kept {MOUNT}")), "{shown}");
     assert_eq!(guest.shell(&format!("cat {VOLUME}/file /srv/data/file")).await.unwrap(), "kept\nkept");
     let leftovers = "
-        ls -d /etc/muster /etc/rancher /var/lib/muster /var/lib/kubelet /run/k3s /sys/class/net/cni0 \
+        ls -d /etc/muster /etc/rancher /var/lib/muster /var/lib/kubelet /run/k3s /run/flannel \
+            /sys/class/net/cni0 /sys/class/net/flannel.1 \
             /etc/systemd/system/k3s* /etc/systemd/system/*.wants/*agent.service /etc/systemd/logind.conf.d/* 2>/dev/null
-        pidof muster-agent kubelet containerd containerd-shim-runc-v2";
+        pidof muster-agent kubelet kube-proxy flanneld containerd containerd-shim-runc-v2";
     assert_eq!(guest.try_shell(&format!("set +e; {leftovers}")).await.unwrap().stdout, "");
     assert!(guest.shell("muster-agent status; k3s --version").await.unwrap().starts_with("Dormant"));
     world.passed("the machine leaves cleanly, and keeps its volumes");

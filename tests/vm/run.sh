@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs what the VM test needs on Debian or Ubuntu for amd64, makes its disks, and runs it.
+# Arguments go to muster-vm-test.
 set -eu
 cd "$(dirname "$0")/../.."
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/muster-lab/vm
@@ -9,7 +10,7 @@ sudo=
 [ "$(id -u)" = 0 ] || { sudo=sudo && sudo --validate; }
 
 missing=
-for package in qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs iproute2; do
+for package in qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs iproute2 dnsmasq-base iptables nftables; do
   [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
     missing="$missing $package"
 done
@@ -19,19 +20,10 @@ if [ -n "$missing" ]; then
   $sudo env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $missing
 fi
 
-version=$(sed -n 's/^pub const KUBERNETES_VERSION.*"\(.*\)";$/\1/p' tests/src/binaries/mod.rs)
-kubelet=$folder/node-$version/bin/kubelet
-if [ ! -x "$kubelet" ] && command -v micromamba >/dev/null; then
-  micromamba create -y -q -p "$folder/node-$version" --override-channels -c conda-forge "kubernetes-node=$version"
-elif [ ! -x "$kubelet" ]; then
-  url=https://dl.k8s.io/release/v$version/bin/linux/amd64/kubelet
-  curl -fsSL --create-dirs -o "$kubelet" "$url"
-  echo "$(curl -fsSL "$url.sha256")  $kubelet" | sha256sum --check
-  chmod +x "$kubelet"
-fi
+tests/vm/programs.sh "$folder"
 
 # Side by side, since each keeps to one core for much of its time.
-$sudo env MUSTER_DEBIAN_MIRROR="${MUSTER_DEBIAN_MIRROR:-}" tests/vm/stock-image.sh "$folder" "$kubelet" &
+$sudo env MUSTER_DEBIAN_MIRROR="${MUSTER_DEBIAN_MIRROR:-}" tests/vm/stock-image.sh "$folder" &
 image=$!
 packaging/dist.sh image-amd64 || { wait; exit 1; }
 wait "$image"
@@ -40,5 +32,5 @@ $sudo tests/vm/baked-image.sh "$folder" "$deb"
 
 # As root, for the network namespace. An emulated machine takes minutes to reboot.
 exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-1200}" \
-  MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" \
-  "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist
+  MUSTER_LAB_KEEP="${MUSTER_LAB_KEEP:-}" MUSTER_TEST_K3S="${MUSTER_TEST_K3S:-}" \
+  "${CARGO_TARGET_DIR:-target}/debug/muster-vm-test" "$folder" dist "$@"

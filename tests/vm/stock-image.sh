@@ -1,12 +1,14 @@
 #!/bin/sh
-# Usage, as root: stock-image.sh FOLDER KUBELET
+# Usage, as root: stock-image.sh FOLDER
 # Makes a Debian 12 with cloud-init in FOLDER: tree, vmlinuz, initrd.img and stock.img.
+# It also leaves busybox.tar, the one layer of the image that pods run.
 set -eu
-folder=$1 kubelet=$2
+folder=$1
 tree=$folder/tree
+set -- "$folder/bin/kubelet" "$folder/bin/kube-proxy" "$folder/bin/flanneld"
 
-# It is kept between runs, until this script changes.
-stamp=$(cat "$0" "$kubelet" | sha256sum)
+# It is kept between runs, until this script or one of those programs changes.
+stamp=$(cat "$0" "$@" | sha256sum)
 [ "$(cat "$folder/stamp" 2>/dev/null)" != "$stamp" ] || exit 0
 
 rm -rf --one-file-system "$tree" "$folder/stamp"
@@ -25,18 +27,15 @@ ln -sf ../run/systemd/resolve/stub-resolv.conf "$tree/etc/resolv.conf"
 rm -f "$tree/var/lib/dbus/machine-id"
 systemctl --root="$tree" enable systemd-networkd.service
 systemctl --root="$tree" mask containerd.service unattended-upgrades.service apt-daily.timer apt-daily-upgrade.timer
-install -D -m 755 "$kubelet" "$tree/opt/lab/kubelet"
+install -D -m 755 -t "$tree/opt/lab" "$@"
 
-# One image of busybox serves as pause container and as workload.
 layer=$folder/layer
-mkdir -p "$layer/root/bin"
-cp "$tree/bin/busybox" "$layer/root/bin"
-for applet in sh sleep wget; do ln -sf busybox "$layer/root/bin/$applet"; done
-tar -C "$layer/root" -cf "$layer/layer.tar" .
-printf '{"architecture":"amd64","os":"linux","config":{"Cmd":["/bin/sleep","inf"]},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
-  "$(sha256sum <"$layer/layer.tar" | cut -d' ' -f1)" >"$layer/config.json"
-echo '[{"Config":"config.json","RepoTags":["example.invalid/app:1"],"Layers":["layer.tar"]}]' >"$layer/manifest.json"
-tar -C "$layer" -cf "$tree/opt/lab/image.tar" manifest.json config.json layer.tar
+rm -rf "$layer"
+install -d -m 755 "$layer" "$layer/bin"
+install -d -m 1777 "$layer/tmp"
+install -m 755 "$tree/bin/busybox" "$layer/bin"
+for applet in $("$layer/bin/busybox" --list | grep -vx busybox); do ln -s busybox "$layer/bin/$applet"; done
+tar -C "$layer" -cf "$folder/busybox.tar" .
 rm -r "$layer"
 
 cp "$tree"/boot/vmlinuz-* "$folder/vmlinuz"

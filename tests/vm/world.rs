@@ -1,58 +1,99 @@
-//! The lab as the guests' cluster, and what both machines' stories need from it.
+//! The lab and the network around the guests, and what all machines' stories need from them.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use muster_lab::json::sha256;
-use muster_lab::{Json, K3S_VERSION, Lab, manifest};
+use muster_lab::fleet::Boot;
+use muster_lab::hetzner::{Server, Status};
+use muster_lab::json::{random_hex, sha256};
+use muster_lab::process::Task;
+use muster_lab::{Json, Lab, manifest};
 use serde_json::{Value, json};
 
 use crate::guest::{Blueprint, Guest};
-use crate::network::{API_SERVICE, GATEWAY, Internet};
+use crate::internet::Internet;
+use crate::network::{API_SERVICE, GATEWAY, Interface, Network, SERVER, relay};
+use crate::registry;
 
 /// The bought server waits for the other machine to boot, join and run the scaler.
 pub const JOIN_DEADLINE: &str = "40m";
+/// Where a node's flannel tells the others to send its pods' traffic.
+pub const FLANNEL_ADDRESS: &str = "flannel.alpha.coreos.com/public-ip";
 
 pub struct World {
-    pub lab: Lab,
     pub internet: Internet,
     /// The mirror's address inside the private network.
     pub near_mirror: String,
     pub agent_checksum: String,
     pub dist: PathBuf,
-    images: PathBuf,
+    pub images: PathBuf,
+    network: Network,
     began: Instant,
+    _tasks: Vec<Task>,
+    // Dropped last, since the others write to its folder.
+    pub lab: Lab,
 }
 
 pub fn port(url: &str) -> Result<u16> {
     reqwest::Url::parse(url)?.port().with_context(|| format!("{url} has no port"))
 }
 
+/// A NodeProfile that takes k3s from `mirror`, and images from the test's registry.
+pub fn profile(name: &str, mirror: &str, mut k3s_config: Value) -> String {
+    k3s_config["pause-image"] = json!(registry::IMAGE);
+    let spec = json!({
+        "mirror": format!("{mirror}/k3s"), "shutdownTimeout": "150s", "k3sConfig": k3s_config,
+        "registries": registry::settings(),
+    });
+    json!({"apiVersion": "muster.k3s/v1alpha1", "kind": "NodeProfile", "metadata": {"name": name}, "spec": spec})
+        .to_string()
+}
+
+/// A pod that runs a shell script on that node. `spec` has its further settings.
+pub fn pod(name: &str, node: &str, script: &str, mut spec: Value) -> String {
+    spec["containers"] = json!([{"name": "main", "image": registry::IMAGE, "command": ["/bin/sh", "-c", script]}]);
+    spec["nodeSelector"] = json!({"kubernetes.io/hostname": node});
+    manifest::pod(name, "10m", &json!({"spec": spec}).to_string())
+}
+
 impl World {
+    /// The scaler is not started yet, and the mirror has no k3s that runs on a guest.
     pub async fn start(images: &Path, dist: &Path) -> Result<Self> {
         let began = Instant::now();
-        let options = Lab::options().without_scaler().reachable_as(&GATEWAY.to_string()).reachable_as(API_SERVICE);
+        let options = Lab::options().without_scaler().reachable_as(&SERVER.to_string()).reachable_as(API_SERVICE);
         let lab = options.try_start().await?;
-        let mirror_port = port(&lab.mirror.agent_url())?;
+        lab.fleet.before_boot(|_, _| Boot::Held);
+        lab.scaler.set_env("MUSTER_JOIN_DEADLINE", JOIN_DEADLINE);
+
+        let network = Network::start(lab.folder())?;
+        let (mirror_port, hetzner_port) = (port(&lab.mirror.agent_url())?, port(lab.hetzner.endpoint())?);
         let internet = Internet::start(mirror_port).await?;
+        let tasks = vec![
+            relay((GATEWAY, mirror_port), mirror_port).await?,
+            relay((GATEWAY, hetzner_port), hetzner_port).await?,
+            registry::start(&images.join("busybox.tar")).await?,
+        ];
 
         let agent = std::fs::read(dist.join("muster-agent-linux-amd64")).context("cannot read the static agent")?;
         let agent_checksum = sha256(&agent);
         lab.mirror.put("/agent/muster-agent-linux-amd64", agent);
-        let k3s = include_str!("k3s.py").replace("@version@", K3S_VERSION);
-        lab.mirror.put(&format!("/k3s/{K3S_VERSION}/sha256sum-amd64.txt"), format!("{}  k3s\n", sha256(&k3s)));
-        lab.mirror.put(&format!("/k3s/{K3S_VERSION}/k3s"), k3s);
+        Ok(Self {
+            internet,
+            near_mirror: format!("http://{GATEWAY}:{mirror_port}"),
+            agent_checksum,
+            dist: dist.to_owned(),
+            images: images.to_owned(),
+            network,
+            began,
+            _tasks: tasks,
+            lab,
+        })
+    }
 
-        lab.scaler.set_env("MUSTER_SERVER_URL", &format!("https://{GATEWAY}:{}", port(lab.cluster.front.url())?));
-        lab.scaler.set_env("MUSTER_JOIN_DEADLINE", JOIN_DEADLINE);
-        // It orders as the chart's pod would, so that a server can boot before that pod runs.
-        lab.scaler.set_env("MUSTER_AGENT_URL", "");
-        lab.scaler.set_env("MUSTER_AGENT_SHA256", "");
-        lab.scaler.set_env("MUSTER_AGENT_SERVICE", "muster-system/muster:http");
-        lab.scaler.start().await?;
-        let near_mirror = format!("http://{GATEWAY}:{mirror_port}");
-        Ok(Self { lab, internet, near_mirror, agent_checksum, dist: dist.to_owned(), images: images.to_owned(), began })
+    pub fn publish_k3s(&self, version: &str, binary: Vec<u8>) {
+        self.lab.mirror.put(&format!("/k3s/{version}/sha256sum-amd64.txt"), format!("{}  k3s\n", sha256(&binary)));
+        self.lab.mirror.put(&format!("/k3s/{version}/k3s"), binary);
     }
 
     pub fn passed(&self, behaviour: &str) {
@@ -60,13 +101,30 @@ impl World {
     }
 
     pub fn boot(&self, blueprint: &Blueprint) -> Guest {
-        Guest::boot(&self.images, self.lab.folder(), blueprint).unwrap()
+        Guest::boot(&self.images, self.lab.folder(), &self.network, blueprint).unwrap()
     }
 
-    pub async fn add_profile(&self, name: &str, mirror: &str) {
-        let spec = json!({"mirror": format!("{mirror}/k3s"), "shutdownTimeout": "150s"});
-        let profile = json!({"apiVersion": "muster.k3s/v1alpha1", "kind": "NodeProfile", "metadata": {"name": name}, "spec": spec});
-        self.lab.apply(&profile.to_string()).await;
+    /// The pool's server, once it has been ordered and started.
+    pub async fn ordered(&self, pool: &str) -> Server {
+        let is_ours = |server: &Server| server.labels["muster.k3s/pool"] == pool && server.status == Status::Running;
+        let look = async || self.lab.servers().into_iter().find(is_ours);
+        self.lab.eventually(&format!("a server is ordered for {pool}"), look).await
+    }
+
+    /// Boots a stock image with the interfaces and the user data that the server was ordered with.
+    pub fn boot_server(&self, server: &Server) -> Guest {
+        let interfaces = [server.public_ipv4.map(Interface::Public), server.private_ip().map(Interface::Private)];
+        // Without an SSH key, Hetzner gives root a password that must be changed at the first login.
+        let root = json!({"name": "root", "password": random_hex(16), "type": "text"});
+        let password = format!("#cloud-config\n{}\n", json!({"chpasswd": {"expire": true, "users": [root]}}));
+        self.boot(&Blueprint {
+            name: &server.name,
+            disk: "stock.img",
+            firmware: ("Hetzner", &server.id.to_string()),
+            interfaces: &interfaces.into_iter().flatten().collect::<Vec<_>>(),
+            user_data: &server.user_data,
+            vendor_data: if server.ssh_keys.is_empty() { &password } else { "" },
+        })
     }
 
     /// The Node, once it is Ready, takes pods, and its agent says so too.
@@ -88,12 +146,8 @@ impl World {
             report("stopped"),
             report("started")
         );
-        let container = json!({"name": "main", "image": "example.invalid/app:1", "command": ["/bin/sh", "-c", script]});
-        let spec = json!({
-            "containers": [container], "nodeSelector": {"kubernetes.io/hostname": node}, "dnsPolicy": "Default",
-            "terminationGracePeriodSeconds": 120, "priorityClassName": priority_class,
-        });
-        self.lab.apply(&manifest::pod(name, "10m", &json!({"spec": spec}).to_string())).await;
+        let spec = json!({"terminationGracePeriodSeconds": 120, "priorityClassName": priority_class});
+        self.lab.apply(&pod(name, node, &script, spec)).await;
         let runs =
             async || self.heard("started", name).is_some() && self.lab.get("pods", name).await.unwrap().is_ready();
         self.lab.eventually(&format!("pod {name} runs"), runs).await;

@@ -14,6 +14,7 @@ pub const LOCATION: &str = "csi.hetzner.cloud/location";
 pub const CLASS: &str = "hcloud-volumes";
 /// The scheduler puts this on a claim once it has chosen the node of the claim's pod.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub const IS_DEFAULT: &str = "storageclass.kubernetes.io/is-default-class";
 /// A VolumeAttachment with this annotation does not finish detaching.
 pub const STUCK: &str = "lab.muster.k3s/stuck";
 
@@ -45,6 +46,13 @@ pub fn volume(claim: &Value, key: &str, value: &str) -> Value {
             "claimRef": {"namespace": metadata["namespace"], "name": claim.name(), "uid": metadata["uid"]},
         },
     })
+}
+
+/// The same as [`start`], for claims that name no class too.
+pub async fn start_as_default(admin: &Api) -> Result<Task> {
+    let task = start(admin).await?;
+    admin.patch("storageclasses", CLASS, &json!({"metadata": {"annotations": {IS_DEFAULT: "true"}}})).await?;
+    Ok(task)
 }
 
 /// Installs the storage class, and serves it until the task is dropped.

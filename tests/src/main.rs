@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 use muster_lab::host::commands::{self, STAND_INS};
+use muster_lab::installer::{Cni, Installer, Like};
 use muster_lab::{CloudController, Lab};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -16,17 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 #[command(version)]
 enum Command {
     /// Runs a lab until Ctrl-C, and prints the environment with which kubectl and muster reach it.
-    Up {
-        /// The cloud controller that the lab plays.
-        #[arg(long, value_enum, default_value_t)]
-        cloud_controller: CloudController,
-        /// Leaves it to you to start `muster run`.
-        #[arg(long)]
-        no_scaler: bool,
-        /// Installs nothing of Muster, and runs the scaler once you have installed the chart.
-        #[arg(long, conflicts_with = "no_scaler")]
-        bare: bool,
-    },
+    Up(Up),
     /// Shows a Deployment growing and shrinking, with the servers bought and returned for it.
     Demo,
     /// Runs the scaler under a random mix of faults, and then checks that no harm was done.
@@ -41,6 +32,31 @@ enum Command {
     /// The stand-in for k3s, which lab machines start.
     #[command(hide = true)]
     K3s { release: String, arguments: Vec<String> },
+}
+
+#[derive(clap::Args)]
+struct Up {
+    /// Builds the cluster as this installer leaves it by default.
+    #[arg(long, value_enum, value_name = "INSTALLER")]
+    like: Option<Installer>,
+    /// Gives pods and Services IPv6 too.
+    #[arg(long, requires = "like")]
+    dual_stack: bool,
+    /// What carries pods' traffic.
+    #[arg(long, value_enum, default_value_t, requires = "like")]
+    cni: Cni,
+    /// Whether the cluster's own nodes have their private address as node-ip [default: false for k3s, else true]
+    #[arg(long, requires = "like", value_name = "BOOL")]
+    private_node_ip: Option<bool>,
+    /// The cloud controller that the lab plays.
+    #[arg(long, value_enum, default_value_t, conflicts_with = "like")]
+    cloud_controller: CloudController,
+    /// Leaves it to you to start `muster run`.
+    #[arg(long)]
+    no_scaler: bool,
+    /// Installs nothing of Muster, and runs the scaler once you have installed the chart.
+    #[arg(long, conflicts_with = "no_scaler")]
+    bare: bool,
 }
 
 fn main() -> Result<ExitCode> {
@@ -59,7 +75,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let work = async {
         match command {
-            Command::Up { cloud_controller, no_scaler, bare } => up(cloud_controller, no_scaler, bare).await,
+            Command::Up(flags) => up(flags).await,
             Command::Demo => demo::run().await,
             Command::Chaos { seed, seconds } => muster_lab::chaos::run(seed, Duration::from_secs(seconds)).await,
             Command::K3s { release, arguments } => muster_lab::k3s::main(&release, &arguments).await,
@@ -73,16 +89,21 @@ async fn run(command: Command) -> Result<ExitCode> {
     }
 }
 
-async fn up(cloud_controller: CloudController, no_scaler: bool, bare: bool) -> Result<()> {
-    let options = Lab::options().cloud_controller(cloud_controller);
+async fn up(Up { like, dual_stack, cni, private_node_ip, cloud_controller, no_scaler, bare }: Up) -> Result<()> {
+    let options = match like.map(Like::new) {
+        Some(usual) => {
+            let private_node_ip = private_node_ip.unwrap_or(usual.private_node_ip);
+            Lab::options().like(Like { dual_stack, cni, private_node_ip, ..usual })
+        }
+        None => Lab::options().cloud_controller(cloud_controller).lifelike(),
+    };
     let options = if bare { options.bare() } else { options };
     let lab = if no_scaler { options.without_scaler() } else { options }.try_start().await?;
     print!("{}", lab.exports());
     eprintln!("\nThe lab is up. Paste the lines above into another shell. Ctrl-C ends it.");
     eprintln!("Logs are in {}.", lab.folder().display());
     if bare {
-        lab.run_installed_scaler().await?;
-        eprintln!("The chart is installed, and its scaler is running.");
+        match lab.follow_installed_scaler().await {}
     }
     std::future::pending().await
 }

@@ -149,7 +149,7 @@ pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 }
 
 /// The text of a log, which is empty until something is written.
-pub(crate) fn read_log(path: &Path) -> String {
+pub fn read_log(path: &Path) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 

@@ -10,9 +10,11 @@ use super::supervisor::node_password_secret;
 use crate::api::{Api, Watch};
 use crate::hetzner::{Hetzner, Server, Status};
 use crate::json::Json;
+use crate::k3s::addresses::PROVIDED_NODE_IP;
 use crate::process::Task;
 
-const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const HETZNER_DEPLOYMENT: &str = "hcloud-cloud-controller-manager";
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -27,11 +29,59 @@ pub enum CloudController {
     None,
 }
 
+/// What the variables of its Deployment tell Hetzner's cloud controller.
+#[derive(Clone, Copy)]
+pub struct HetznerSettings {
+    pub has_network: bool,
+    pub makes_routes: bool,
+    pub is_dual_stack: bool,
+}
+
+impl HetznerSettings {
+    pub fn watch(admin: &Api) -> Watch {
+        Watch::start(admin, &format!("deployments?fieldSelector=metadata.name={HETZNER_DEPLOYMENT}"))
+    }
+
+    /// Without a Deployment it has a network, and makes no routes.
+    pub fn of(deployments: &Watch) -> Self {
+        let Some(deployment) = deployments.objects().pop() else {
+            return Self { has_network: true, makes_routes: false, is_dual_stack: false };
+        };
+        let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].items();
+        let variable = |name: &str| variables.iter().find(|it| it["name"] == name).map(|it| it["value"].text());
+        let has_network = variable("HCLOUD_NETWORK").is_some();
+        Self {
+            has_network,
+            makes_routes: has_network && variable("HCLOUD_NETWORK_ROUTES_ENABLED") != Some("false"),
+            is_dual_stack: variable("HCLOUD_INSTANCES_ADDRESS_FAMILY") == Some("dualstack"),
+        }
+    }
+
+    fn addresses(self, server: &Server) -> Vec<Value> {
+        let ipv6 = server.public_ipv6.as_ref().filter(|_| self.is_dual_stack);
+        let ipv6 = ipv6.and_then(|prefix| format!("{prefix}1").parse::<std::net::Ipv6Addr>().ok());
+        let private = server.private_ip().filter(|_| self.has_network);
+        let mut addresses = Vec::from_iter(private.map(|ip| address("InternalIP", ip)));
+        addresses.extend(server.public_ipv4.map(|ip| address("ExternalIP", ip)));
+        addresses.extend(ipv6.map(|ip| address("ExternalIP", ip)));
+        addresses
+    }
+}
+
+fn address(kind: &str, address: impl ToString) -> Value {
+    json!({"type": kind, "address": address.to_string()})
+}
+
+/// Those with commas between them in one of the Node's annotations.
+fn annotated<'n>(node: &'n Value, key: &str) -> impl Iterator<Item = &'n str> + use<'n> {
+    node["metadata"]["annotations"][key].text().split(',').filter(|ip| !ip.is_empty())
+}
+
 impl CloudController {
     pub(crate) fn run(self, admin: &Api, hetzner: &Hetzner) -> Task {
         let (admin, hetzner) = (admin.clone(), hetzner.clone());
         Task::spawn(async move {
-            let mut watch = Watch::start(&admin, "nodes");
+            let (mut watch, deployments) = (Watch::start(&admin, "nodes"), HetznerSettings::watch(&admin));
             let mut known = BTreeSet::new();
             loop {
                 let nodes = watch.next(Duration::from_secs(1), |_| true).await;
@@ -42,14 +92,14 @@ impl CloudController {
                 known = present;
                 for node in &nodes {
                     // A conflict means the Node changed, and so that there is another pass.
-                    let _ = self.reconcile(&admin, &hetzner, node).await;
+                    let _ = self.reconcile(&admin, &hetzner, HetznerSettings::of(&deployments), node).await;
                 }
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         })
     }
 
-    async fn reconcile(self, admin: &Api, hetzner: &Hetzner, node: &Value) -> Result<()> {
+    async fn reconcile(self, admin: &Api, hetzner: &Hetzner, settings: HetznerSettings, node: &Value) -> Result<()> {
         match self {
             Self::Embedded if node.taint(UNINITIALIZED).is_some() => {
                 let instance_type = node.label("node.kubernetes.io/instance-type").unwrap_or("k3s");
@@ -57,7 +107,10 @@ impl CloudController {
                     "node.kubernetes.io/instance-type": instance_type,
                     "beta.kubernetes.io/instance-type": instance_type,
                 });
-                initialize(admin, node, &format!("k3s://{}", node.name()), labels).await
+                let internal = annotated(node, "k3s.io/internal-ip").map(|ip| address("InternalIP", ip));
+                let external = annotated(node, "k3s.io/external-ip").map(|ip| address("ExternalIP", ip));
+                let addresses = internal.chain(external).collect();
+                initialize(admin, node, &format!("k3s://{}", node.name()), labels, addresses).await
             }
             Self::Embedded | Self::None => Ok(()),
             Self::Hetzner | Self::HetznerKeepingNodes => {
@@ -69,7 +122,7 @@ impl CloudController {
                     },
                 };
                 match server {
-                    Some(server) => follow_server(admin, node, &server).await,
+                    Some(server) => follow_server(admin, node, &server, settings).await,
                     None if self == Self::Hetzner && !node.is_ready() => {
                         let unchanged = json!({"resourceVersion": node["metadata"]["resourceVersion"]});
                         admin.delete_with("nodes", node.name(), &json!({"preconditions": unchanged})).await.map(drop)
@@ -81,12 +134,10 @@ impl CloudController {
     }
 }
 
-async fn follow_server(admin: &Api, node: &Value, server: &Server) -> Result<()> {
+async fn follow_server(admin: &Api, node: &Value, server: &Server, settings: HetznerSettings) -> Result<()> {
     if node.taint(UNINITIALIZED).is_some() {
-        let reported = [server.public_ipv4, server.private_ip()].map(|ip| ip.map(|ip| ip.to_string()));
-        let provided = node["metadata"]["annotations"]["alpha.kubernetes.io/provided-node-ip"].text();
-        let provided = provided.split(',').next().unwrap_or_default();
-        if !provided.is_empty() && !reported.iter().flatten().any(|ip| ip == provided) {
+        let addresses = settings.addresses(server);
+        if !annotated(node, PROVIDED_NODE_IP).all(|ip| addresses.iter().any(|known| known["address"] == ip)) {
             return Ok(());
         }
         let (server_type, region, zone) = (&server.server_type, server.location.name, server.location.zone);
@@ -96,7 +147,7 @@ async fn follow_server(admin: &Api, node: &Value, server: &Server) -> Result<()>
             "topology.kubernetes.io/zone": zone, "failure-domain.beta.kubernetes.io/zone": zone,
             "instance.hetzner.cloud/provided-by": "cloud",
         });
-        return initialize(admin, node, &format!("hcloud://{}", server.id), labels).await;
+        return initialize(admin, node, &format!("hcloud://{}", server.id), labels, addresses).await;
     }
     let mut taints = taints_but(node, SHUTDOWN);
     match (node.is_ready(), node.taint(SHUTDOWN)) {
@@ -107,7 +158,15 @@ async fn follow_server(admin: &Api, node: &Value, server: &Server) -> Result<()>
     update(admin, node, json!({}), json!({"taints": taints})).await
 }
 
-async fn initialize(admin: &Api, node: &Value, provider_id: &str, labels: Value) -> Result<()> {
+async fn initialize(
+    admin: &Api,
+    node: &Value,
+    provider_id: &str,
+    labels: Value,
+    mut addresses: Vec<Value>,
+) -> Result<()> {
+    addresses.push(address("Hostname", node.name()));
+    let node = &admin.patch("nodes/status", node.name(), &json!({"status": {"addresses": addresses}})).await?;
     let provider_id = node["spec"]["providerID"].as_str().unwrap_or(provider_id);
     update(admin, node, labels, json!({"providerID": provider_id, "taints": taints_but(node, UNINITIALIZED)})).await
 }

@@ -89,7 +89,7 @@ impl Layout {
             Daemon::ApiServer => format!(
                 "--etcd-servers={etcd} --bind-address=127.0.0.1 --secure-port={port}
                  --advertise-address=127.0.0.1 --endpoint-reconciler-type=none
-                 --service-cluster-ip-range=10.43.0.0/16 --allow-privileged
+                 --allow-privileged
                  --tls-cert-file=serving.crt --tls-private-key-file=serving.key
                  --anonymous-auth=false --client-ca-file=client-ca.crt --enable-bootstrap-token-auth
                  --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction

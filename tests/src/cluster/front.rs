@@ -119,7 +119,7 @@ impl Front {
     }
 }
 
-fn acceptor(pki: &Pki, addresses: &[String]) -> Result<TlsAcceptor> {
+pub(super) fn acceptor(pki: &Pki, addresses: &[String]) -> Result<TlsAcceptor> {
     #[allow(deprecated, reason = "ring lacks post-quantum algorithms, which loopback can do without")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut roots = rustls::RootCertStore::empty();

@@ -6,7 +6,9 @@ mod daemons;
 mod front;
 mod listeners;
 mod pki;
+mod setup;
 mod supervisor;
+mod tunnel;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,13 +23,14 @@ use serde_json::json;
 use crate::api::{Api, Credential, Identity};
 use crate::binaries::Binaries;
 use crate::json::{Json, random_hex, sha256};
-use crate::process::{Process, lock, read_log, tail, write};
+use crate::process::{Process, Task, lock, read_log, tail, write};
 pub use audit::Write;
-pub use cloud_controller::CloudController;
+pub use cloud_controller::{CloudController, HETZNER_DEPLOYMENT, HetznerSettings, UNINITIALIZED};
 pub use daemons::Daemon;
 use daemons::Layout;
 pub use front::{Front, Passing};
 use pki::Pki;
+pub use setup::Setup;
 use supervisor::Supervisor;
 
 pub struct Cluster {
@@ -38,11 +41,12 @@ pub struct Cluster {
     supervisor: Arc<Supervisor>,
     daemons: Mutex<BTreeMap<Daemon, Process>>,
     layout: Layout,
+    _tunnel: Option<Task>,
 }
 
 impl Cluster {
     /// `addresses` are further names or addresses under which the front is reached, as from a VM.
-    pub async fn start(folder: &Path, cloud_controller: CloudController, addresses: &[String]) -> Result<Self> {
+    pub async fn start(folder: &Path, setup: Setup, addresses: &[String]) -> Result<Self> {
         let binaries = tokio::task::spawn_blocking(Binaries::find).await??;
         let pki = Pki::new()?;
         let layout = Layout::write(folder, binaries, &pki)?;
@@ -51,16 +55,18 @@ impl Cluster {
         write(&folder.join("admin.kubeconfig"), kubeconfig(&url, &pki.server.certificate, &credential))?;
 
         let admin = Api::new(&url, &pki.server.certificate, credential)?;
+        let tunnel =
+            setup.has_tunnel.then(|| tunnel::start(folder, front::acceptor(&pki, &[])?, &admin)).transpose()?;
         let supervisor = Arc::new(Supervisor {
             pki,
             admin: admin.clone(),
-            cloud_controller,
+            setup,
             agent_password: random_hex(32),
             advertised: Mutex::default(),
             listeners: listeners::Listeners::new()?,
         });
         let front = Front::start(&url, Arc::clone(&supervisor), addresses).await?;
-        let cluster = Self { admin, front, supervisor, daemons: Mutex::default(), layout };
+        let cluster = Self { admin, front, supervisor, daemons: Mutex::default(), layout, _tunnel: tunnel };
         for daemon in [Daemon::Etcd, Daemon::ApiServer, Daemon::ControllerManager, Daemon::Scheduler] {
             cluster.start_daemon(daemon).await?;
         }
@@ -77,7 +83,9 @@ impl Cluster {
     /// The further flags last until the daemon's next start.
     pub async fn start_daemon_with(&self, daemon: Daemon, further_flags: &[&str]) -> Result<()> {
         self.kill_daemon(daemon);
-        lock(&self.daemons).insert(daemon, self.layout.spawn(daemon, further_flags)?);
+        let of_setup = self.supervisor.setup.flags(daemon);
+        let flags: Vec<_> = of_setup.iter().map(String::as_str).chain(further_flags.iter().copied()).collect();
+        lock(&self.daemons).insert(daemon, self.layout.spawn(daemon, &flags)?);
         if daemon == Daemon::ApiServer { self.wait_for("/readyz").await } else { Ok(()) }
     }
 

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
-use super::CloudController;
+use super::Setup;
 use super::front::failure;
 use super::listeners::Listeners;
 use super::pki::Pki;
@@ -26,7 +26,7 @@ pub struct User {
 pub struct Supervisor {
     pub pki: Pki,
     pub admin: Api,
-    pub cloud_controller: CloudController,
+    pub setup: Setup,
     pub agent_password: String,
     /// The server's `advertise-address` and port, if that is not the address it was asked at.
     pub advertised: Mutex<Option<String>>,
@@ -52,10 +52,7 @@ impl Supervisor {
             return Ok(failure(StatusCode::FORBIDDEN, "forbidden"));
         }
         Ok(match request.uri.path().trim_start_matches("/v1-k3s/") {
-            "config" => {
-                let disabled = self.cloud_controller != CloudController::Embedded;
-                axum::Json(json!({"DisableCCM": disabled, "FlannelBackend": "vxlan"})).into_response()
-            }
+            "config" => axum::Json(self.setup.for_agents()).into_response(),
             "server-ca.crt" => self.pki.server.certificate.clone().into_response(),
             "client-ca.crt" => self.pki.client.certificate.clone().into_response(),
             "client-kubelet.crt" => self.certify_kubelet(request, body, &user).await?,

@@ -43,7 +43,7 @@ impl Token {
 pub struct Joined {
     /// Has the kubelet's identity.
     pub api: Api,
-    pub embedded_ccm: bool,
+    pub server_config: serde_json::Value,
 }
 
 pub async fn join(root: &Path, server: &str, token: &Token, node: &str) -> Result<Joined> {
@@ -80,7 +80,7 @@ pub async fn join(root: &Path, server: &str, token: &Token, node: &str) -> Resul
         write(&folder.join(file), contents)?;
     }
     let api = Api::new(server, &ca, Credential::Certificate(identity))?;
-    Ok(Joined { embedded_ccm: api.call(Method::GET, "/v1-k3s/config", None).await?["DisableCCM"] == false, api })
+    Ok(Joined { server_config: api.call(Method::GET, "/v1-k3s/config", None).await?, api })
 }
 
 async fn certify(api: &Api, node: &str, password: &str) -> Result<Identity> {

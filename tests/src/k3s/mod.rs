@@ -1,5 +1,6 @@
 //! The stand-in for the `k3s` binary. It exits where k3s exits, and retries where k3s retries.
 
+pub mod addresses;
 mod allocatable;
 mod balancer;
 mod config;
@@ -15,6 +16,9 @@ use crate::host::{commands, under};
 use crate::kubelet::Kubelet;
 use config::Config;
 use join::Token;
+
+/// Set on the machines of a cluster in which Hetzner's CSI driver is not installed.
+pub(crate) const WITHOUT_CSI: &str = "LAB_WITHOUT_CSI";
 
 pub async fn main(version: &str, arguments: &[String]) -> Result<()> {
     match arguments.split_first().map(|(first, rest)| (first.as_str(), rest)) {
@@ -44,8 +48,9 @@ async fn agent(root: &Path, version: &str, flags: &[String]) -> Result<()> {
     })
     .await;
     balancer.follow(joined.api.clone()).await;
-    let mut spec = node::describe(root, &config, &name, &interfaces, joined.embedded_ccm)?;
+    let mut spec = node::describe(root, &config, &name, &interfaces, &joined.server_config)?;
     version.clone_into(&mut spec.version);
+    spec.csi_location = spec.csi_location.filter(|_| std::env::var_os(WITHOUT_CSI).is_none());
     let kubelet = persist("error", "Unable to register node with API server", async || {
         Kubelet::register(joined.api.clone(), spec.clone()).await
     })

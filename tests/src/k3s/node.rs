@@ -1,12 +1,12 @@
 //! From k3s's settings to the Node that its kubelet registers.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use super::addresses::Addresses;
 use super::allocatable;
 use super::config::{Config, drop_ins};
 use crate::host::{Hardware, under};
@@ -59,27 +59,8 @@ fn kubelet_flags(root: &Path, config: &Config) -> Result<BTreeMap<String, String
     Ok(flags)
 }
 
-/// `interfaces` is the output of `ip -json address`.
-fn node_ip(config: &Config, interfaces: &Value) -> Result<String> {
-    let ipv4 = |interface: &Value| {
-        let mut addresses = interface["addr_info"].items().iter();
-        addresses.find(|it| it["family"] == "inet" && it["scope"] == "global").map(|it| it["local"].text().to_owned())
-    };
-    let of_flannel = config.get("flannel-iface").map(|name| {
-        let interface = interfaces.items().iter().find(|interface| interface["ifname"] == name);
-        interface.and_then(ipv4).with_context(|| format!("unable to find interface {name}: no such network interface"))
-    });
-    let of_flannel = of_flannel.transpose()?;
-    for ip in config.split("node-ip") {
-        let parsed: IpAddr = ip.parse().with_context(|| format!("invalid node-ip: {ip}"))?;
-        ensure!(parsed.is_ipv4(), "cluster-cidr: [10.42.0.0/16] and node-ip: [{ip}], must share the same IP version");
-    }
-    let chosen = config.split("node-ip").next().map(str::to_owned).or(of_flannel);
-    chosen.or_else(|| interfaces.items().iter().find_map(ipv4)).context("no default routes found")
-}
-
 /// Fails on everything that makes k3s or its kubelet exit.
-pub fn describe(root: &Path, config: &Config, name: &str, interfaces: &Value, embedded_ccm: bool) -> Result<NodeSpec> {
+pub fn describe(root: &Path, config: &Config, name: &str, interfaces: &Value, server: &Value) -> Result<NodeSpec> {
     let hardware: Hardware = serde_json::from_slice(&std::fs::read(root.join(Hardware::FILE))?)?;
     let (mut spec, flags) = (NodeSpec::new(name, &hardware), kubelet_flags(root, config)?);
     let flag = |name: &str| flags.get(name).map(String::as_str);
@@ -98,12 +79,8 @@ pub fn describe(root: &Path, config: &Config, name: &str, interfaces: &Value, em
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         spec = spec.taint(key, value, effect);
     }
-    let ip = node_ip(config, interfaces)?;
-    if flag("cloud-provider").map_or(embedded_ccm, |provider| provider == "external") {
-        spec = spec.taint("node.cloudprovider.kubernetes.io/uninitialized", "true", "NoSchedule");
-        spec.annotations["alpha.kubernetes.io/provided-node-ip"] = json!(ip);
-    }
-    spec.addresses.insert(0, json!({"type": "InternalIP", "address": ip}));
+    let is_external = flag("cloud-provider").map_or(server["DisableCCM"] == false, |provider| provider == "external");
+    spec = Addresses::choose(config, interfaces, server)?.publish(spec, server, is_external);
     spec.annotations["k3s.io/node-args"] = json!(json!(config.arguments()).to_string());
     spec.provider_id = flag("provider-id").map(str::to_owned);
     if let Some(pods) = flag("max-pods") {

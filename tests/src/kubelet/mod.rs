@@ -54,7 +54,10 @@ impl Kubelet {
     }
 
     async fn report_ready(&self) -> Result<()> {
-        self.api.merge_status("nodes", &self.spec.name, self.spec.status(true)).await.map(drop)
+        let mut status = self.spec.status(true);
+        // From the registration on, they are the cloud controller's.
+        status.as_object_mut().map(|fields| fields.remove("addresses"));
+        self.api.merge_status("nodes", &self.spec.name, status).await.map(drop)
     }
 
     fn owned_metadata(&self) -> Value {

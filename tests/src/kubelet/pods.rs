@@ -31,7 +31,8 @@ pub(super) async fn run(api: &Api, node: &str) {
 }
 
 fn should_start(pod: &Value) -> bool {
-    !pod.is_ready() && !["Succeeded", "Failed"].contains(&pod["status"]["phase"].text())
+    let has_ended = ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text());
+    !pod.is_ready() && !has_ended && !crate::controllers::commands::handles(pod)
 }
 
 fn time_to_stop(pod: &Value) -> Duration {

@@ -43,7 +43,10 @@ pub struct Lab {
     pub mirror: Mirror,
     pub cluster: Cluster,
     kubelets: Mutex<BTreeMap<String, Task>>,
-    _tasks: Vec<Task>,
+    /// The names of the nodes and servers that the cluster had before Muster.
+    own: Vec<String>,
+    is_bare: bool,
+    tasks: Vec<Task>,
     _closed_port: Port,
     scratch: Scratch,
     _seat: tokio::sync::SemaphorePermit<'static>,
@@ -144,14 +147,15 @@ impl Lab {
         self.patch("deployments", deployment, json!({"spec": {"replicas": replicas}})).await;
     }
 
-    /// Every Node but the control plane's.
+    /// Every Node but those that the lab started with.
     pub async fn workers(&self) -> Vec<Value> {
-        self.list(&format!("nodes?fieldSelector=metadata.name!={CONTROL_PLANE}")).await
+        let others: Vec<_> = self.own.iter().map(|name| format!("metadata.name!={name}")).collect();
+        self.list(&format!("nodes?fieldSelector={}", others.join(","))).await
     }
 
-    /// Every server but the control plane's.
+    /// Every server but those that the lab started with.
     pub fn servers(&self) -> Vec<Server> {
-        self.hetzner.servers().into_iter().filter(|server| server.name != CONTROL_PLANE).collect()
+        self.hetzner.servers().into_iter().filter(|server| !self.own.contains(&server.name)).collect()
     }
 
     /// The bootstrap tokens that exist.
@@ -169,7 +173,7 @@ impl Lab {
         must(self.try_add_node(node).await);
     }
 
-    async fn try_add_node(&self, node: NodeSpec) -> Result<()> {
+    pub(crate) async fn try_add_node(&self, node: NodeSpec) -> Result<()> {
         let name = node.name.clone();
         let kubelet = Kubelet::register(self.cluster.admin.clone(), node).await?;
         lock(&self.kubelets).insert(name, Task::spawn(kubelet.run()));

@@ -12,10 +12,12 @@ use tokio::sync::Semaphore;
 use super::{CONTROL_PLANE, Lab, NETWORK};
 use crate::api::{Api, Refusal, documents};
 use crate::binaries::built;
-use crate::cluster::{CloudController, Cluster};
+use crate::cluster::{CloudController, Cluster, Setup};
+use crate::controllers::commands;
 use crate::fleet::{BAKED, Fleet};
 use crate::hetzner::Hetzner;
 use crate::host::Hardware;
+use crate::installer::Like;
 use crate::kubelet::NodeSpec;
 use crate::mirror::Mirror;
 use crate::net::{Port, offline_guard};
@@ -38,6 +40,8 @@ fn seats() -> usize {
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     cloud_controller: CloudController,
+    like: Option<Like>,
+    lifelike: bool,
     without_scaler: bool,
     bare: bool,
     crowded: bool,
@@ -52,6 +56,21 @@ pub struct Options {
 impl Options {
     pub fn cloud_controller(self, cloud_controller: CloudController) -> Self {
         Self { cloud_controller, ..self }
+    }
+
+    /// Builds the cluster as an installer leaves it. The scaler is then told no network, and has to find it.
+    pub fn like(self, like: Like) -> Self {
+        Self {
+            like: Some(like),
+            cloud_controller: like.setup().cloud_controller,
+            servers: like.servers(),
+            ..self.lifelike()
+        }
+    }
+
+    /// Adds what a person would miss, and most scenarios do not: volumes, logs, and the outcomes of a few commands.
+    pub fn lifelike(self) -> Self {
+        Self { lifelike: true, ..self }
     }
 
     /// Leaves it to the test to start the scaler.
@@ -115,7 +134,9 @@ impl Options {
 
         let mirror = Mirror::start(&agent, &lab).await?;
         let (hetzner, signals) = Hetzner::start().await?;
-        let cluster = Cluster::start(&folder.join("cluster"), self.cloud_controller, &self.addresses).await?;
+        let plain = Setup { has_tunnel: self.lifelike, ..Setup::new(self.cloud_controller) };
+        let cluster =
+            Cluster::start(&folder.join("cluster"), self.like.map_or(plain, Like::setup), &self.addresses).await?;
         for server in 1..self.servers {
             cluster.front.start_server(server).await?;
         }
@@ -126,26 +147,31 @@ impl Options {
         }
 
         let guard = offline_guard(&closed_port);
-        let on_machines = [guard.clone(), vec![("MUSTER_K3S_MIRROR".to_owned(), mirror.k3s_url())]].concat();
+        let mut on_machines = [guard.clone(), vec![("MUSTER_K3S_MIRROR".to_owned(), mirror.k3s_url())]].concat();
+        if self.like.is_some_and(|like| !like.has_csi_driver()) {
+            on_machines.push((crate::k3s::WITHOUT_CSI.to_owned(), "1".to_owned()));
+        }
         let fleet = Arc::new(Fleet::new(&folder.join("machines"), &lab, &agent, on_machines)?);
         let tasks = vec![
             Task::spawn(Arc::clone(&fleet).follow(hetzner.clone(), signals)),
             self.cloud_controller.run(&cluster.admin, &hetzner),
         ];
         let scaler = Scaler::new(muster, folder.join("scaler.log"), guard.into_iter().collect());
-        let lab = Lab {
+        let mut lab = Lab {
             scaler,
             fleet,
             hetzner,
             mirror,
             cluster,
             kubelets: Default::default(),
-            _tasks: tasks,
+            own: Vec::new(),
+            is_bare: self.bare,
+            tasks,
             _closed_port: closed_port,
             scratch,
             _seat: seat,
         };
-        lab.try_add_node(self.control_plane(&lab.hetzner)).await?;
+        self.add_own_nodes(&mut lab).await?;
         self.configure_scaler(&lab).await?;
         if !self.without_scaler {
             lab.scaler.start().await?;
@@ -153,16 +179,38 @@ impl Options {
         Ok(lab)
     }
 
+    async fn add_own_nodes(&self, lab: &mut Lab) -> Result<()> {
+        let admin = lab.cluster.admin.clone();
+        if let Some(like) = self.like {
+            let (own, tasks) = like.install(lab).await?;
+            lab.own = own;
+            lab.tasks.extend(tasks);
+        } else {
+            lab.try_add_node(self.control_plane(&lab.hetzner)).await?;
+            lab.own.push(CONTROL_PLANE.to_owned());
+            if self.lifelike {
+                lab.tasks.push(crate::csi::start_as_default(&admin).await?);
+            }
+        }
+        if self.lifelike {
+            lab.tasks.push(Task::spawn(commands::run(admin, lab.hetzner.clone(), Arc::clone(&lab.fleet))));
+        }
+        Ok(())
+    }
+
     /// Makes the project's network and the server that k3s would run on, and describes its Node.
     fn control_plane(&self, hetzner: &Hetzner) -> NodeSpec {
-        let (id, hardware) = hetzner.with(|project| {
+        let (id, public, hardware) = hetzner.with(|project| {
             let network = project.add_network(NETWORK, "10.0.0.0/16", &["10.0.1.0/24"]);
             let server = project.add_server(json!({"name": CONTROL_PLANE, "networks": [network]}));
-            (server.id, Hardware::of(&server, project.catalog.server_type(&server.server_type)))
+            (server.id, server.public_ipv4, Hardware::of(&server, project.catalog.server_type(&server.server_type)))
         });
         let role = "node-role.kubernetes.io/control-plane";
         let mut node = NodeSpec::new(CONTROL_PLANE, &hardware).label(role, "true").taint(role, "true", "NoSchedule");
         node.addresses.insert(0, json!({"type": "InternalIP", "address": "10.0.1.1"}));
+        if matches!(self.cloud_controller, CloudController::Hetzner | CloudController::HetznerKeepingNodes) {
+            node.addresses.insert(1, json!({"type": "ExternalIP", "address": public}));
+        }
         match self.cloud_controller {
             CloudController::Hetzner | CloudController::HetznerKeepingNodes => node
                 .provider_id(&format!("hcloud://{id}"))
@@ -188,11 +236,11 @@ impl Options {
             ("KUBECONFIG", kubeconfig.display().to_string().as_str()),
             ("HCLOUD_TOKEN", &lab.hetzner.token()),
             ("HCLOUD_ENDPOINT", lab.hetzner.endpoint()),
-            ("MUSTER_CLUSTER_NAME", "lab"),
+            ("MUSTER_CLUSTER_NAME", if self.like.is_some() { crate::installer::CLUSTER } else { "lab" }),
             ("MUSTER_SERVER_URL", lab.cluster.front.url()),
             ("MUSTER_AGENT_URL", &lab.mirror.agent_url()),
             ("MUSTER_AGENT_SHA256", lab.mirror.agent_checksums()),
-            ("MUSTER_NETWORK", NETWORK),
+            ("MUSTER_NETWORK", if self.like.is_some() { "" } else { NETWORK }),
             ("MUSTER_IMAGE", &snapshot.map(|id| id.to_string()).unwrap_or_default()),
             // With the same identity, a scaler that was killed leads again at once.
             ("MUSTER_IDENTITY", "lab"),

@@ -12,6 +12,12 @@ impl Lab {
         let mut variables = self.scaler.environment();
         variables.retain(|name, _| name.starts_with("HCLOUD_") || name.starts_with("MUSTER_"));
         variables.remove("MUSTER_IDENTITY");
+        if self.is_bare {
+            // The rest is for whoever installs the chart to choose.
+            variables.retain(|name, _| name.starts_with("HCLOUD_") || super::chart::KEPT.contains(&name.as_str()));
+            variables.remove("HCLOUD_TOKEN_FILE");
+            variables.insert("HCLOUD_TOKEN".to_owned(), self.hetzner.token());
+        }
         variables.insert("KUBECONFIG".to_owned(), self.cluster.admin_kubeconfig().display().to_string());
         let quote = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
         let kubectl = self.cluster.kubectl();

@@ -54,6 +54,33 @@ spec:
                 description: What to buy. Without it the pool holds joined machines only.
                 nullable: true
                 properties:
+                  addresses:
+                    description: >-
+                      Which addresses their nodes use. What is left out is as on the cluster's own
+                      nodes. Changes apply to new machines.
+                    nullable: true
+                    properties:
+                      externalIP:
+                        description: Whether the public address is also k3s's node-external-ip.
+                        nullable: true
+                        type: boolean
+                      flannelInterface:
+                        description: Whether flannel runs on the Private or the Public interface.
+                        enum:
+                        - Private
+                        - Public
+                        - null
+                        nullable: true
+                        type: string
+                      nodeIP:
+                        description: Whether k3s's node-ip is the Private or the Public address.
+                        enum:
+                        - Private
+                        - Public
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
                   firewalls:
                     description: Names or ids of up to five firewalls for the public interface.
                     items:
@@ -544,6 +571,11 @@ spec:
                 - count
                 - detail
                 type: object
+              lastVerification:
+                description: The `verifyUntil` of the last server that was bought for `muster verify`.
+                format: date-time
+                nullable: true
+                type: string
               machines:
                 default: 0
                 description: Machines that count against `max`.
@@ -998,6 +1030,33 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+              addresses:
+                description: >-
+                  Which of a bought server's addresses its node uses. Absent where its profile or
+                  its agent chooses.
+                nullable: true
+                properties:
+                  externalIP:
+                    description: Whether the public address is also k3s's node-external-ip.
+                    nullable: true
+                    type: boolean
+                  flannelInterface:
+                    description: Whether flannel runs on the Private or the Public interface.
+                    enum:
+                    - Private
+                    - Public
+                    - null
+                    nullable: true
+                    type: string
+                  nodeIP:
+                    description: Whether k3s's node-ip is the Private or the Public address.
+                    enum:
+                    - Private
+                    - Public
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               behindSince:
                 description: Since when the cluster has run a newer Kubernetes than its Node.
                 format: date-time
@@ -1169,7 +1228,7 @@ spec:
                 nullable: true
                 properties:
                   address:
-                    description: Its address. k3s runs on the interface that holds it.
+                    description: Its address, by which the agent knows the private interface.
                     nullable: true
                     type: string
                 type: object
@@ -1295,6 +1354,11 @@ spec:
                     - network
                     - range
                     type: object
+                  verifyUntil:
+                    description: "For a server that `muster verify` asked for: when it goes back at the latest."
+                    format: date-time
+                    nullable: true
+                    type: string
                 required:
                 - location
                 - serverType

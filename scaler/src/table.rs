@@ -59,6 +59,7 @@ fn purpose(server: &Create) -> String {
         CreateReason::Member => Some(format!("member {}", server.member.as_deref().unwrap_or_default())),
         CreateReason::Min => Some("the pool's min".into()),
         CreateReason::Spare => Some("spare room".into()),
+        CreateReason::Verification => Some("muster verify".into()),
         CreateReason::Replacement => Some(format!("replacing {}", server.replaces.join(", "))),
     };
     let pods = (!server.pods.is_empty()).then(|| some_of(server.pods.iter().map(String::as_str), NAMED_PODS));

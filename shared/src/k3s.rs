@@ -1,12 +1,23 @@
 //! What k3s says of itself through the Kubernetes API. How it is installed is known to the agent alone.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 /// On a Node: where flannel sends the traffic for its pods.
 pub const FLANNEL_ADDRESS: &str = "flannel.alpha.coreos.com/public-ip";
+/// The same, and then its twin for a cluster without IPv4.
+pub const FLANNEL_ADDRESSES: [&str; 2] = [FLANNEL_ADDRESS, "flannel.alpha.coreos.com/public-ipv6"];
+/// On a Node: `vxlan`, `wireguard` or `host-gw`.
+pub const FLANNEL_BACKEND: &str = "flannel.alpha.coreos.com/backend-type";
 /// On a Node: the flags and configuration that it was started with.
 pub const NODE_ARGS: &str = "k3s.io/node-args";
+
+/// Keys of k3s's configuration with which k3s itself brings up a VPN, and takes its address from that.
+pub const VPN_KEYS: [&str; 2] = ["vpn-auth", "vpn-auth-file"];
+/// Keys that choose the node's address.
+pub const ADDRESS_KEYS: [&str; 2] = ["node-ip", "flannel-iface"];
 
 /// With commas between them.
 pub fn pod_ranges(servers: &[Node]) -> String {
@@ -18,13 +29,54 @@ pub fn service_ranges(servers: &[Node]) -> String {
     flag(servers, "--service-cidr").unwrap_or("10.43.0.0/16".into())
 }
 
+pub fn cluster_domain(servers: &[Node]) -> String {
+    flag(servers, "--cluster-domain").unwrap_or("cluster.local".into())
+}
+
+/// A list in k3s's configuration file shows as a repeated flag.
 fn flag(servers: &[Node], name: &str) -> Option<String> {
-    servers.iter().find_map(|node| {
+    let given = servers.iter().filter_map(Flags::of).map(|flags| flags.values(name).collect::<Vec<_>>().join(","));
+    given.into_iter().find(|values| !values.is_empty())
+}
+
+/// The command line of a Node's k3s, with its configuration files worked in.
+pub struct Flags(Vec<String>);
+
+impl Flags {
+    pub fn of(node: &Node) -> Option<Self> {
         let arguments: Vec<String> = serde_json::from_str(node.annotations().get(NODE_ARGS)?).ok()?;
-        let mut words = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
-        words.find(|word| *word == name)?;
-        words.next().map(str::to_owned)
-    })
+        let mut words = Vec::new();
+        for argument in arguments {
+            match argument.split_once('=').filter(|_| argument.starts_with("--")) {
+                Some((name, value)) => words.extend([name.to_owned(), value.to_owned()]),
+                None => words.push(argument),
+            }
+        }
+        Some(Self(words))
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.0.first().is_some_and(|command| command == "server")
+    }
+
+    pub fn values<'f>(&'f self, name: &'f str) -> impl Iterator<Item = &'f str> {
+        self.0.windows(2).filter(move |pair| pair[0] == name).map(|pair| pair[1].as_str())
+    }
+
+    /// The last one counts.
+    pub fn value<'f>(&'f self, name: &'f str) -> Option<&'f str> {
+        self.values(name).last()
+    }
+
+    /// For a flag that needs no value.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.0.iter().any(|word| word == name) && self.value(name) != Some("false")
+    }
+}
+
+/// The host of a server's URL, unless that is a name.
+pub fn server_ip(url: &str) -> Option<IpAddr> {
+    url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).parse().ok()
 }
 
 /// As `https://HOST:PORT`. The agent takes no other, so the scaler must order with no other.
@@ -44,6 +96,22 @@ pub fn is_local_url(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn flags_read_the_same_from_a_command_line_and_from_a_file() {
+        let node = |arguments: &str| {
+            let mut node = Node::default();
+            node.annotations_mut().insert(NODE_ARGS.into(), arguments.into());
+            node
+        };
+        let typed = node(r#"["server","--off","--cluster-cidr=10.1.0.0/16,fd00::/56","--on"]"#);
+        let filed = node(r#"["server","--off","true","--cluster-cidr","10.1.0.0/16","--cluster-cidr","fd00::/56"]"#);
+        for node in [typed, filed] {
+            assert!(Flags::of(&node).unwrap().is_on("--off"));
+            assert_eq!(pod_ranges(&[node]), "10.1.0.0/16,fd00::/56");
+        }
+        assert!(!Flags::of(&node(r#"["server","--off=false"]"#)).unwrap().is_on("--off"));
+    }
 
     #[test]
     fn a_server_url_has_no_path_and_no_user() {

@@ -16,6 +16,10 @@ pub const SERVES_AGENT: &str = "muster.k3s/serves-agent";
 pub const CORDON: &str = "muster.k3s/cordon";
 /// On Machines: when `muster invite` last gave it a ticket.
 pub const INVITED_AT: &str = "muster.k3s/invited-at";
+/// On NodePools: `muster verify` wants one server, until this time.
+pub const VERIFY_UNTIL: &str = "muster.k3s/verify-until";
+/// The startup taint of that server's Node, and the label of the pods that check it.
+pub const VERIFYING: &str = "muster.k3s/verifying";
 /// On Machines and NodePools: holds the object until its servers and Nodes are gone.
 pub const FINALIZER: &str = "muster.k3s/server";
 

@@ -6,6 +6,7 @@
 //! NodeProfile ────────────────────────▶ agent
 //! ```
 
+pub mod cloud_controller;
 pub mod drain;
 pub mod k3s;
 pub mod keys;

@@ -1,15 +1,12 @@
 //! The machine's interfaces and addresses.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
-use ipnet::Ipv4Net;
+use muster_shared::resources::AddressKind;
 use serde::Deserialize;
 
 use super::Host;
-
-/// RFC 6598.
-const SHARED: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
 
 /// One address of one interface.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,9 +52,8 @@ pub fn source_towards(peer: SocketAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-/// Not routed on the internet: RFC 1918, or the range of carrier NAT and Tailscale.
 pub fn is_private(ip: IpAddr) -> bool {
-    matches!(ip, IpAddr::V4(ip) if ip.is_private() || SHARED.contains(&ip))
+    AddressKind::of(ip) == AddressKind::Private
 }
 
 pub fn is_public_v4(ip: IpAddr) -> bool {

@@ -51,7 +51,7 @@ pub async fn install(agent: &Agent, ticket: &Ticket, cluster: &Cluster, report: 
     report.status().capacity = Some(measured);
     capacity::check(&measured, &spec.node, &profile)?;
     // Only now, since the profile's commands may have brought up a VPN.
-    let choice = network::choose(agent, cluster, &profile, private).await?;
+    let choice = network::choose(agent, cluster, &profile, spec.addresses, private).await?;
     let registration = Registration::new(&spec, provider_id, choice.network, choice.is_overlay);
     Journal::update(host, |journal| {
         journal.registration = Some(registration.clone());

@@ -1,5 +1,6 @@
 //! From a ticket to a registered Node. An attempt starts from the top each time, and skips what is done.
 
+mod addresses;
 mod adoption;
 mod capacity;
 pub mod commands;

@@ -9,12 +9,16 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::select_ok;
-use muster_shared::resources::NodeProfileSpec;
+use muster_shared::{
+    k3s::{ADDRESS_KEYS, VPN_KEYS},
+    resources::{NodeAddresses, NodeProfileSpec},
+};
 use tokio::{
     net::TcpStream,
     time::{Instant, sleep, timeout},
 };
 
+use super::addresses::{self, ON_PRIVATE_NETWORK};
 use crate::{
     agent::{Agent, Refusal},
     cluster::Cluster,
@@ -30,8 +34,6 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
-const VPN_KEYS: [&str; 2] = ["vpn-auth", "vpn-auth-file"];
-const ADDRESS_KEYS: [&str; 2] = ["node-ip", "flannel-iface"];
 
 pub struct Choice {
     pub network: Option<Network>,
@@ -56,6 +58,7 @@ pub async fn choose(
     agent: &Agent,
     cluster: &Cluster,
     profile: &NodeProfileSpec,
+    wanted: Option<NodeAddresses>,
     private: Option<Address>,
 ) -> Result<Choice> {
     let config = k3s::other_config(&agent.host)?;
@@ -64,30 +67,36 @@ pub async fn choose(
         // k3s brings that network up itself, so there is nothing to check yet.
         return Ok(Choice { network: None, is_overlay: true });
     }
-    let addresses = network::addresses(&agent.host).await?;
+    let mut addresses = network::addresses(&agent.host).await?;
+    addresses.retain(|address| !is_of_pods(&address.interface));
     let pods = supervisor::pod_network(cluster).await?;
     let peer = reach_servers(agent, cluster).await?;
     check_pod_range(&pods, &addresses)?;
+    let wanted = wanted.or(private.is_some().then_some(ON_PRIVATE_NETWORK));
     // An image's configuration cannot know a bought server's address, so there only the profile overrules it.
-    if sets(if private.is_some() { &profile.k3s_config } else { &config }, ADDRESS_KEYS) {
+    if sets(if wanted.is_some() { &profile.k3s_config } else { &config }, ADDRESS_KEYS) {
         return Ok(Choice { network: None, is_overlay: true });
     }
-    let source = peer.and_then(network::source_towards);
     let has_external = config.contains_key("node-external-ip");
-    if let Some((source, peer)) = source.zip(peer).filter(|_| private.is_none() && !has_external) {
+    if let Some(mut wanted) = wanted {
+        if has_external {
+            wanted.external_ip = Some(false);
+        }
+        let network = addresses::of_server(wanted, private.as_ref(), &addresses, pods.families())?;
+        return Ok(Choice { network: Some(network), is_overlay: false });
+    }
+
+    let source = peer.and_then(network::source_towards);
+    if let Some((source, peer)) = source.zip(peer).filter(|_| !has_external) {
         check_return_path(&pods, source, peer.ip())?;
     }
     // Left to itself k3s takes the interface of the default route, which is not the one that the servers are on.
     let shared = addresses.iter().find(|address| Some(address.ip) == source && is_private(address.ip));
-    let external_address = addresses.iter().map(|address| address.ip).find(|ip| !has_external && is_public_v4(*ip));
-    let network = match (private, shared) {
-        (Some(Address { interface, ip, .. }), _) => Some(Network { interface, address: Some(ip), external_address }),
-        (None, Some(shared)) => {
-            Some(Network { interface: shared.interface.clone(), address: None, external_address: None })
-        }
-        (None, None) => None,
-    };
-    Ok(Choice { network, is_overlay: false })
+    Ok(Choice { network: addresses::of_joined(shared, &addresses, pods.families())?, is_overlay: false })
+}
+
+fn is_of_pods(interface: &str) -> bool {
+    ["cni", "flannel", "cilium", "vxlan", "tunl"].iter().any(|own| interface.starts_with(own))
 }
 
 /// Returns a server's address on the network that carries pods' traffic, as far as that is known.
@@ -121,7 +130,6 @@ async fn any_of(addresses: &[String]) -> std::io::Result<Option<SocketAddr>> {
 
 fn check_pod_range(pods: &PodNetwork, addresses: &[Address]) -> Result<()> {
     let Some(range) = pods.range() else { return Ok(()) };
-    let is_of_pods = |name: &str| ["cni", "flannel", "cilium", "vxlan", "tunl"].iter().any(|own| name.starts_with(own));
     for Address { interface, ip, prefix } in addresses.iter().filter(|address| !is_of_pods(&address.interface)) {
         // A wider local network is fine: the routes to pods are more specific.
         if matches!(ip, IpAddr::V4(ip) if range.contains(ip)) {

@@ -31,15 +31,39 @@ pub struct Registration {
     pub network: Option<Network>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Network {
+    /// flannel's.
     pub interface: String,
+    /// The address by which that interface is known, if not `address`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interface_address: Option<IpAddr>,
     /// Absent where DHCP may change it. k3s then takes the interface's.
     #[serde(default)]
     pub address: Option<IpAddr>,
     #[serde(default)]
     pub external_address: Option<IpAddr>,
+    /// Of the other family, in a dual-stack cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_address: Option<IpAddr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub second_external_address: Option<IpAddr>,
+}
+
+impl Network {
+    pub fn node_ip(&self) -> Option<String> {
+        with_commas([self.address, self.second_address])
+    }
+
+    pub fn node_external_ip(&self) -> Option<String> {
+        with_commas([self.external_address, self.second_external_address])
+    }
+}
+
+fn with_commas(addresses: [Option<IpAddr>; 2]) -> Option<String> {
+    let texts: Vec<_> = addresses.iter().flatten().map(IpAddr::to_string).collect();
+    (!texts.is_empty()).then(|| texts.join(","))
 }
 
 impl Registration {
@@ -98,9 +122,9 @@ impl Registration {
             ("node-label+", Some(json!(labels))),
             ("node-taint+", (!taints.is_empty()).then(|| taints.iter().map(Taint::to_string).collect())),
             ("kubelet-arg+", Some(json!(kubelet))),
-            ("node-ip", network.and_then(|network| Some(json!(network.address?)))),
+            ("node-ip", network.and_then(|network| Some(json!(network.node_ip()?)))),
             ("flannel-iface", network.map(|network| json!(network.interface))),
-            ("node-external-ip", network.and_then(|network| Some(json!(network.external_address?)))),
+            ("node-external-ip", network.and_then(|network| Some(json!(network.node_external_ip()?)))),
         ];
         entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
     }

@@ -18,9 +18,44 @@ pub struct PodNetwork {
     /// Go's `net.IPNet`.
     #[serde(rename = "ClusterIPRange")]
     range: Value,
+    /// One for each family, the primary one first.
+    #[serde(rename = "ClusterIPRanges")]
+    ranges: Option<Vec<Value>>,
+}
+
+/// The IP families of the cluster's pods. k3s exits unless node-ip has the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Families {
+    Ipv4,
+    Ipv6,
+    Ipv4First,
+    Ipv6First,
+}
+
+impl Families {
+    /// Those of the two addresses that count, as the first and the second.
+    pub fn in_order<T>(self, ipv4: Option<T>, ipv6: Option<T>) -> (Option<T>, Option<T>) {
+        match self {
+            Self::Ipv4 => (ipv4, None),
+            Self::Ipv6 => (ipv6, None),
+            Self::Ipv4First => (ipv4, ipv6),
+            Self::Ipv6First => (ipv6, ipv4),
+        }
+    }
 }
 
 impl PodNetwork {
+    pub fn families(&self) -> Families {
+        let is_ipv6 = |range: &Value| range["IP"].as_str().is_some_and(|ip| ip.contains(':'));
+        let families: Vec<bool> = self.ranges.iter().flatten().map(is_ipv6).collect();
+        match families[..] {
+            [true] => Families::Ipv6,
+            [true, false, ..] => Families::Ipv6First,
+            [false, true, ..] => Families::Ipv4First,
+            _ => Families::Ipv4,
+        }
+    }
+
     pub fn range(&self) -> Option<Ipv4Net> {
         let mask: [u8; 4] = BASE64_STANDARD.decode(self.range["Mask"].as_str()?).ok()?.try_into().ok()?;
         Ipv4Net::with_netmask(self.range["IP"].as_str()?.parse().ok()?, mask.into()).ok()

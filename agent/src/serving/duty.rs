@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::{Node, NodeStatus};
 use kube::ResourceExt;
 use muster_shared::{
+    cloud_controller::Pending,
     drain::CordonCause,
     keys,
     resources::{Capacity, Labels, MachineSpec, MachineState, MachineStatus, Stage},
@@ -33,7 +34,7 @@ pub fn decide(spec: Option<&MachineSpec>, node: Option<&Node>, boot_id: Option<&
         // Without a Machine it is on its way out, and stays cordoned.
         Some(CordonCause::Removal) if spec.is_some() => Duty::Uncordon(CordonCause::Removal),
         Some(CordonCause::Shutdown) if is_ready => Duty::Uncordon(CordonCause::Shutdown),
-        _ if is_ready => Duty::Rest(Stage::Ready),
+        _ if is_ready && Pending::of(node).is_none() => Duty::Rest(Stage::Ready),
         // The planner counts on the node for a while after this stage, so it lasts until the node is back.
         _ if stage == Some(Stage::ShuttingDown) => Duty::Rest(Stage::ShuttingDown),
         _ => Duty::Rest(Stage::Registered),

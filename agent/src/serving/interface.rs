@@ -15,7 +15,8 @@ use crate::{
 /// Waits for the node's address to appear, and points k3s at the interface that holds it. It needs no cluster.
 pub async fn follow_rename(host: &Host) -> Result<()> {
     let network = Journal::load(host)?.registration.and_then(|registration| registration.network);
-    let Some(Network { interface: known, address: Some(ip), .. }) = network else { return Ok(()) };
+    let Some(Network { interface: known, interface_address, address, .. }) = network else { return Ok(()) };
+    let Some(ip) = interface_address.or(address) else { return Ok(()) };
     let mut pause = Duration::from_millis(500);
     let current = loop {
         if let Some(found) = network::addresses(host).await?.into_iter().find(|address| address.ip == ip) {

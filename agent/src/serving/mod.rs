@@ -12,6 +12,7 @@ use futures::{FutureExt, Stream, TryStreamExt};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use muster_shared::{
+    cloud_controller::{self, Pending},
     drain::CordonCause,
     resources::{DEFAULT_PROFILE, Machine, MachineSpec, NodeProfile, NodeSettings, Stage},
 };
@@ -110,6 +111,12 @@ impl Service<'_> {
             error.get_or_insert_with(|| failure.clone());
         }
         if let Some(node) = node {
+            if let Some(pending) = Pending::of(node) {
+                match cloud_controller::usual_wait(node, jiff::Timestamp::now()) {
+                    Some(left) => again = Some(left),
+                    None => error = error.or(Some(pending.explain())),
+                }
+            }
             duty::measure(node, reporter.status());
             self.apply_own_labels(spec, node).await?;
         }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use muster_shared::{
+    cloud_controller::Pending,
     drain::CordonCause,
     keys,
     resources::{Machine, MachineSpec, MachineState, NodePool, Removal, RemovalReason, Setback, Stage},
@@ -214,7 +216,18 @@ impl<'a> Asset<'a> {
 
     pub fn is_staying(&self) -> bool {
         let is_held = self.kept.as_ref().is_some_and(|why| why.reason == KeepReason::HeldForDebugging);
-        self.counts() && self.spec.removal.is_none() && !is_held
+        self.counts() && self.spec.removal.is_none() && !is_held && self.verify_until().is_none()
+    }
+
+    /// Set for a server that was bought for `muster verify`.
+    pub fn verify_until(&self) -> Option<&Time> {
+        self.spec.server.as_ref()?.verify_until.as_ref()
+    }
+
+    /// What the cloud controller has had time to do for its Node, and has not done.
+    pub fn overdue(&self, scene: &Scene) -> Option<Pending> {
+        let pending = self.node?.pending?;
+        scene.has_lasted(scene.settings.placement_patience, self.spec.joined_at.as_ref()?).then_some(pending)
     }
 
     pub fn is_ready(&self) -> bool {

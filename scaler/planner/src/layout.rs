@@ -86,7 +86,7 @@ impl<'a> Layout<'a> {
         let rebooting = asset.is_some_and(|asset| asset.is_rebooting(scene));
         if let Some(asset) = asset {
             anticipate(scene, memory, asset, node, &mut site);
-            if asset.spec.removal.is_some() {
+            if asset.spec.removal.is_some() || asset.verify_until().is_some() {
                 access = Access::Closed;
             } else if rebooting || (asset.spec.ready_at.is_none() && asset.is_warming(scene)) {
                 let by_a_person =

@@ -8,6 +8,7 @@
 //!
 //! The stages note their decisions in each machine's intended spec, which `lifecycle` turns into steps.
 
+mod addresses;
 mod budgets;
 mod checkup;
 mod fit;
@@ -29,15 +30,17 @@ mod scene;
 mod shrink;
 pub mod snapshot;
 mod template;
+mod verification;
 
 pub use checkup::{Checkup, checkup};
 use jiff::Timestamp;
-pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES};
+pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES, last_word};
 pub use naming::random_suffix;
 pub use orphans::machine_of_running;
 pub use plan::*;
 pub use reasons::{Caution, KeepReason, Obstacle, WaitReason, Why, counted, printable};
 pub use template::node_settings;
+pub use verification::{Quote, VERIFICATION_LASTS, quotes};
 
 use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene, snapshot::Snapshot};
 
@@ -61,6 +64,7 @@ pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     let mut plan = Plan::default();
     let mut basket = growth::grow(&scene, &market, &inventory, &layout, &mut plan);
     shrink::shrink(&scene, &market, &mut inventory, &layout, &mut basket);
+    verification::add_wishes(&scene, &market, &inventory, &mut basket, &mut plan);
 
     naming::write_orders(&scene, &basket, &mut plan);
     lifecycle::write_steps(&scene, &market, &mut inventory, &mut plan);

@@ -4,9 +4,12 @@ use foldhash::HashSet;
 use muster_shared::resources::{MachineSpec, PrivateNetwork, Purchase};
 
 use super::{
+    addresses,
     growth::{Basket, Wish},
-    plan::{Create, Plan},
+    plan::{Create, CreateReason, Plan},
     scene::Scene,
+    snapshot::Recipe,
+    verification,
 };
 
 /// No vowels, so that no word is spelt by chance.
@@ -52,7 +55,7 @@ pub fn write_orders(scene: &Scene, basket: &Basket, plan: &mut Plan) {
             monthly_cost: offer.price,
             reason: wish.reason,
             replaces: wish.replaces.clone(),
-            spec: machine_spec(scene, wish, pods.clone(), recipe.network.is_some()),
+            spec: machine_spec(scene, wish, pods.clone(), &recipe),
             pods,
             member,
             name,
@@ -68,9 +71,9 @@ fn is_taken(scene: &Scene, name: &str) -> bool {
         || scene.project.is_some_and(|project| project.taken_names.contains(name))
 }
 
-fn machine_spec(scene: &Scene, wish: &Wish, pods: Vec<String>, has_network: bool) -> MachineSpec {
+fn machine_spec(scene: &Scene, wish: &Wish, pods: Vec<String>, recipe: &Recipe) -> MachineSpec {
     let offer = wish.offer;
-    MachineSpec {
+    let mut spec = MachineSpec {
         pool: offer.pool_name.into(),
         member: offer.member.map(|member| member.name.clone()),
         server: Some(Purchase {
@@ -83,9 +86,15 @@ fn machine_spec(scene: &Scene, wish: &Wish, pods: Vec<String>, has_network: bool
             ..Purchase::default()
         }),
         node: offer.node_settings(),
-        private_network: has_network.then(PrivateNetwork::default),
+        private_network: recipe.network.map(|_| PrivateNetwork::default()),
+        // A pool for which this fails has no offer on sale.
+        addresses: addresses::choose(scene, offer.pool, recipe).unwrap_or_default(),
         cloud_controller: Some(scene.control_plane.cloud_controller),
         cluster_version: scene.control_plane.version.clone(),
         ..MachineSpec::default()
+    };
+    if wish.reason == CreateReason::Verification {
+        verification::mark(offer.pool, &mut spec);
     }
+    spec
 }

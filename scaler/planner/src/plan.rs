@@ -71,6 +71,7 @@ pub enum CreateReason {
     Min,
     Spare,
     Replacement,
+    Verification,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -16,6 +16,8 @@ use super::{
     plan::{CostChange, Plan, PoolStep},
     reasons::{Alarm, Obstacle, Why, counted},
     scene::Scene,
+    snapshot::Node,
+    verification,
 };
 
 /// The log and `muster plan` name all.
@@ -99,7 +101,7 @@ fn status(
     let outdated = inventory.in_pool(&name).filter(|asset| outdated::why(scene, asset).is_some());
     NodePoolStatus {
         machines: machines as u32,
-        ready: inventory.in_pool(&name).filter(|asset| asset.is_ready()).count() as u32,
+        ready: inventory.in_pool(&name).filter(|asset| asset.node.is_some_and(Node::takes_pods)).count() as u32,
         monthly_cost,
         measured: lessons.measured,
         refusals: lessons.refusals,
@@ -108,6 +110,7 @@ fn status(
         outdated: outdated.map(|asset| asset.name.into()).collect(),
         warnings,
         recent_purchases: lessons.recent_purchases,
+        last_verification: verification::last_served(inventory, pool),
         conditions: vec![ready, healthy],
     }
 }
@@ -115,6 +118,9 @@ fn status(
 fn alarm(scene: &Scene, inventory: &Inventory, pool: &str) -> Option<Why<Alarm>> {
     if let Some(cause) = inventory.outbreaks.get(pool) {
         return Some(Alarm::ManyNodesDown.because(cause));
+    }
+    if let Some((name, pending)) = inventory.in_pool(pool).find_map(|asset| Some((asset.name, asset.overdue(scene)?))) {
+        return Some(Alarm::NodesTakeNoPods.because(format!("on {name}, {}", pending.explain())));
     }
     let orphans: Vec<_> =
         inventory.strays_in(pool).take(ORPHANS_NAMED).map(|server| orphans::describe(scene, server)).collect();

@@ -77,6 +77,7 @@ reasons! {
         NotReady,
         ManyNodesDown,
         HeldForDebugging,
+        Verifying,
         PoweredOff,
         Protected,
         LocalVolumes,
@@ -111,6 +112,11 @@ reasons! {
         NoNetwork,
         NoAddress,
         NoRouteToK3s,
+        AddressesUnclear,
+        NoPodNetwork,
+        NoPodRoute,
+        CloudControllerUnclear,
+        NodeTakesNoPods,
         NoAgent,
         ProfileMissing,
         BadReservations,
@@ -129,6 +135,7 @@ reasons! {
     Alarm {
         ManyNodesDown,
         OrphanedServers,
+        NodesTakeNoPods,
     }
 }
 

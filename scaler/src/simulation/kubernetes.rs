@@ -42,6 +42,10 @@ pub fn run_kubelets(cluster: &mut Cluster, cloud: &mut State, ticket_holders: &B
             cluster.nodes.insert(
                 name.clone(),
                 Node {
+                    addresses: Default::default(),
+                    cloud_controller: None,
+                    pending: None,
+                    was_given_route: false,
                     uid: metal.server.id.to_string(),
                     labels: machine.spec.node.labels.clone(),
                     taints: machine.spec.node.taints.clone(),

@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, MachineStatus, NodeSettings, Taint, node::labels_schema};
+use super::{Labels, MachineStatus, NodeAddresses, NodeSettings, Taint, node::labels_schema};
 use crate::values::Money;
 
 /// What the scaler has decided about the machine. The machine itself cannot write here.
@@ -54,6 +54,9 @@ pub struct MachineSpec {
     /// The machine's place in a private network. While this has no address, the address is still to come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub private_network: Option<PrivateNetwork>,
+    /// Which of a bought server's addresses its node uses. Absent where its profile or its agent chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<NodeAddresses>,
     /// What initialises Nodes in this cluster: k3s's Embedded cloud controller, Hetzner's, or None.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud_controller: Option<CloudController>,
@@ -131,6 +134,9 @@ pub struct Purchase {
     /// The waiting pods that it was bought for, as namespace/name, until they have been placed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<String>,
+    /// For a server that `muster verify` asked for: when it goes back at the latest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify_until: Option<Time>,
 }
 
 /// Part of a private network.
@@ -213,7 +219,7 @@ pub struct Additions {
 /// A machine's place in a private network.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PrivateNetwork {
-    /// Its address. k3s runs on the interface that holds it.
+    /// Its address, by which the agent knows the private interface.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
 }

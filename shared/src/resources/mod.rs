@@ -2,12 +2,14 @@
 //!
 //! Doc comments on fields become what `kubectl explain` prints.
 
+mod addresses;
 mod machine;
 mod node;
 mod pool;
 mod profile;
 mod report;
 
+pub use addresses::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use machine::*;

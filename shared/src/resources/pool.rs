@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Capacity, Labels, NodeSettings, Taint, node::labels_schema};
+use super::{Capacity, Labels, NodeAddresses, NodeSettings, Taint, node::labels_schema};
 use crate::values::{Count, Money, NameOrId, Period, Quantity, Share};
 
 /// How many machines there may be, of which kinds, and what pods see of them.
@@ -121,6 +121,9 @@ pub struct HetznerSettings {
     /// Whether servers get a public IPv6 range. True unless set.
     #[serde(default, rename = "publicIPv6", skip_serializing_if = "Option::is_none")]
     pub public_ipv6: Option<bool>,
+    /// Which addresses their nodes use. What is left out is as on the cluster's own nodes. Changes apply to new machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub addresses: Option<NodeAddresses>,
     /// Hetzner labels for the servers, beside Muster's own.
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     #[schemars(schema_with = "labels_schema")]
@@ -231,6 +234,9 @@ pub struct NodePoolStatus {
     /// By server id: when each server of the last hour was bought.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub recent_purchases: BTreeMap<String, Time>,
+    /// The `verifyUntil` of the last server that was bought for `muster verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_verification: Option<Time>,
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,

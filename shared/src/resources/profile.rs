@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::values::Period;
+use crate::{k3s, values::Period};
 
 /// How a machine is set up. Every ticket can read this, so it must hold no secret.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,6 +71,15 @@ impl NodeProfileSpec {
 
     pub fn follows_cluster_version(&self) -> bool {
         self.k3s_version.is_none()
+    }
+
+    /// Whether the node's address is the profile's choice, and not Muster's.
+    pub fn chooses_address(&self) -> bool {
+        self.joins_vpn() || k3s::ADDRESS_KEYS.iter().any(|key| self.k3s_config.contains_key(*key))
+    }
+
+    pub fn joins_vpn(&self) -> bool {
+        k3s::VPN_KEYS.iter().any(|key| self.k3s_config.contains_key(*key))
     }
 
     /// k3s's own releases can be reached over IPv4 only.

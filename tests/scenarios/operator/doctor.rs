@@ -11,7 +11,7 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
     lab.hetzner.with(|project| project.add_firewall("nodes"));
     lab.apply(&manifest::pool("sound", "")).await;
     let report = succeeds(&lab, &["doctor"]).await;
-    assert!(report.lines().count() == 11 && report.lines().all(|line| line.starts_with("ok ")), "{report}");
+    assert!(report.lines().count() == 13 && report.lines().all(|line| line.starts_with("ok ")), "{report}");
 
     let (snapshot, read_only) = lab.hetzner.with(|project| {
         project.add_network("trap", "10.0.0.0/8", &["10.42.0.0/24", "10.43.0.0/24"]);

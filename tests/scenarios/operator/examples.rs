@@ -52,9 +52,7 @@ async fn every_manifest_in_the_manual_is_accepted_and_every_pool_survives_a_stoc
             let output =
                 lab.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", &file.to_string_lossy()]).await;
             assert_eq!(output.code, 0, "{}: {}\n{manifest}", page.display(), output.stderr);
-            if !page.ends_with("getting-started.md") {
-                assert_buys_without_cx_and_cax(&lab, manifest).await;
-            }
+            assert_buys_without_cx_and_cax(&lab, manifest).await;
             tried += 1;
         }
     }

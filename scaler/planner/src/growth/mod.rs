@@ -16,7 +16,7 @@ mod shop;
 use foldhash::HashMap;
 use muster_shared::values::Money;
 pub use reopen::reopen;
-pub use reserves::spare_shortfall;
+pub use reserves::{hindrance, spare_shortfall};
 
 use self::{demand::Demand, seating::Seating};
 use super::{

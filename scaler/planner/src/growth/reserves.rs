@@ -53,7 +53,8 @@ pub fn for_members<'m, 'a>(
     wishes
 }
 
-fn hindrance(market: &Market, stall: &Stall, offers: &[Offer], allowance: &Allowance) -> String {
+/// Why none of these offers is bought.
+pub fn hindrance(market: &Market, stall: &Stall, offers: &[Offer], allowance: &Allowance) -> String {
     let limit =
         || offers.iter().find(|offer| offer.obstacle.is_none()).and_then(|offer| market.limit_on(offer, allowance));
     let obstacle = market::why_none(offers, &stall.recipe).map(|why| why.detail);

@@ -18,6 +18,7 @@ use crate::{
     scene::Scene,
     shrink,
     snapshot::Absence,
+    verification,
 };
 
 pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
@@ -58,7 +59,7 @@ pub fn judge(scene: &Scene, inventory: &mut Inventory, id: AssetId) {
         (None, ..) => {}
     }
     if asset.spec.removal.is_none() {
-        asset.kept = asset.kept.take().or(patient);
+        asset.kept = asset.kept.take().or(patient).or_else(|| verification::reason_to_stay(scene, asset));
     }
 }
 
@@ -129,7 +130,9 @@ fn compelled(scene: &Scene, asset: &Asset) -> Option<(RemovalReason, String)> {
     }
     let (pool, failure) = (asset.pool, asset.server_id().and_then(|id| scene.project?.failed.get(&id)));
     let is_listed = |name: &String| pool.is_none_or(|pool| pool.spec.members.iter().any(|member| member.name == *name));
-    if pool.is_some_and(|pool| pool.metadata.deletion_timestamp.is_some()) {
+    if verification::is_over(scene, asset) {
+        Some((RemovalReason::Requested, "it was bought for `muster verify`, which has ended".into()))
+    } else if pool.is_some_and(|pool| pool.metadata.deletion_timestamp.is_some()) {
         Some((RemovalReason::PoolDeleted, format!("pool {} is being deleted", asset.spec.pool)))
     } else if let Some(member) = asset.spec.member.as_ref().filter(|name| !is_listed(name)) {
         Some((RemovalReason::MemberRemoved, format!("{member} is no longer a member of pool {}", asset.spec.pool)))

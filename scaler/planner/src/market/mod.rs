@@ -1,6 +1,7 @@
 //! What each pool could buy, at what price, and what stands in the way.
 
 mod cautions;
+mod cloud_controller;
 mod limits;
 mod obstacles;
 

@@ -8,7 +8,9 @@ use muster_shared::{
     values::Period,
 };
 
+use super::cloud_controller;
 use crate::{
+    addresses,
     inventory::Inventory,
     lessons::Memory,
     naming,
@@ -48,6 +50,9 @@ pub fn of_pool(
     }
     cannot_reach_server(scene, recipe)
         .or_else(|| out_of_reach(scene, pool, recipe))
+        .or_else(|| cloud_controller::is_unclear(scene, pool))
+        .or_else(|| addresses::choose(scene, pool, recipe).err())
+        .or_else(|| cloud_controller::left_the_newest_node(scene, inventory, name))
         .or_else(|| held(scene, name, pool, |scope| *scope == Scope::Pool))
         .or_else(|| joins_failing(scene, name, memory))
 }

@@ -89,6 +89,11 @@ impl Cluster {
         wanted("/ReplicaSet/", &self.replica_sets).or_else(|| wanted("/Job/", &self.jobs)).unwrap_or(0)
     }
 
+    pub fn pods_of(&self, namespace: &str) -> impl Iterator<Item = &Pod> {
+        // '0' follows '/'.
+        self.pods.range(format!("{namespace}/")..format!("{namespace}0")).map(|(_, pod)| pod)
+    }
+
     pub fn delete<K: Kind>(&mut self, metadata: &ObjectMeta) -> bool {
         let key = (K::kind(&()).into_owned(), K::key(metadata));
         self.unreadable.remove(&key).is_some() | K::table(self).remove(&key.1).is_some()

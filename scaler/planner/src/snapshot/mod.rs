@@ -1,5 +1,6 @@
 //! Everything that the planner may know, as plain data. Nothing here does I/O.
 
+mod addresses;
 mod catalog;
 mod cloud;
 mod cluster;
@@ -13,6 +14,7 @@ mod selector;
 mod settings;
 mod storage;
 
+pub use addresses::*;
 pub use catalog::*;
 pub use cloud::*;
 pub use cluster::*;

@@ -2,12 +2,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
 use kube::ResourceExt;
 use muster_shared::{
+    cloud_controller::{self, Pending},
+    k3s::Flags,
     keys,
-    resources::{Labels, Taint},
+    resources::{CloudController, Labels, Taint},
     values::Period,
 };
 
-use super::{DO_NOT_DISRUPT, Resources};
+use super::{Addresses, DO_NOT_DISRUPT, Resources};
 
 const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
@@ -26,6 +28,11 @@ pub struct Node {
     pub protected_by: Option<&'static str>,
     pub provider_id: String,
     pub kubelet_version: String,
+    pub addresses: Addresses,
+    /// The one that has initialised it. `None` while it waits for one.
+    pub cloud_controller: Option<CloudController>,
+    pub pending: Option<Pending>,
+    pub was_given_route: bool,
 }
 
 impl Node {
@@ -34,7 +41,14 @@ impl Node {
         let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
         let protects =
             |key: &&str| node.annotations().get(*key).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+        // Only the nodes that new ones take after are worth the parsing.
+        let flags = if node.labels().contains_key(keys::POOL) { None } else { Flags::of(node) };
+        let pending = Pending::of(node);
         Self {
+            addresses: Addresses::new(node, flags.as_ref()),
+            cloud_controller: (pending != Some(Pending::Initialization)).then(|| initialised_by(node, flags.as_ref())),
+            pending,
+            was_given_route: cloud_controller::was_given_route(node),
             uid: node.uid().unwrap_or_default(),
             labels: node.labels().clone(),
             taints: spec
@@ -59,6 +73,23 @@ impl Node {
 
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Ready alone does not say that.
+    pub fn takes_pods(&self) -> bool {
+        self.ready && self.pending.is_none()
+    }
+}
+
+/// A kubelet can be given any providerID, so that alone does not prove that a controller runs.
+fn initialised_by(node: &core::Node, flags: Option<&Flags>) -> CloudController {
+    let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();
+    let runs_embedded = flags.filter(|flags| flags.is_server()).map(|flags| !flags.is_on("--disable-cloud-controller"));
+    let was_labelled = flags.is_none() || node.labels().contains_key(keys::INSTANCE_TYPE);
+    match (runs_embedded, provider_id.split_once("://")) {
+        (Some(true), _) | (None, Some(("k3s", _))) => CloudController::Embedded,
+        (_, Some(("hcloud" | "hrobot", _))) if was_labelled => CloudController::Hetzner,
+        _ => CloudController::None,
     }
 }
 

@@ -3,7 +3,7 @@ use std::{collections::HashSet, hash::Hash, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use kube::ResourceExt;
-use muster_shared::{drain, resources::Labels, values::Period};
+use muster_shared::{cloud_controller, drain, resources::Labels, values::Period};
 
 use super::{Needs, Selector};
 
@@ -28,6 +28,8 @@ pub struct Pod {
     pub ready: bool,
     /// When its grace period ends, if it is being deleted.
     pub stops_by: Option<Timestamp>,
+    /// Set for Hetzner's cloud controller.
+    pub makes_routes: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,6 +118,7 @@ impl Pod {
             claims: spec.volumes.iter().flatten().filter_map(claim_name).collect(),
             ready: condition(pod, "Ready").is_none_or(|ready| ready.status == "True"),
             stops_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            makes_routes: cloud_controller::makes_routes(pod),
             namespace: share(&mut shared.texts, namespace),
         })
     }

@@ -16,9 +16,13 @@ pub enum Check {
     NetworkZone,
     NetworkRoom,
     AddressRanges,
+    PodNetwork,
+    CloudController,
 }
 
 impl Check {
+    pub const OF_CLUSTER: [Self; 5] =
+        [Self::Cluster, Self::Rbac, Self::Autoscalers, Self::PodNetwork, Self::CloudController];
     /// Those that take a readable Hetzner project.
     pub const OF_PROJECT: [Self; 7] = [
         Self::Pools,
@@ -43,6 +47,8 @@ impl Check {
             Self::NetworkZone => "no location is outside its network's zone",
             Self::NetworkRoom => "no network is close to full",
             Self::AddressRanges => "no subnet overlaps the pod or service range",
+            Self::PodNetwork => "no machine uses other kinds of address than the cluster's own nodes",
+            Self::CloudController => "no machine waits for the cloud controller",
         }
     }
 

@@ -1,4 +1,5 @@
 mod finding;
+mod nodes;
 mod pools;
 mod ranges;
 mod rights;
@@ -82,6 +83,7 @@ async fn examine(live: &Live, args: &Args) -> Vec<Finding> {
         })),
         Err(error) => findings.push(Check::Autoscalers.skipped(format!("{error:#}"), AS_ADMIN)),
     }
+    findings.extend(nodes::check(&live.snapshot));
     let of_project = match (&live.hetzner, live.staleness()) {
         (None, _) => Err(Check::Token.problem("there is no Hetzner token", NEW_TOKEN)),
         (_, Some(cause)) => Err(Check::Token.problem(cause, NEW_TOKEN)),
@@ -93,7 +95,7 @@ async fn examine(live: &Live, args: &Args) -> Vec<Finding> {
         let skipped = Check::OF_PROJECT.map(|check| check.skipped("Hetzner cannot be read", "see Token"));
         skipped.into_iter().chain([cause]).collect()
     }));
-    for check in [Check::Cluster, Check::Rbac, Check::Autoscalers, Check::Token].into_iter().chain(Check::OF_PROJECT) {
+    for check in Check::OF_CLUSTER.into_iter().chain([Check::Token]).chain(Check::OF_PROJECT) {
         if findings.iter().all(|finding| finding.check != check) {
             findings.push(check.passed());
         }

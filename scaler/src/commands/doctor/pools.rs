@@ -67,6 +67,10 @@ fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
             | Obstacle::NoAddress
             | Obstacle::NoNetwork
             | Obstacle::NoRouteToK3s
+            | Obstacle::AddressesUnclear
+            | Obstacle::NoPodNetwork
+            | Obstacle::NoPodRoute
+            | Obstacle::CloudControllerUnclear
             | Obstacle::BadNameTemplate
     );
     match why.detail.split_once(": ").filter(|_| ends_in_fix) {

@@ -21,6 +21,7 @@ use crate::{
 };
 
 mod machine;
+mod routes;
 mod servers;
 
 /// Time enough to log in to a machine, or for Terraform to make one.
@@ -103,6 +104,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     // Before anything is written, so that a mistake in the arguments leaves nothing behind.
     let text = args.render(&client, &ca_bundle, &ticket, name.as_deref(), &additions).await?;
 
+    let warning = routes::warning(&client).await;
     let expires = ttl.after(Timestamp::now());
     let secret = match &name {
         Some(name) => {
@@ -114,7 +116,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     let created = Api::<Secret>::namespaced(client, ticket::NAMESPACE).create(&PostParams::default(), &secret).await;
     created.with_context(|| format!("creating the Secret of ticket {} in {}", ticket.id(), ticket::NAMESPACE))?;
 
-    args.explain(&ticket, name.as_deref(), expires);
+    args.explain(&ticket, name.as_deref(), expires, warning);
     super::console::print(text.expose_secret())
 }
 
@@ -180,7 +182,7 @@ impl Args {
     }
 
     /// On standard error, so that standard output can go to a file or to Terraform.
-    fn explain(&self, ticket: &Ticket, name: Option<&str>, expires: Timestamp) {
+    fn explain(&self, ticket: &Ticket, name: Option<&str>, expires: Timestamp, warning: Option<String>) {
         let (id, pool, who) = (ticket.id(), &self.pool, name.unwrap_or("any machine"));
         let mut notes = vec![format!("Ticket {id} lets {who} join pool {pool} until {expires:.0}.")];
         if self.reusable {
@@ -191,6 +193,7 @@ impl Args {
                 "The machine needs the agent's package, since there is no --agent-url or --agent-service.".into(),
             );
         }
+        notes.extend(warning);
         notes.push(if self.user_data { "Use this as user data:" } else { "Paste this on the machine:" }.into());
         let _ = writeln!(std::io::stderr(), "{}\n", notes.join("\n"));
     }

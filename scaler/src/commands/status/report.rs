@@ -159,15 +159,17 @@ fn machine_rows(cluster: &Cluster) -> Vec<MachineRow> {
             requested.entry(node).or_default().add(&pod.needs.requests);
         }
     }
-    let load = |name: &str, Node { ready, allocatable, .. }: &Node| {
-        let used = requested.get(name).cloned().unwrap_or_default();
+    let load = |name: &str, node: &Node| {
+        let (used, allocatable) = (requested.get(name).cloned().unwrap_or_default(), &node.allocatable);
         Load {
-            ready: *ready,
+            ready: node.takes_pods(),
             cpu_millis: Fill { requested: used.cpu, allocatable: allocatable.cpu },
             memory_bytes: Fill { requested: used.memory, allocatable: allocatable.memory },
             pods: Fill { requested: used.pods, allocatable: allocatable.pods },
         }
     };
+    // An older agent does not report this.
+    let pending = |name: &str| Some(cluster.nodes.get(name)?.pending?.explain());
     let machines = cluster.machines.iter().map(|(name, machine)| MachineRow {
         name: name.clone(),
         pool: Some(machine.spec.pool.clone()),
@@ -175,7 +177,7 @@ fn machine_rows(cluster: &Cluster) -> Vec<MachineRow> {
         location: machine.spec.server.as_ref().map(|server| server.location.clone()),
         monthly_cost: monthly_cost(machine),
         stage: machine.stage(),
-        error: machine.status.as_ref().and_then(|status| status.error.clone()),
+        error: machine.status.as_ref().and_then(|status| status.error.clone()).or_else(|| pending(name)),
         removal: machine.spec.removal.as_ref().map(|removal| removal.reason),
         node: cluster.nodes.get(name).map(|node| load(name, node)),
     });

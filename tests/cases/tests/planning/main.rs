@@ -1,5 +1,6 @@
 //! The planner as a whole, on clusters made by hand and at random. The lab checks it against the real scheduler.
 
+mod addressing;
 mod buying;
 mod maintenance;
 mod ordering;
@@ -7,3 +8,4 @@ mod properties;
 mod recovering;
 mod reserving;
 mod returning;
+mod verifying;

@@ -1,34 +1,9 @@
 //! From a cluster without Muster to its first server, with the real `helm`.
 
-use std::process::Stdio;
-
 use muster_lab::{Json, Lab, manifest};
 use serde_json::json;
 
-const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-
-/// What a person has after pasting what `muster-lab up` prints.
-struct Shell(String);
-
-impl Shell {
-    fn of(lab: &Lab) -> Self {
-        let guard = lab.scaler.environment().into_iter().filter(|(name, _)| name.to_lowercase().ends_with("_proxy"));
-        let guard: String = guard.map(|(name, value)| format!("export {name}='{value}'\n")).collect();
-        Self(format!("set -eu\n{}{guard}export HOME='{}'\n", lab.exports(), lab.folder().display()))
-    }
-
-    async fn try_run(&self, script: &str) -> Result<String, String> {
-        let mut shell = tokio::process::Command::new("bash");
-        shell.args(["-c", &format!("{}{script}", self.0)]).current_dir(PROJECT).stdin(Stdio::null()).kill_on_drop(true);
-        let output = shell.output().await.unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
-    }
-
-    async fn run(&self, script: &str) -> String {
-        self.try_run(script).await.unwrap_or_else(|output| panic!("{script}\nfailed:\n{output}"))
-    }
-}
+use crate::shell::Shell;
 
 fn token_secret(namespace: &str) -> String {
     format!(
@@ -109,18 +84,4 @@ async fn the_plain_manifests_install_a_scaler_that_buys() {
     lab.run_installed_scaler().await.unwrap();
     lab.apply(&manifest::pool("workers", "min: 1")).await;
     lab.settled("workers", 1).await;
-}
-
-#[tokio::test]
-async fn the_getting_started_page_works_word_for_word() {
-    let lab = Lab::options().bare().start().await;
-    let blocks = include_str!("../../docs/getting-started.md").split("```sh\n").skip(1);
-    let script: String = blocks.map(|rest| rest.split_once("```").unwrap().0).collect();
-    let shell = Shell::of(&lab);
-    let reader = async { anyhow::Ok(shell.run(&script).await) };
-    let (output, ()) = tokio::try_join!(reader, lab.run_installed_scaler()).unwrap();
-    for part in ["ok       Token", "2/110", "5.99 EUR a month"] {
-        assert!(output.contains(part), "no {part} in\n{output}");
-    }
-    assert_eq!((lab.orders().len(), lab.servers().len()), (1, 0));
 }

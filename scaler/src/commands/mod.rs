@@ -11,6 +11,7 @@ mod run;
 mod status;
 mod teardown;
 mod tickets;
+mod verify;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -33,6 +34,8 @@ enum Command {
     Status(status::Args),
     /// Check the cluster, the Hetzner project and the pools, before any money is spent
     Doctor(doctor::Args),
+    /// Buy one server, check from a pod on it that it works, and return it
+    Verify(verify::Args),
     /// Print NodePools and NodeProfiles for another tool's configuration
     Import(import::Args),
     /// Take Cluster Autoscaler's servers into pools, without restarting them
@@ -56,6 +59,7 @@ impl Cli {
             Command::Plan(args) => plan::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Doctor(args) => doctor::run(args).await,
+            Command::Verify(args) => verify::run(args).await,
             Command::Import(args) => import::run(args).await,
             Command::Adopt(args) => adopt::run(args).await,
             Command::Teardown(args) => teardown::run(args).await,

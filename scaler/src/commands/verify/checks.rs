@@ -1,0 +1,238 @@
+//! The checks, in their order.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::api::core::v1::{Event, Node, Pod, Service};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams},
+};
+use muster_shared::{k3s, keys, resources::Machine, values::Period};
+use serde_json::json;
+
+use super::{
+    Args, diagnosis,
+    pods::{self, State, Targets},
+    server::Request,
+    services::Published,
+    steps::{Look, Step, Steps},
+};
+use crate::{planner::counted, snapshot};
+
+/// The kubelet's tunnel to the servers is up within seconds of its start.
+const LOGS_PATIENCE: Period = Period::minutes(1);
+
+pub struct Checks<'a> {
+    args: &'a Args,
+    client: Client,
+    pods: Api<Pod>,
+    created: Vec<String>,
+    /// The new node, as it was last seen.
+    node: Option<Node>,
+}
+
+impl<'a> Checks<'a> {
+    pub fn new(client: &Client, args: &'a Args) -> Self {
+        let pods = Api::namespaced(client.clone(), &args.namespace);
+        Self { args, client: client.clone(), pods, created: Vec::new(), node: None }
+    }
+
+    pub fn node(&self) -> Option<&Node> {
+        self.node.as_ref()
+    }
+
+    pub async fn run(&mut self, steps: &mut Steps, request: &mut Request) -> Result<()> {
+        // What can fail without a server comes first, and costs nothing.
+        steps.begin(Step::OtherNode);
+        let nodes = Api::<Node>::all(self.client.clone());
+        let own_nodes = nodes.list(&ListParams::default()).await.context("cannot list Nodes")?.items;
+        let other =
+            other_node(&own_nodes).context("no node is Ready: a pod on the new one needs another to talk to")?;
+        let (peer, peer_address) = self.serve_on(steps, &other.name_any()).await?;
+        let targets = Targets {
+            peer: peer_address,
+            api_server: self.api_server().await?,
+            cluster_domain: k3s::cluster_domain(&own_nodes),
+        };
+        let before = Published::read(&self.client).await?;
+
+        let machine = request.order(steps).await?;
+        self.delete_with(&peer, &machine).await;
+        self.node = Some(request.join(steps, machine.name()).await?);
+
+        steps.begin(Step::ImagePull);
+        let checker = self.create(pods::checker(machine.name(), &self.args.pod_image, &targets)?).await?;
+        let remedy = diagnosis::no_image_on_new_node(&machine);
+        self.await_start(steps, &checker, pods::LOGS, &remedy).await?;
+        steps.passed(&format!("{} pulled {}", machine.name(), self.args.pod_image));
+
+        // flannel has published its address by the time that a pod runs.
+        let node = nodes.get(machine.name()).await.context("cannot read the new Node")?;
+        self.node = Some(node.clone());
+        let outcomes = [
+            self.check_network(steps, &checker, &node, other).await,
+            self.check_logs(steps, &checker).await,
+            self.check_services(steps, &before, &node).await,
+        ];
+        outcomes.into_iter().collect()
+    }
+
+    async fn create(&mut self, pod: Pod) -> Result<String> {
+        let created = self.pods.create(&PostParams::default(), &pod).await.with_context(|| {
+            format!("cannot create a pod in namespace {}; --namespace names another", self.args.namespace)
+        })?;
+        self.created.push(created.name_any());
+        Ok(created.name_any())
+    }
+
+    async fn serve_on(&mut self, steps: &mut Steps, node: &str) -> Result<(String, IpAddr)> {
+        let name = self.create(pods::peer(node, &self.args.pod_image)?).await?;
+        let remedy = "give --pod-image a busybox image that the cluster can pull";
+        self.await_start(steps, &name, pods::PEER, remedy).await?;
+        let serving = async || {
+            let pod = self.pods.get(&name).await?;
+            Ok(match (pods::state(&pod, pods::PEER), pods::address(&pod)) {
+                (State::Failed(cause), _) => Look::Failed(format!("pod {name} ended ({cause}): {remedy}")),
+                (State::Running, Some(address)) => Look::Done(address),
+                _ => Look::Waiting(format!("pod {name} has no address yet")),
+            })
+        };
+        let address = steps.wait("see `kubectl describe pod`", serving).await?;
+        steps.passed(&format!("a pod serves on {node}"));
+        Ok((name, address))
+    }
+
+    async fn await_start(&self, steps: &mut Steps, pod: &str, container: &str, if_no_image: &str) -> Result<()> {
+        let image = &self.args.pod_image;
+        let started = async || {
+            Ok(match pods::state(&self.pods.get(pod).await?, container) {
+                State::NoImage(cause) => Look::Failed(format!("{image} cannot be pulled ({cause}): {if_no_image}")),
+                State::Starting => Look::Waiting(self.last_warning(pod).await.unwrap_or("starting a pod".into())),
+                State::Running | State::Succeeded | State::Failed(_) => Look::Done(()),
+            })
+        };
+        steps.wait("check that the node's CNI runs, and that it reaches the registry", started).await
+    }
+
+    /// Only events say why a pod gets no sandbox.
+    async fn last_warning(&self, pod: &str) -> Option<String> {
+        let warnings = ListParams::default().fields(&format!("involvedObject.name={pod},type=Warning"));
+        let events = Api::<Event>::namespaced(self.client.clone(), &self.args.namespace).list(&warnings).await;
+        events.ok()?.items.pop()?.message
+    }
+
+    async fn api_server(&self) -> Result<SocketAddr> {
+        let service = Api::<Service>::namespaced(self.client.clone(), "default").get("kubernetes").await;
+        let spec = service.context("cannot read the Service default/kubernetes")?.spec.unwrap_or_default();
+        let ip: Option<IpAddr> = spec.cluster_ip.and_then(|ip| ip.parse().ok());
+        let port = spec.ports.and_then(|ports| ports.first()?.port.try_into().ok());
+        ip.zip(port).map(SocketAddr::from).context("the Service default/kubernetes has no address")
+    }
+
+    /// Has Kubernetes delete the pod with the Machine, in case this command is killed. Without that it merely ends.
+    async fn delete_with(&self, pod: &str, machine: &Machine) {
+        let patch = json!({"metadata": {"ownerReferences": [machine.owner_ref(&())]}});
+        let _ = self.pods.patch_metadata(pod, &PatchParams::default(), &Patch::Merge(patch)).await;
+    }
+
+    /// Shows all three outcomes, and returns the first failure, of which the others are likely to be effects.
+    async fn check_network(&self, steps: &mut Steps, pod: &str, node: &Node, other: &Node) -> Result<()> {
+        let pod_network = diagnosis::no_pod_network(node, other);
+        let reached = format!("it reached the pod on {}", other.name_any());
+        let first = self.check(steps, pod, (Step::PodNetwork, pods::POD_NETWORK), &reached, &pod_network).await;
+
+        let remedy = if first.is_err() { diagnosis::FOLLOWS_FROM_POD_NETWORK } else { diagnosis::NO_DNS };
+        let resolved = "it resolved the API server's name";
+        let second = self.check(steps, pod, (Step::ClusterDns, pods::CLUSTER_DNS), resolved, remedy).await;
+
+        let connected = "it connected to the Service default/kubernetes";
+        let third = self.check(steps, pod, (Step::ApiServer, pods::API_SERVER), connected, diagnosis::NO_API).await;
+        first.and(second).and(third)
+    }
+
+    async fn check(
+        &self,
+        steps: &mut Steps,
+        pod: &str,
+        (step, container): (Step, &str),
+        success: &str,
+        diagnosis: &str,
+    ) -> Result<()> {
+        steps.begin(step);
+        let ended = async || {
+            Ok(match pods::state(&self.pods.get(pod).await?, container) {
+                State::Succeeded => Look::Done(()),
+                State::Failed(output) | State::NoImage(output) => Look::Failed(format!("{diagnosis} ({output})")),
+                State::Starting | State::Running => Look::Waiting("trying".into()),
+            })
+        };
+        let outcome = steps.wait(diagnosis, ended).await;
+        show(steps, outcome.map(|()| success.into()))
+    }
+
+    async fn check_logs(&self, steps: &mut Steps, pod: &str) -> Result<()> {
+        steps.begin(Step::Logs);
+        let options = LogParams { container: Some(pods::LOGS.into()), ..LogParams::default() };
+        let read = async || {
+            let log = self.pods.logs(pod, &options).await.map_err(|error| anyhow!("{error}"))?;
+            Ok(if log.contains(pods::GREETING) { Look::Done(()) } else { Look::Waiting("the log is empty".into()) })
+        };
+        let outcome = steps.wait_at_most(LOGS_PATIENCE, diagnosis::NO_LOGS, read).await;
+        show(steps, outcome.map(|()| "the API server read the pod's log".into()))
+    }
+
+    async fn check_services(&self, steps: &mut Steps, before: &Published, node: &Node) -> Result<()> {
+        steps.begin(Step::Services);
+        let outcome = async {
+            self.await_service_lb(steps, before, node).await;
+            let changes = before.compare(&Published::read(&self.client).await?, node);
+            if !changes.harmful.is_empty() {
+                bail!("{}: {}", changes.harmful.join("; "), diagnosis::changed_services(node));
+            }
+            Ok(match changes.extended {
+                0 => "no Service's addresses changed".into(),
+                count => format!(
+                    "every Service kept its addresses; ServiceLB lists the node on {} too, as it does every node",
+                    counted(count, "Service")
+                ),
+            })
+        };
+        let outcome = outcome.await;
+        show(steps, outcome)
+    }
+
+    /// ServiceLB counts a node once its pod there is Ready, and publishes a moment later.
+    async fn await_service_lb(&self, steps: &mut Steps, before: &Published, node: &Node) {
+        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any()));
+        let on_node = on_node.labels("svccontroller.k3s.cattle.io/svcname");
+        let settled = async || {
+            let pods = Api::<Pod>::all(self.client.clone()).list(&on_node).await?;
+            let has_changed = pods.items.is_empty() || Published::read(&self.client).await? != *before;
+            Ok(if has_changed { Look::Done(()) } else { Look::Waiting("waiting for ServiceLB".into()) })
+        };
+        // It publishes nothing new where other nodes have an ExternalIP and this one has none.
+        let _ = steps.wait_at_most(Period::seconds(30), "", settled).await;
+    }
+
+    /// One that is missed ends by itself.
+    pub async fn delete_pods(&self) {
+        for name in &self.created {
+            let _ = self.pods.delete(name, &DeleteParams::default()).await;
+        }
+    }
+}
+
+fn show(steps: &mut Steps, outcome: Result<String>) -> Result<()> {
+    match &outcome {
+        Ok(detail) => steps.passed(detail),
+        Err(error) => steps.failed(error),
+    }
+    outcome.map(drop)
+}
+
+/// One of the cluster's own nodes if possible, since two of Muster's could agree with each other and with no other.
+fn other_node(nodes: &[Node]) -> Option<&Node> {
+    let usable = nodes.iter().filter(|node| snapshot::Node::new(node).takes_pods());
+    usable.min_by_key(|node| (node.labels().contains_key(keys::POOL), !node.labels().contains_key(keys::CONTROL_PLANE)))
+}

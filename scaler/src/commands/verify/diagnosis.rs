@@ -1,0 +1,73 @@
+//! The likeliest cause of each failure, and its remedy.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use muster_shared::{
+    k3s,
+    resources::{AddressKind, Machine},
+};
+
+use crate::snapshot::{self, Flannel};
+
+pub const FOLLOWS_FROM_POD_NETWORK: &str = "cluster DNS runs in pods on other nodes: mend the pod network first";
+pub const NO_DNS: &str = "the pod reaches other pods, but gets no answer from cluster DNS: check that CoreDNS runs, \
+                          that no NetworkPolicy covers the pod, and that the profile sets no other cluster-dns";
+pub const NO_API: &str = "the pod cannot connect to the API server's Service: let the node through the servers' \
+                          firewall to port 6443 at the address that k3s advertises, and check kube-proxy or its replacement";
+pub const NO_LOGS: &str = "the API server does not reach the node's kubelet: let the node through to port 6443 of every \
+                           server, or with egress-selector-mode disabled, open port 10250 of the node";
+
+pub fn no_image_on_new_node(machine: &Machine) -> String {
+    format!(
+        "another node pulled it, but a bought one does not inherit registries.yaml: put mirrors and logins under \
+         registries in NodeProfile {}, and check that the server has a way to the internet",
+        machine.spec.node.profile
+    )
+}
+
+pub fn no_pod_network(node: &Node, other: &Node) -> String {
+    let (name, other_name) = (node.name_any(), other.name_any());
+    let (own, theirs) = (snapshot::Node::new(node).addresses, snapshot::Node::new(other).addresses);
+    let (Some(here), Some(there)) = (own.of_pod_traffic(), theirs.of_pod_traffic()) else {
+        return format!("{name} or {other_name} shows no address for pod traffic: check that the CNI runs on both");
+    };
+    let is_flannel = matches!(own.flannel, Flannel::At(_));
+    let (kind, other_kind) = (AddressKind::of(here), AddressKind::of(there));
+    if kind != other_kind {
+        let (what, key, field) = if is_flannel {
+            ("flannel is on the wrong interface", "flannel-iface", "flannelInterface")
+        } else {
+            ("the node has the wrong node-ip", "node-ip", "nodeIP")
+        };
+        return format!(
+            "{what}: {name} carries pod traffic on its {} address {here}, and {other_name} on its {} address {there}. \
+             Take {key} out of the pool's NodeProfile and image, and set the pool's hetzner.addresses.{field} to \
+             {other_kind:?} or leave it out",
+            kind.as_str(),
+            other_kind.as_str(),
+        );
+    }
+    let ports = match other.annotations().get(k3s::FLANNEL_BACKEND).map(String::as_str) {
+        Some("vxlan") if is_flannel => "UDP port 8472",
+        Some("wireguard") if is_flannel => "UDP ports 51820 and 51821",
+        _ => "the CNI's ports",
+    };
+    let filter = match kind {
+        AddressKind::Public => "their Hetzner firewalls",
+        AddressKind::Private => "their own firewalls, and put both in one network",
+    };
+    format!(
+        "a pod on {name} ({here}) does not reach one on {other_name} ({there}): open {ports} between them in {filter}, \
+         and check that no NetworkPolicy covers the pods"
+    )
+}
+
+pub fn changed_services(node: &Node) -> &'static str {
+    match snapshot::Node::new(node).addresses.external {
+        Some(_) => {
+            "once a node has an ExternalIP, ServiceLB publishes no other kind. Take node-external-ip out of the pool's \
+             NodeProfile and image, and hetzner.addresses.externalIP out of the pool, or give every node one"
+        }
+        None => "if nobody else changed that meanwhile, see which nodes the load balancer's controller selects",
+    }
+}

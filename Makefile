@@ -1,4 +1,4 @@
-.PHONY: build test demo chaos bench lint crds dist image vm-test
+.PHONY: build test demo chaos conformance bench lint crds dist image vm-test
 
 target := $(or $(CARGO_TARGET_DIR),target)
 
@@ -15,6 +15,10 @@ demo: build
 
 chaos: build
 	$(target)/debug/muster-lab chaos --seed $(or $(SEED),1)
+
+# HCCM is a binary of Hetzner's cloud controller: see docs/lab.md.
+conformance: build
+	$(target)/debug/muster-lab conformance "$(or $(HCCM),$(error set HCCM to a binary of hcloud-cloud-controller-manager))"
 
 # ARGS goes to muster-bench: see docs/performance.md.
 bench: build

@@ -10,8 +10,8 @@ pub struct Shell(String);
 
 impl Shell {
     pub fn of(lab: &Lab) -> Self {
-        let guard = lab.scaler.environment().into_iter().filter(|(name, _)| name.to_lowercase().ends_with("_proxy"));
-        let guard: String = guard.map(|(name, value)| format!("export {name}='{value}'\n")).collect();
+        let guard: String =
+            lab.offline_guard().iter().map(|(name, value)| format!("export {name}='{value}'\n")).collect();
         Self(format!("set -eu\n{}{guard}export HOME='{}'\n", lab.exports(), lab.folder().display()))
     }
 

@@ -1,7 +1,9 @@
 //! `muster-lab`. Under the name of a system command, it is the stand-in for that command.
 
+mod conformance;
 mod demo;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -20,6 +22,8 @@ enum Command {
     Up(Up),
     /// Shows a Deployment growing and shrinking, with the servers bought and returned for it.
     Demo,
+    /// Runs this binary of Hetzner's own cloud controller against the simulator and Muster's nodes.
+    Conformance { binary: PathBuf },
     /// Runs the scaler under a random mix of faults, and then checks that no harm was done.
     Chaos {
         /// Chooses the faults and their order.
@@ -76,6 +80,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     let work = async {
         match command {
             Command::Up(flags) => up(flags).await,
+            Command::Conformance { binary } => conformance::run(&binary).await,
             Command::Demo => demo::run().await,
             Command::Chaos { seed, seconds } => muster_lab::chaos::run(seed, Duration::from_secs(seconds)).await,
             Command::K3s { release, arguments } => muster_lab::k3s::main(&release, &arguments).await,

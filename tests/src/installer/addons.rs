@@ -51,11 +51,15 @@ pub async fn publish_ingress(admin: &Api, like: Like) -> Result<()> {
 fn cloud_controller(like: Like) -> Value {
     let image = "hetznercloud/hcloud-cloud-controller-manager";
     let mut deployment = workload("Deployment", HETZNER_DEPLOYMENT, HETZNER_DEPLOYMENT, image);
+    deployment["spec"]["template"]["spec"]["containers"][0]["env"] = cloud_controller_variables(like).into();
+    deployment
+}
+
+pub fn cloud_controller_variables(like: Like) -> Vec<Value> {
     let mut variables = Vec::new();
     variables.extend(like.private_node_ip.then(|| json!({"name": "HCLOUD_NETWORK", "value": CLUSTER})));
     variables.extend(like.dual_stack.then(|| json!({"name": "HCLOUD_INSTANCES_ADDRESS_FAMILY", "value": "dualstack"})));
-    deployment["spec"]["template"]["spec"]["containers"][0]["env"] = variables.into();
-    deployment
+    variables
 }
 
 fn workload(kind: &str, name: &str, app: &str, image: &str) -> Value {

@@ -1,8 +1,11 @@
 //! Clusters as the usual installers leave them by default. Each is called `shop`.
 
 mod addons;
+mod cloud_controller;
 mod nodes;
 mod project;
+
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -69,15 +72,20 @@ impl Like {
     }
 
     /// Returns the names of the cluster's own nodes, and what has to keep running.
-    pub(crate) async fn install(self, lab: &Lab) -> Result<(Vec<String>, Vec<Task>)> {
+    pub(crate) async fn install(
+        self,
+        lab: &Lab,
+        real_cloud_controller: Option<&Path>,
+    ) -> Result<(Vec<String>, Vec<Task>)> {
         let admin = &lab.cluster.admin;
         let (network, machines) = lab.hetzner.with(|project| project::create(project, self));
         lab.try_apply(&addons::manifests(self)).await?;
 
         let mut tasks = Vec::new();
-        match self.installer {
-            Installer::K3s => tasks.push(Task::spawn(service_lb::run(admin.clone()))),
-            _ => tasks.push(Task::spawn(routes::run(admin.clone(), lab.hetzner.clone(), network))),
+        match (self.installer, real_cloud_controller) {
+            (Installer::K3s, _) => tasks.push(Task::spawn(service_lb::run(admin.clone()))),
+            (_, Some(binary)) => tasks.push(cloud_controller::start(lab, binary, self)?),
+            (_, None) => tasks.push(Task::spawn(routes::run(admin.clone(), lab.hetzner.clone(), network))),
         }
         match self.has_csi_driver() {
             true => tasks.push(csi::start_as_default(admin).await?),

@@ -47,7 +47,7 @@ pub struct Lab {
     own: Vec<String>,
     is_bare: bool,
     tasks: Vec<Task>,
-    _closed_port: Port,
+    closed_port: Port,
     scratch: Scratch,
     _seat: tokio::sync::SemaphorePermit<'static>,
 }
@@ -88,6 +88,11 @@ impl Lab {
 
     pub fn folder(&self) -> &Path {
         self.scratch.path()
+    }
+
+    /// Variables that keep a program from every host but the lab.
+    pub fn offline_guard(&self) -> Vec<(String, String)> {
+        crate::net::offline_guard(&self.closed_port)
     }
 
     /// Waits until `condition` holds. Gives up after [`crate::patience`], or if the scaler dies.

@@ -42,6 +42,7 @@ pub struct Options {
     cloud_controller: CloudController,
     like: Option<Like>,
     lifelike: bool,
+    real_cloud_controller: Option<PathBuf>,
     without_scaler: bool,
     bare: bool,
     crowded: bool,
@@ -66,6 +67,11 @@ impl Options {
             servers: like.servers(),
             ..self.lifelike()
         }
+    }
+
+    /// After [`Self::like`], runs this binary of Hetzner's cloud controller in place of the stand-in.
+    pub fn real_cloud_controller(self, binary: &Path) -> Self {
+        Self { real_cloud_controller: Some(binary.to_owned()), cloud_controller: CloudController::None, ..self }
     }
 
     /// Adds what a person would miss, and most scenarios do not: volumes, logs, and the outcomes of a few commands.
@@ -167,7 +173,7 @@ impl Options {
             own: Vec::new(),
             is_bare: self.bare,
             tasks,
-            _closed_port: closed_port,
+            closed_port,
             scratch,
             _seat: seat,
         };
@@ -182,7 +188,7 @@ impl Options {
     async fn add_own_nodes(&self, lab: &mut Lab) -> Result<()> {
         let admin = lab.cluster.admin.clone();
         if let Some(like) = self.like {
-            let (own, tasks) = like.install(lab).await?;
+            let (own, tasks) = like.install(lab, self.real_cloud_controller.as_deref()).await?;
             lab.own = own;
             lab.tasks.extend(tasks);
         } else {

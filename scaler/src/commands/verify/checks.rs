@@ -47,8 +47,8 @@ impl<'a> Checks<'a> {
         steps.begin(Step::OtherNode);
         let nodes = Api::<Node>::all(self.client.clone());
         let own_nodes = nodes.list(&ListParams::default()).await.context("cannot list Nodes")?.items;
-        let other =
-            other_node(&own_nodes).context("no node is Ready: a pod on the new one needs another to talk to")?;
+        let other = other_node(&own_nodes)
+            .context("no node is Ready and uncordoned: a pod on the new one needs another to talk to")?;
         let (peer, peer_address) = self.serve_on(steps, &other.name_any()).await?;
         let targets = Targets {
             peer: peer_address,
@@ -233,6 +233,10 @@ fn show(steps: &mut Steps, outcome: Result<String>) -> Result<()> {
 
 /// One of the cluster's own nodes if possible, since two of Muster's could agree with each other and with no other.
 fn other_node(nodes: &[Node]) -> Option<&Node> {
-    let usable = nodes.iter().filter(|node| snapshot::Node::new(node).takes_pods());
+    let usable = nodes.iter().filter(|node| is_in_service(&snapshot::Node::new(node)));
     usable.min_by_key(|node| (node.labels().contains_key(keys::POOL), !node.labels().contains_key(keys::CONTROL_PLANE)))
+}
+
+fn is_in_service(node: &snapshot::Node) -> bool {
+    node.takes_pods() && !node.cordoned && !node.has_taint(keys::VERIFYING)
 }

@@ -29,9 +29,9 @@ pub async fn run(binary: &Path) -> Result<()> {
     private_node_ip(&lab).await;
     drop(lab);
 
-    println!("As kube-hetzner installs it, with two IP families:");
+    println!("As kube-hetzner installs it, with two IP families and therefore no routes:");
     let lab = start(Like { dual_stack: true, ..Like::new(Installer::KubeHetzner) }).await?;
-    bought_node(&lab, &["ExternalIP", "ExternalIP", "Hostname", "InternalIP"], true).await
+    bought_node(&lab, &["ExternalIP", "Hostname", "InternalIP"], false).await
 }
 
 async fn bought_node(lab: &Lab, address_types: &[&str], is_routed: bool) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Takes the defaults that nobody gave from one of the cluster's own servers.
 
-use muster_shared::{keys, values::NameOrId};
+use std::net::IpAddr;
+
+use muster_shared::{k3s, keys, values::NameOrId};
 
 use crate::{
     hetzner::Surroundings,
-    snapshot::{Cluster, Discovered, Settings},
+    snapshot::{Cluster, ControlPlane, Discovered, Settings},
 };
 
 /// A k3s server, if a pool is left to need it. A worker would not do, since it chooses its own name and providerID.
@@ -19,9 +21,19 @@ pub fn model_server(cluster: &Cluster, settings: &Settings) -> Option<NameOrId> 
     Some(NameOrId(keys::cloud_server(&node.provider_id).map_or_else(|| name.clone(), |id| id.to_string())))
 }
 
-pub fn defaults(found: &Surroundings, cluster_name: &str, server_url: &str) -> Discovered {
+/// The addresses at which a new node has to reach the servers, the most telling first.
+pub fn addresses_in_use(cluster: &Cluster, settings: &Settings) -> Vec<IpAddr> {
+    let models = ControlPlane::of(cluster, settings).models;
+    let mut addresses: Vec<_> = models.iter().filter_map(|(_, addresses)| addresses.of_pod_traffic()).collect();
+    addresses.extend(models.iter().filter_map(|(_, addresses)| addresses.internal));
+    addresses.extend(settings.server_url(cluster).and_then(|url| k3s::server_ip(&url)));
+    addresses
+}
+
+pub fn defaults(found: &Surroundings, cluster_name: &str, in_use: &[IpAddr]) -> Discovered {
     let by_id = |id: &i64| NameOrId(id.to_string());
-    let leads_to_server = found.networks.iter().find(|(_, address)| server_url.contains(&format!("//{address}:")));
+    let holding = |wanted: &IpAddr| found.networks.iter().find(|(_, address)| *address == wanted.to_string());
+    let leads_to_server = in_use.iter().find_map(holding);
     // hetzner-k3s and kube-hetzner name both the key and the servers after the cluster.
     let is_the_clusters = |name: &str| name == cluster_name || found.server_name.starts_with(&format!("{name}-"));
     let keys = found.ssh_keys.iter().filter(|(_, name)| is_the_clusters(name) || found.ssh_keys.len() == 1);
@@ -46,6 +58,6 @@ mod tests {
         };
         let id = |id: &str| NameOrId(id.into());
         let expected = Discovered { network: Some(id("2")), firewalls: vec![id("3")], ssh_keys: vec![id("5")] };
-        assert_eq!(defaults(&found, "production", "https://10.0.0.22:6443"), expected);
+        assert_eq!(defaults(&found, "production", &[[203, 0, 113, 1].into(), [10, 0, 0, 22].into()]), expected);
     }
 }

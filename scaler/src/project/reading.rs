@@ -192,8 +192,8 @@ impl<H: Hetzner> Reading<'_, H> {
         let Some(server) = discovery::model_server(self.cluster, self.settings) else { return Ok(()) };
         if self.has_expired(self.tracker.discovered_at, self.intervals(FOUND_LASTS)) {
             let surroundings = self.hetzner.surroundings(&server).await?.unwrap_or_default();
-            let address = self.settings.server_url(self.cluster).unwrap_or_default();
-            self.settings.discovered = discovery::defaults(&surroundings, &self.project.owner.cluster_name, &address);
+            let in_use = discovery::addresses_in_use(self.cluster, self.settings);
+            self.settings.discovered = discovery::defaults(&surroundings, &self.project.owner.cluster_name, &in_use);
             self.tracker.discovered_at = Some(self.now);
         }
         Ok(())

@@ -134,12 +134,20 @@ impl CloudController {
     }
 }
 
+/// A node-ip displaces the other addresses of its type. `None` if it is not among those that the cloud reports.
+fn narrowed_to_node_ip(node: &Value, reported: Vec<Value>) -> Option<Vec<Value>> {
+    let mut addresses = Vec::new();
+    for ip in annotated(node, PROVIDED_NODE_IP) {
+        addresses.push(reported.iter().find(|known| known["address"] == ip)?.clone());
+    }
+    let types: Vec<_> = addresses.iter().map(|address| address["type"].clone()).collect();
+    addresses.extend(reported.into_iter().filter(|address| !types.contains(&address["type"])));
+    Some(addresses)
+}
+
 async fn follow_server(admin: &Api, node: &Value, server: &Server, settings: HetznerSettings) -> Result<()> {
     if node.taint(UNINITIALIZED).is_some() {
-        let addresses = settings.addresses(server);
-        if !annotated(node, PROVIDED_NODE_IP).all(|ip| addresses.iter().any(|known| known["address"] == ip)) {
-            return Ok(());
-        }
+        let Some(addresses) = narrowed_to_node_ip(node, settings.addresses(server)) else { return Ok(()) };
         let (server_type, region, zone) = (&server.server_type, server.location.name, server.location.zone);
         let labels = json!({
             "node.kubernetes.io/instance-type": server_type, "beta.kubernetes.io/instance-type": server_type,

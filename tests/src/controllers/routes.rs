@@ -29,7 +29,9 @@ pub async fn run(admin: Api, hetzner: Hetzner, network: u64) {
                 })
             });
             wanted.extend(route);
-            report(&admin, &node, is_routed).await?;
+            // A network carries no IPv6, and a node counts as routed only once all of its ranges are.
+            let has_ipv6 = node["spec"]["podCIDRs"].items().iter().any(|range| range.text().contains(':'));
+            report(&admin, &node, is_routed && !has_ipv6).await?;
         }
         hetzner.with(|project| {
             let stale = project.routes(network).into_iter().filter(|route| !wanted.contains(route));

@@ -59,6 +59,8 @@ pub fn cloud_controller_variables(like: Like) -> Vec<Value> {
     let mut variables = Vec::new();
     variables.extend(like.private_node_ip.then(|| json!({"name": "HCLOUD_NETWORK", "value": CLUSTER})));
     variables.extend(like.dual_stack.then(|| json!({"name": "HCLOUD_INSTANCES_ADDRESS_FAMILY", "value": "dualstack"})));
+    // It can make no IPv6 route, and would leave every node tainted for that.
+    variables.extend(like.dual_stack.then(|| json!({"name": "HCLOUD_NETWORK_ROUTES_ENABLED", "value": "false"})));
     variables
 }
 

@@ -103,7 +103,8 @@ fn follow(
     if kind == AddressKind::Private && !is_in_reach {
         return Err(Obstacle::NoPodNetwork.because(format!(
             "the {what} of node {name} is {address}, in a network that the pool's servers would not be in: set \
-             hetzner.network to that one, or for a VPN set flannel-iface or vpn-auth-file in the profile's k3sConfig"
+             hetzner.network to that one, or hetzner.addresses.{field} to Private if a route leads there, or for a VPN \
+             flannel-iface or vpn-auth-file in the profile's k3sConfig"
         )));
     }
     Ok(kind)

@@ -114,6 +114,10 @@ pub fn quotes(snapshot: &Snapshot, pool: &str, now: Timestamp) -> Result<Vec<Quo
     let stall = market.stalls.get(pool).ok_or("it has no hetzner section")?;
 
     let mut offers: Vec<_> = stall.offers.iter().filter(|offer| offer.is_within(&market.allowance)).collect();
+    // An operator's shell need not know what the scaler was told, so the scaler's word counts.
+    if offers.is_empty() && is_said_to_be_ready(stall.pool) {
+        offers.extend(stall.offers.iter().filter(|offer| market.allowance.permits(&offer.limits, offer.price)));
+    }
     if offers.is_empty() {
         return Err(growth::hindrance(&market, stall, &stall.offers, &market.allowance));
     }
@@ -125,4 +129,10 @@ pub fn quotes(snapshot: &Snapshot, pool: &str, now: Timestamp) -> Result<Vec<Quo
             .unwrap_or_default(),
     });
     Ok(quotes.collect())
+}
+
+fn is_said_to_be_ready(pool: &NodePool) -> bool {
+    let Some(status) = &pool.status else { return false };
+    let is_ready = status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    is_ready && status.observed_generation == pool.metadata.generation
 }

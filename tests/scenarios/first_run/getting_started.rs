@@ -46,7 +46,7 @@ async fn bare_lab(installer: Installer) -> Lab {
 async fn on_plain_k3s() {
     let lab = bare_lab(Installer::K3s).await;
     let output = follow_the_page(&lab).await;
-    assert_has(&output, &["5.99 EUR a month", "every Service kept its addresses"]);
+    assert_has(&output, &["5.99 EUR a month", "no Service's addresses changed"]);
     let (public, _) = returned_addresses(&lab);
     assert_eq!(k3s_addresses(&lab), [public.as_str(), "eth0", ""]);
 }

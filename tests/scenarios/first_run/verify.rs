@@ -39,10 +39,11 @@ async fn each_fault_is_named_with_its_remedy_and_the_server_goes_back() {
     let own_registry = failure(&lab, &["--pod-image", "registry.internal/busybox"]).await;
     assert_has(&own_registry, &["failed  Image pull", "registries in NodeProfile default"]);
 
-    let ingress = ingress_addresses(&lab).await;
+    let version_of_ingress = async || lab.get("services", "kube-system/traefik").await.unwrap()["metadata"].take();
+    let (ingress, untouched) = (ingress_addresses(&lab).await, version_of_ingress().await);
     lab.patch("nodepools", "workers", json!({"spec": {"hetzner": {"addresses": {"externalIP": true}}}})).await;
     assert_has(&failure(&lab, &[]).await, &["failed  Services", "kube-system/traefik", "externalIP"]);
-    lab.eventually("the ingress is back", async || ingress_addresses(&lab).await == ingress).await;
+    assert_eq!(version_of_ingress().await, untouched);
 
     set_default_profile(&lab, json!({"k3sConfig": {"flannel-iface": "enp7s0"}, "beforeJoin": [": hunter2"]})).await;
     let path = lab.folder().join("report.json");

@@ -1,14 +1,17 @@
 //! The checks, in their order.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{Event, Node, Pod, Service};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams},
 };
-use muster_shared::{k3s, keys, resources::Machine, values::Period};
+use muster_shared::{cloud_controller::Pending, k3s, keys, resources::Machine, values::Period};
 use serde_json::json;
 
 use super::{
@@ -18,8 +21,10 @@ use super::{
     services::Published,
     steps::{Look, Step, Steps},
 };
-use crate::{planner::counted, snapshot};
+use crate::snapshot;
 
+/// The kubelet repeats a failed pull after ten seconds, and at its next look at the pod.
+const PULL_PATIENCE: Duration = Duration::from_secs(30);
 /// The kubelet's tunnel to the servers is up within seconds of its start.
 const LOGS_PATIENCE: Period = Period::minutes(1);
 
@@ -64,12 +69,17 @@ impl<'a> Checks<'a> {
         steps.begin(Step::ImagePull);
         let checker = self.create(pods::checker(machine.name(), &self.args.pod_image, &targets)?).await?;
         let remedy = diagnosis::no_image_on_new_node(&machine);
-        self.await_start(steps, &checker, pods::LOGS, &remedy).await?;
+        self.await_start(steps, &checker, &remedy).await?;
         steps.passed(&format!("{} pulled {}", machine.name(), self.args.pod_image));
 
         // flannel has published its address by the time that a pod runs.
         let node = nodes.get(machine.name()).await.context("cannot read the new Node")?;
         self.node = Some(node.clone());
+        // The scheduler had no say in the pod, and a route is refused only some time after the Node is Ready.
+        if let Some(pending) = Pending::of(&node) {
+            steps.begin(Step::Join);
+            bail!(pending.explain());
+        }
         let outcomes = [
             self.check_network(steps, &checker, &node, other).await,
             self.check_logs(steps, &checker).await,
@@ -89,7 +99,7 @@ impl<'a> Checks<'a> {
     async fn serve_on(&mut self, steps: &mut Steps, node: &str) -> Result<(String, IpAddr)> {
         let name = self.create(pods::peer(node, &self.args.pod_image)?).await?;
         let remedy = "give --pod-image a busybox image that the cluster can pull";
-        self.await_start(steps, &name, pods::PEER, remedy).await?;
+        self.await_start(steps, &name, remedy).await?;
         let serving = async || {
             let pod = self.pods.get(&name).await?;
             Ok(match (pods::state(&pod, pods::PEER), pods::address(&pod)) {
@@ -103,14 +113,22 @@ impl<'a> Checks<'a> {
         Ok((name, address))
     }
 
-    async fn await_start(&self, steps: &mut Steps, pod: &str, container: &str, if_no_image: &str) -> Result<()> {
-        let image = &self.args.pod_image;
+    async fn await_start(&self, steps: &mut Steps, name: &str, if_no_image: &str) -> Result<()> {
+        let (image, mut failing_since) = (&self.args.pod_image, None);
         let started = async || {
-            Ok(match pods::state(&self.pods.get(pod).await?, container) {
-                State::NoImage(cause) => Look::Failed(format!("{image} cannot be pulled ({cause}): {if_no_image}")),
-                State::Starting => Look::Waiting(self.last_warning(pod).await.unwrap_or("starting a pod".into())),
-                State::Running | State::Succeeded | State::Failed(_) => Look::Done(()),
-            })
+            let pod = self.pods.get(name).await?;
+            let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+            let states: Vec<_> = containers.map(|container| pods::state(&pod, &container.name)).collect();
+            if let Some(State::NoImage(cause)) = states.iter().find(|state| matches!(state, State::NoImage(_))) {
+                if failing_since.get_or_insert_with(Instant::now).elapsed() < PULL_PATIENCE {
+                    return Ok(Look::Waiting("the pull has failed, and is tried again".into()));
+                }
+                return Ok(Look::Failed(format!("{image} cannot be pulled ({cause}): {if_no_image}")));
+            }
+            if states.contains(&State::Starting) {
+                return Ok(Look::Waiting(self.last_warning(name).await.unwrap_or("starting a pod".into())));
+            }
+            Ok(Look::Done(()))
         };
         steps.wait("check that the node's CNI runs, and that it reaches the registry", started).await
     }
@@ -185,34 +203,15 @@ impl<'a> Checks<'a> {
     async fn check_services(&self, steps: &mut Steps, before: &Published, node: &Node) -> Result<()> {
         steps.begin(Step::Services);
         let outcome = async {
-            self.await_service_lb(steps, before, node).await;
-            let changes = before.compare(&Published::read(&self.client).await?, node);
-            if !changes.harmful.is_empty() {
-                bail!("{}: {}", changes.harmful.join("; "), diagnosis::changed_services(node));
+            if let Some(service) = before.taken_over_by(node) {
+                bail!("{service}: {}", diagnosis::LONE_EXTERNAL_IP);
             }
-            Ok(match changes.extended {
-                0 => "no Service's addresses changed".into(),
-                count => format!(
-                    "every Service kept its addresses; ServiceLB lists the node on {} too, as it does every node",
-                    counted(count, "Service")
-                ),
-            })
+            let losses = before.losses(&Published::read(&self.client).await?);
+            ensure!(losses.is_empty(), "{}: {}", losses.join("; "), diagnosis::CHANGED_SERVICES);
+            Ok("no Service's addresses changed".into())
         };
         let outcome = outcome.await;
         show(steps, outcome)
-    }
-
-    /// ServiceLB counts a node once its pod there is Ready, and publishes a moment later.
-    async fn await_service_lb(&self, steps: &mut Steps, before: &Published, node: &Node) {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any()));
-        let on_node = on_node.labels("svccontroller.k3s.cattle.io/svcname");
-        let settled = async || {
-            let pods = Api::<Pod>::all(self.client.clone()).list(&on_node).await?;
-            let has_changed = pods.items.is_empty() || Published::read(&self.client).await? != *before;
-            Ok(if has_changed { Look::Done(()) } else { Look::Waiting("waiting for ServiceLB".into()) })
-        };
-        // It publishes nothing new where other nodes have an ExternalIP and this one has none.
-        let _ = steps.wait_at_most(Period::seconds(30), "", settled).await;
     }
 
     /// One that is missed ends by itself.

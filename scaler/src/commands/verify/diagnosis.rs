@@ -16,6 +16,10 @@ pub const NO_API: &str = "the pod cannot connect to the API server's Service: le
                           firewall to port 6443 at the address that k3s advertises, and check kube-proxy or its replacement";
 pub const NO_LOGS: &str = "the API server does not reach the node's kubelet: let the node through to port 6443 of every \
                            server, or with egress-selector-mode disabled, open port 10250 of the node";
+pub const LONE_EXTERNAL_IP: &str = "once a node has an ExternalIP, ServiceLB publishes no other kind. Take \
+                                    node-external-ip out of the pool's NodeProfile and image, and \
+                                    hetzner.addresses.externalIP out of the pool, or give every node one";
+pub const CHANGED_SERVICES: &str = "if nobody else changed that meanwhile, see which nodes its load balancer selects";
 
 pub fn no_image_on_new_node(machine: &Machine) -> String {
     format!(
@@ -60,14 +64,4 @@ pub fn no_pod_network(node: &Node, other: &Node) -> String {
         "a pod on {name} ({here}) does not reach one on {other_name} ({there}): open {ports} between them in {filter}, \
          and check that no NetworkPolicy covers the pods"
     )
-}
-
-pub fn changed_services(node: &Node) -> &'static str {
-    match snapshot::Node::new(node).addresses.external {
-        Some(_) => {
-            "once a node has an ExternalIP, ServiceLB publishes no other kind. Take node-external-ip out of the pool's \
-             NodeProfile and image, and hetzner.addresses.externalIP out of the pool, or give every node one"
-        }
-        None => "if nobody else changed that meanwhile, see which nodes the load balancer's controller selects",
-    }
 }

@@ -74,6 +74,9 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn verify(args: &Args, steps: &mut Steps, report: &mut Report) -> Result<()> {
+    report.hide_host_of(&args.connection.config().await?.cluster_url.to_string());
+    report.hide_host_of(args.settings.server_url.as_deref().unwrap_or_default());
+    report.hide_host_of(&args.pod_image);
     let live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
     let hetzner = live.hetzner.as_ref().context(hetzner::NO_TOKEN)?;
     if let Some(cause) = live.staleness() {

@@ -8,6 +8,8 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 pub struct Redaction {
+    names: Vec<String>,
+    commands: Regex,
     secrets: Regex,
     assignments: Regex,
     urls: Regex,
@@ -16,14 +18,18 @@ pub struct Redaction {
 }
 
 impl Redaction {
-    pub fn new() -> Result<Self> {
+    /// `names` are hosts that are known to be the user's.
+    pub fn new(names: &[String]) -> Result<Self> {
         Ok(Self {
+            names: names.to_vec(),
+            // The agent quotes the start of a profile's command that fails.
+            commands: Regex::new(r"((?:before|after)Join\[\d+\]) \(.*\)")?,
             // A ticket in either form, and any word as long as a token.
             secrets: Regex::new(r"K10[0-9a-f]{64}::\S+|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|[A-Za-z0-9+_]{32,}=*")?,
             assignments: Regex::new(r"(?i)((?:token|password|secret|key)=|bearer )\S+")?,
             urls: Regex::new(r#"\b([a-z0-9]+://)(?:[^\s/@]*@)?(\[[^\]\s]*\]|[^\s/:"']+)([^\s?"']*)(?:\?[^\s"']*)?"#)?,
             // The name of a cluster's API server is a public address too.
-            hosts: Regex::new(r"\b(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}(:\d{2,5})\b")?,
+            hosts: Regex::new(r"\b(?:[A-Za-z0-9-]+\.)+(?:[A-Za-z]{2,}(:\d{2,5})|com|net|org|de|eu)\b")?,
             addresses: Regex::new(r"(?:\d{1,3}\.){3}\d{1,3}|[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}")?,
         })
     }
@@ -43,7 +49,9 @@ impl Redaction {
     }
 
     fn text(&self, text: &str) -> String {
-        let text = self.secrets.replace_all(text, "<secret>");
+        let text = self.names.iter().fold(text.to_owned(), |text, name| text.replace(name, "<host>"));
+        let text = self.commands.replace_all(&text, "$1");
+        let text = self.secrets.replace_all(&text, "<secret>");
         let text = self.assignments.replace_all(&text, "$1<secret>");
         let text = self.urls.replace_all(&text, |url: &Captures| {
             let is_name = url[2].contains('.') && url[2].parse::<IpAddr>().is_err();
@@ -72,7 +80,7 @@ mod tests {
 
     #[test]
     fn what_would_identify_or_open_a_cluster_goes_and_the_rest_stays() {
-        let redaction = Redaction::new().unwrap();
+        let redaction = Redaction::new(&["registry.example".into()]).unwrap();
         let ticket = format!("K10{}::abcdef.0123456789abcdef", "0".repeat(64));
         for (text, redacted) in [
             ("from 203.0.113.7:6443, to 10.0.0.2.", "from <public address>:6443, to 10.0.0.2."),
@@ -80,6 +88,8 @@ mod tests {
             ("range 2001:db8:1:2::/64", "range <public address>/64"),
             ("GET https://me:pw@k3s.example.com:6443/a?sig=1 failed", "GET https://<host>:6443/a failed"),
             ("https://203.0.113.7:6443 and hcloud://7", "https://<public address>:6443 and hcloud://7"),
+            ("lookup k3s.example.com, for registry.example/busybox", "lookup <host>, for <host>/busybox"),
+            ("beforeJoin[0] (login -p $(echo pw)) ended with 1", "beforeJoin[0] ended with 1"),
             ("dial k3s.example.com:6443", "dial <host>:6443"),
             (&format!("{ticket} or abcdef.0123456789abcdef"), "<secret> or <secret>"),
             (&format!("Bearer x, --authkey=y {}", "aB3".repeat(21)), "Bearer <secret> --authkey=<secret> <secret>"),

@@ -22,6 +22,8 @@ pub struct Report {
     settings: Value,
     machine: Value,
     steps: Vec<Record>,
+    #[serde(skip)]
+    hidden_hosts: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -37,6 +39,15 @@ struct Versions {
 }
 
 impl Report {
+    /// `address` is a URL, or an image that may begin with its registry.
+    pub fn hide_host_of(&mut self, address: &str) {
+        let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
+        let host = rest.split(['/', ':']).next().unwrap_or_default();
+        if host.contains('.') && host.contains(char::is_alphabetic) {
+            self.hidden_hosts.push(host.into());
+        }
+    }
+
     pub async fn describe_cluster(&mut self, live: &Live, pool: &str) {
         self.versions.api_server = live.client.apiserver_version().await.ok().map(|info| info.git_version);
         let cluster = &live.snapshot.cluster;
@@ -84,7 +95,7 @@ impl Report {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let mut report = serde_json::to_value(self)?;
-        Redaction::new()?.apply(&mut report);
+        Redaction::new(&self.hidden_hosts)?.apply(&mut report);
         std::fs::write(path, format!("{report:#}\n"))
             .with_context(|| format!("cannot write the report {}: give --report another path", path.display()))
     }

@@ -10,7 +10,7 @@ use kube::{
 use muster_shared::{
     cloud_controller::{self, Pending},
     keys,
-    resources::{Machine, NodePool},
+    resources::{Machine, NodePool, Taint, TaintEffect},
     values::Period,
 };
 use serde_json::json;
@@ -92,7 +92,7 @@ impl Request {
         Ok(machine)
     }
 
-    /// Waits until the node would take pods, and leaves it cordoned.
+    /// Waits until the node would take pods, but for the taint that it has for the verification.
     pub async fn join(&mut self, steps: &mut Steps, name: &str) -> Result<Node> {
         steps.begin(Step::Join);
         let nodes = Api::<Node>::all(self.client.clone());
@@ -102,7 +102,6 @@ impl Request {
                 return Ok(Look::Failed(self.why_given_up().await));
             };
             let Some(node) = nodes.get_opt(name).await? else { return Ok(Look::Waiting(stage(&machine))) };
-            open_to_daemon_sets(&nodes, &node).await?;
             Ok(match why_no_pods(&node, &machine) {
                 Some(cause) => Look::Waiting(cause),
                 None => Look::Done(node),
@@ -169,7 +168,10 @@ impl Request {
     }
 
     pub fn what_follows(&self) -> String {
-        format!("A running scaler returns it by {:.0} at the latest", self.until)
+        format!(
+            "A running scaler returns it by {:.0}, unless somebody has protected it or powered it off: see `muster status`",
+            self.until
+        )
     }
 }
 
@@ -196,26 +198,6 @@ fn stage(machine: &Machine) -> String {
     }
 }
 
-/// Swaps the node's taint for a cordon. That keeps workloads off just as well, and lets in DaemonSets such as
-/// ServiceLB's, whose effect on the cluster is part of what is checked.
-async fn open_to_daemon_sets(nodes: &Api<Node>, node: &Node) -> Result<()> {
-    let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
-    let before = taints.len();
-    taints.retain(|taint| taint.key != keys::VERIFYING);
-    if taints.len() == before {
-        return Ok(());
-    }
-    let patch = json!({
-        "metadata": {"resourceVersion": node.resource_version()},
-        "spec": {"unschedulable": true, "taints": taints},
-    });
-    match nodes.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
-        // A new Node changes often. The next look tries again.
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-        patched => patched.map(drop).context("cannot cordon the node"),
-    }
-}
-
 fn why_no_pods(node: &Node, machine: &Machine) -> Option<String> {
     if let Some(pending) = Pending::of(node) {
         let is_usual = cloud_controller::usual_wait(node, Timestamp::now()).is_some();
@@ -225,12 +207,9 @@ fn why_no_pods(node: &Node, machine: &Machine) -> Option<String> {
     if !node.ready {
         return Some("the node has registered, and is not Ready yet".into());
     }
-    if machine.spec.ready_at.is_none() {
-        let is_meant = |key: &str| key == keys::VERIFYING || key.ends_with("/unschedulable");
-        let mut taints = node.taints.iter().filter(|it| !is_meant(&it.key) && !machine.spec.node.taints.contains(it));
-        return Some(
-            taints.next().map_or("Registered".into(), |taint| format!("the node still has the taint {taint}")),
-        );
-    }
-    None
+    // What removes the pool's startup taints may itself be kept off by the one for the verification.
+    let own = &machine.spec.node;
+    let is_meant = |taint: &Taint| own.taints.iter().chain(&own.startup_taints).any(|own| own.same_slot(taint));
+    let keeps_pods_off = |taint: &&Taint| !is_meant(taint) && taint.effect != TaintEffect::PreferNoSchedule;
+    node.taints.iter().find(keeps_pods_off).map(|taint| format!("the node still has the taint {taint}"))
 }

@@ -1,4 +1,4 @@
-//! The addresses at which the cluster's Services are published.
+//! What a new node does to the addresses at which the cluster's Services are published.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,49 +6,66 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-/// By `namespace/name`. Services without an address are left out.
-#[derive(Debug, PartialEq)]
-pub struct Published(BTreeMap<String, BTreeSet<String>>);
+use crate::snapshot;
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Changes {
-    pub harmful: Vec<String>,
-    /// How many Services gained the new node's address, and kept their others.
-    pub extended: usize,
+type Addresses = BTreeSet<String>;
+
+/// The cluster at one moment.
+pub struct Published {
+    /// By `namespace/name`.
+    services: BTreeMap<String, Addresses>,
+    nodes: Vec<Node>,
 }
 
 impl Published {
     pub async fn read(client: &Client) -> Result<Self> {
-        let services = Api::<Service>::all(client.clone()).list(&ListParams::default()).await;
-        let mut published = BTreeMap::new();
-        for service in services.context("cannot list Services")? {
+        let listed = Api::<Service>::all(client.clone()).list(&ListParams::default()).await;
+        let mut services = BTreeMap::new();
+        for service in listed.context("cannot list Services")? {
             let name = format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any());
             let ingress = service.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
-            let addresses: BTreeSet<_> = ingress.into_iter().filter_map(|entry| entry.ip.or(entry.hostname)).collect();
-            if !addresses.is_empty() {
-                published.insert(name, addresses);
-            }
+            services.insert(name, ingress.into_iter().filter_map(|entry| entry.ip.or(entry.hostname)).collect());
         }
-        Ok(Self(published))
+        let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await;
+        Ok(Self { services, nodes: nodes.context("cannot list Nodes")?.items })
     }
 
-    pub fn compare(&self, now: &Self, node: &Node) -> Changes {
-        let listed = node.status.iter().flat_map(|status| status.addresses.iter().flatten());
-        let of_node: BTreeSet<_> = listed.map(|address| address.address.clone()).collect();
-        let (mut changes, none) = (Changes::default(), BTreeSet::new());
-        for (service, before) in &self.0 {
-            let after = now.0.get(service).unwrap_or(&none);
-            if !before.is_subset(after) {
-                let [before, after] = [before, after].map(|set| Vec::from_iter(set.iter().cloned()).join(", "));
-                changes
-                    .harmful
-                    .push(format!("the addresses of Service {service} changed from [{before}] to [{after}]"));
-            } else if !after.is_disjoint(&of_node) {
-                changes.extended += 1;
+    /// The addresses that Services have lost since. Those of a node that went meanwhile do not count.
+    pub fn losses(&self, now: &Self) -> Vec<String> {
+        let serving = now.nodes.iter().filter(|node| snapshot::Node::new(node).ready);
+        let gone = &addresses(&self.nodes, None) - &addresses(serving, None);
+        let mut losses = Vec::new();
+        for (service, before) in &self.services {
+            let Some(after) = now.services.get(service) else { continue };
+            if !(before - &gone).is_subset(after) {
+                let (before, after) = (listed(before), listed(after));
+                losses.push(format!("the addresses of Service {service} changed from [{before}] to [{after}]"));
             }
         }
-        changes
+        losses
     }
+
+    /// A Service that ServiceLB would move to a node like this one, with the addresses that it has now.
+    ///
+    /// The node's taint keeps ServiceLB's pods off it, so that this is found out without being done to the cluster.
+    pub fn taken_over_by(&self, node: &Node) -> Option<String> {
+        if addresses([node], Some("ExternalIP")).is_empty() {
+            return None;
+        }
+        // It publishes InternalIPs only for as long as no node has an ExternalIP.
+        let internal = &addresses(&self.nodes, Some("InternalIP")) - &addresses(&self.nodes, Some("ExternalIP"));
+        let (service, own) = self.services.iter().find(|(_, own)| !own.is_empty() && own.is_subset(&internal))?;
+        Some(format!("Service {service} would lose its addresses [{}] to such a node", listed(own)))
+    }
+}
+
+fn addresses<'n>(nodes: impl IntoIterator<Item = &'n Node>, of_type: Option<&str>) -> Addresses {
+    let all = nodes.into_iter().filter_map(|node| node.status.as_ref()?.addresses.as_ref()).flatten();
+    all.filter(|it| of_type.is_none_or(|wanted| it.type_ == wanted)).map(|it| it.address.clone()).collect()
+}
+
+fn listed(addresses: &Addresses) -> String {
+    Vec::from_iter(addresses.iter().cloned()).join(", ")
 }
 
 #[cfg(test)]
@@ -57,18 +74,33 @@ mod tests {
 
     use super::*;
 
+    fn node(kind: &str, address: &str) -> Node {
+        serde_json::from_value(json!({"status": {"addresses": [{"type": kind, "address": address}]}})).unwrap()
+    }
+
+    /// One Service at `published`, beside nodes with these InternalIPs.
+    fn cluster(published: &[&str], nodes: &[&str]) -> Published {
+        Published {
+            services: [("a/b".into(), published.iter().map(|&address| address.into()).collect())].into(),
+            nodes: nodes.iter().map(|address| node("InternalIP", address)).collect(),
+        }
+    }
+
     #[test]
-    fn an_address_that_is_lost_is_harm_and_one_more_node_is_not() {
-        let node = json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.0.0.3"}]}});
-        let node = serde_json::from_value(node).unwrap();
-        let at =
-            |addresses: &[&str]| Published([("a/b".into(), addresses.iter().map(|&it| it.into()).collect())].into());
-        let compare = |after: &[&str]| at(&["10.0.0.2"]).compare(&at(after), &node);
-        assert_eq!(compare(&["10.0.0.2"]), Changes::default());
-        assert_eq!(compare(&["10.0.0.2", "10.0.0.3"]), Changes { harmful: Vec::new(), extended: 1 });
-        assert_eq!(
-            compare(&["10.0.0.3"]).harmful,
-            ["the addresses of Service a/b changed from [10.0.0.2] to [10.0.0.3]"]
-        );
+    fn an_address_is_lost_only_if_its_node_and_its_service_are_still_there() {
+        let both = ["10.0.0.2", "10.0.0.3"];
+        let before = cluster(&both, &both);
+        let changed = "the addresses of Service a/b changed from [10.0.0.2, 10.0.0.3] to [10.0.0.2]";
+        assert_eq!(before.losses(&cluster(&both[..1], &both)), [changed]);
+        assert_eq!(before.losses(&cluster(&both[..1], &both[..1])), [""; 0]);
+        assert_eq!(before.losses(&Published { services: BTreeMap::new(), ..cluster(&[], &both) }), [""; 0]);
+    }
+
+    #[test]
+    fn only_a_service_at_nodes_internal_addresses_moves_to_an_external_one() {
+        let (external, internal) = (node("ExternalIP", "203.0.113.9"), node("InternalIP", "203.0.113.9"));
+        assert!(cluster(&["10.0.0.2"], &["10.0.0.2"]).taken_over_by(&external).is_some());
+        assert_eq!(cluster(&["10.0.0.2"], &["10.0.0.2"]).taken_over_by(&internal), None);
+        assert_eq!(cluster(&["198.51.100.1"], &["10.0.0.2"]).taken_over_by(&external), None);
     }
 }

@@ -1,7 +1,7 @@
 //! The server that `muster verify` asks for.
 
 use muster_cases::{Case, bought, kept};
-use muster_planner::KeepReason;
+use muster_planner::{KeepReason, quotes};
 use muster_shared::{keys, resources::RemovalReason, values::Period};
 
 fn ask(case: &mut Case, minutes: u64) {
@@ -59,4 +59,15 @@ fn a_request_that_has_run_out_buys_nothing() {
     ask(&mut case, 45);
     case.wait(45);
     assert_eq!(case.plan().create, []);
+}
+
+#[test]
+fn the_price_is_named_if_the_scaler_can_buy_although_the_shell_lacks_its_settings() {
+    let mut case = Case::with_pool("");
+    case.go_live();
+    let mut shell = case.clone();
+    shell.snapshot.settings.server_url = Some("https://10.0.0.2:6443".into());
+    assert!(quotes(&shell.snapshot, "workers", shell.now).unwrap_err().contains("hetzner.network"));
+    shell.write(&case.plan());
+    assert_eq!(quotes(&shell.snapshot, "workers", shell.now).unwrap()[0].server_type, "cx23");
 }

@@ -63,6 +63,8 @@ impl Rig {
                 let hetzner = json!({
                     "serverTypes": range.server_types, "locations": [range.location],
                     "network": if range.has_network { NETWORK } else { "" },
+                    // No pod talks to another here.
+                    "addresses": (!range.has_network).then(|| json!({"nodeIP": "Public", "flannelInterface": "Public"})),
                     // So that Cluster Autoscaler can be measured with the same servers.
                     "labels": {"hcloud/node-group": range.server_types[0]},
                 });

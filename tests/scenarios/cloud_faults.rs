@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use muster_lab::fleet::Boot;
 use muster_lab::hetzner::{Call, Fault, Reply};
+use muster_lab::manifest::ROUTED;
 use muster_lab::net::Port;
 use muster_lab::{Json, Lab, manifest};
 use serde_json::json;
@@ -225,7 +226,11 @@ async fn a_server_is_attached_and_started_even_while_requests_are_scarce() {
         project.add_network("wide", "10.8.0.0/16", &["10.8.1.0/24", "10.8.2.0/24"]);
         project.budget.leave(100);
     });
-    lab.apply(&manifest::pool("workers", "{min: 1, hetzner: {network: wide, subnet: 10.8.2.0/24}}")).await;
+    lab.apply(&manifest::pool(
+        "workers",
+        &format!("{{min: 1, hetzner: {{network: wide, subnet: 10.8.2.0/24, {ROUTED}}}}}"),
+    ))
+    .await;
     lab.settled("workers", 1).await;
     assert_eq!(lab.orders().len(), 1);
 }
@@ -240,7 +245,7 @@ async fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet(
 
     lab.apply(&manifest::pool(
         "workers",
-        "{min: 9, max: 12, hetzner: {spread: true, network: wide, subnet: 10.8.2.0/24}}",
+        &format!("{{min: 9, max: 12, hetzner: {{spread: true, network: wide, subnet: 10.8.2.0/24, {ROUTED}}}}}"),
     ))
     .await;
     lab.settled("workers", 9).await;
@@ -266,8 +271,9 @@ async fn a_full_network_and_the_hourly_cap_stop_purchases_before_hetzner_has_to(
             drop(project.add_server(json!({"name": format!("other-{index}"), "networks": [crowded]})))
         });
     });
+    let crowded = format!("hetzner: {{network: crowded, {ROUTED}}}");
     for (pool, spec, reason) in
-        [("crowded", "hetzner: {network: crowded}", "NetworkFull"), ("capped", "purchasesPerHour: 1", "PurchaseCap")]
+        [("crowded", crowded.as_str(), "NetworkFull"), ("capped", "purchasesPerHour: 1", "PurchaseCap")]
     {
         lab.apply(&manifest::pool(pool, spec)).await;
         lab.apply(&manifest::deployment(

@@ -2,6 +2,9 @@
 
 use serde_json::{Value, json};
 
+/// For the `hetzner` section of a pool in another network than the control plane's, which would otherwise buy nothing.
+pub const ROUTED: &str = "addresses: {nodeIP: Private, flannelInterface: Private}";
+
 /// Applies a JSON merge patch.
 pub fn merge(target: &mut Value, patch: Value) {
     let Value::Object(fields) = patch else { return *target = patch };

@@ -57,6 +57,7 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
         ("Rbac", "Problem", "create secrets in kube-system", "install"),
         ("Autoscalers", "Problem", "default/old-scaler", "--replicas=0"),
         ("Pools", "Problem", &format!("image {snapshot} for arm"), "create it"),
+        ("Pools", "Problem", "pool trapped: the address for pod traffic of node control-plane", "hetzner.network"),
         ("Pools", "Problem", "SSH key admn", "create it"),
         ("Pools", "Problem", "pool private: k3s cannot be downloaded", "mirror"),
         ("SshKeys", "Warning", "pool keyless", "sshKeys"),

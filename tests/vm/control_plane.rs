@@ -1,4 +1,4 @@
-//! Makes the lab's control plane a k3s server for the guests: on their network and on the pod network, with cluster DNS.
+//! Makes the lab's control plane the guests' k3s server: on their network and the pod network, with cluster DNS.
 
 use std::net::Ipv4Addr;
 use std::path::Path;

@@ -96,7 +96,7 @@ def as_node() -> ssl.SSLContext:
 
 
 def join(server: str, token: str, node: str) -> Any:
-    """Returns the server's configuration. A certificate from an earlier start wins over the token, which may be dead."""
+    """Returns the server's configuration. An earlier start's certificate wins over the token, which may be dead."""
     pinned, bearer = token.removeprefix("K10").split("::")
     bundle = call(f"{server}/cacerts", ssl._create_unverified_context(), {})
     if hashlib.sha256(bundle.encode()).hexdigest() != pinned:

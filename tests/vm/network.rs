@@ -98,7 +98,8 @@ impl Network {
         std::fs::create_dir(&reservations)?;
         let [first, second] = RESOLVERS;
         let flags = format!(
-            "--no-daemon --conf-file=/dev/null --port=0 --leasefile-ro --no-ping --dhcp-authoritative --dhcp-hostsdir=dhcp
+            "--no-daemon --conf-file=/dev/null --port=0 --leasefile-ro --no-ping
+             --dhcp-authoritative --dhcp-hostsdir=dhcp
              --dhcp-range=198.18.0.0,static,255.255.0.0,1d
              --dhcp-range=set:private,10.0.0.0,static,255.255.0.0,1d
              --dhcp-option=tag:private,option:mtu,1450

@@ -30,7 +30,8 @@ from_go_module() (
   program=$1 module=$2 version=$3 unwanted_imports=${4:-}
   file=$folder/$program-$version
   if [ ! -x "$file" ]; then
-    command -v go >/dev/null || { echo "vm-test: $program is built with Go, which is not on PATH: install it" >&2; exit 1; }
+    command -v go >/dev/null ||
+      { echo "vm-test: $program is built with Go, which is not on PATH: install it" >&2; exit 1; }
     work=$(mktemp -d)
     trap 'rm -r "$work"' EXIT
     cd "$work"

@@ -29,7 +29,10 @@ pub async fn start(layer: &Path) -> Result<Task> {
         "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
     });
     let config = Bytes::from(config.to_string());
-    let describe = |kind: &str, blob: &Bytes| json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest(blob), "size": blob.len()});
+    let describe = |kind: &str, blob: &Bytes| {
+        let media_type = format!("application/vnd.oci.image.{kind}");
+        json!({"mediaType": media_type, "digest": digest(blob), "size": blob.len()})
+    };
     let manifest = json!({
         "schemaVersion": 2, "mediaType": MANIFEST,
         "config": describe("config.v1+json", &config), "layers": [describe("layer.v1.tar", &layer)],

@@ -74,7 +74,7 @@ pub async fn run(world: &World, admin: &Api, kubeconfig: &Path, pool: &str) -> R
 
     let server = tokio::select! {
         server = world.ordered(pool) => server,
-        status = verify.ended() => panic!("`muster verify` ended with {status} before it had a server:\n{}", read(&log)),
+        status = verify.ended() => panic!("`muster verify` ended with {status} and no server:\n{}", read(&log)),
     };
     let _guest = world.boot_server(&server);
     let mut annotations = Value::Null;

@@ -23,17 +23,26 @@ pub async fn live(world: &World, guest: Guest) {
 /// Its user data keeps asking for the agent until the scaler's pod is there to serve it.
 pub async fn order(world: &World) -> Guest {
     let lab = &world.lab;
+    // The lab's scaler orders as the chart's pod would, so that the server can boot before that pod runs.
+    lab.scaler.set_env("MUSTER_AGENT_URL", "");
+    lab.scaler.set_env("MUSTER_AGENT_SHA256", "");
+    lab.scaler.set_env("MUSTER_AGENT_SERVICE", "muster-system/muster:http");
+    lab.scaler.start().await.unwrap();
     lab.apply(&profile("far", &world.internet.mirror, json!({}))).await;
     let pool = "{min: 1, max: 1, hetzner: {publicIPv4: false, publicIPv6: false, sshKeys: []}, node: {profile: far}}";
     lab.apply(&manifest::pool("private", pool)).await;
     let server = world.ordered("private").await;
     assert!(server.user_data.contains(AGENT_PATH), "the agent was to come from elsewhere");
-    world.boot_server(&server)
+    let guest = world.boot_server(&server);
+    lab.eventually("the user data has asked for the agent in vain", async || guest.console().contains("curl: (22)"))
+        .await;
+    guest
 }
 
 pub async fn join(world: &World, guest: &Guest) {
     let lab = &world.lab;
     let server = lab.hetzner.server(&guest.name).unwrap();
+    let earlier_requests = lab.mirror.requests().len();
     lab.eventually("several downloads have failed for lack of DNS", async || world.internet.failed_lookups() > 24)
         .await;
     world.internet.repair_dns();
@@ -43,7 +52,8 @@ pub async fn join(world: &World, guest: &Guest) {
     assert!(node["status"]["nodeInfo"]["containerRuntimeVersion"].text().starts_with("containerd://"));
     let installed = guest.shell("sha256sum /usr/local/bin/muster-agent").await.unwrap();
     assert!(installed.starts_with(&world.agent_checksum), "{installed}");
-    assert!(!lab.mirror.requests().iter().any(|path| path.starts_with("/agent/")), "the agent came from the mirror");
+    let requests = lab.mirror.requests().split_off(earlier_requests);
+    assert!(!requests.iter().any(|path| path.starts_with("/agent/")), "the agent came from the mirror");
     world.passed("a new server gets its agent from the scaler's pod, through the service proxy");
     // It has looked the mirror up, on a system whose nsswitch.conf names a module.
     let libraries = guest.shell("grep -q resolve /etc/nsswitch.conf; cat /proc/$(pidof muster-agent)/maps").await;

@@ -52,10 +52,6 @@ impl ControlPlane {
 
         world.publish_k3s(K3S_VERSION, include_str!("k3s.py").replace("@version@", K3S_VERSION).into());
         lab.scaler.set_env("MUSTER_SERVER_URL", &format!("https://{SERVER}:{API_PORT}"));
-        // It orders as the chart's pod would, so that a server can boot before that pod runs.
-        lab.scaler.set_env("MUSTER_AGENT_URL", "");
-        lab.scaler.set_env("MUSTER_AGENT_SHA256", "");
-        lab.scaler.set_env("MUSTER_AGENT_SERVICE", "muster-system/muster:http");
         lab.scaler.start().await?;
         Ok(Self { _address: address, _flannel: flannel, _dns: dns })
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use muster_lab::{Json, NETWORK};
+use muster_lab::{Json, NETWORK, manifest};
 use serde_json::json;
 
 use crate::guest::Guest;
@@ -37,6 +37,17 @@ pub async fn take_over(world: &World, guest: &Guest, helm: &Path) -> Result<()> 
     lab.eventually("the scaler's pod is Ready and leads", leads).await;
     world.passed("the image runs as the chart's pod, passes its probes, and leads");
     Ok(())
+}
+
+/// The server never boots.
+pub async fn orders_and_returns_a_server(world: &World) {
+    let lab = &world.lab;
+    lab.apply(&manifest::pool("brief", "min: 1")).await;
+    let server = world.ordered("brief").await;
+    assert!(server.user_data.contains(AGENT_PATH), "the agent was to come from elsewhere");
+    lab.delete("nodepools", "brief").await;
+    lab.gone(&server.name).await;
+    world.passed("the scaler's pod orders a server, and returns it");
 }
 
 /// Its machine is about to be rebooted and to leave.

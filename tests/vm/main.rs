@@ -29,14 +29,14 @@ struct Args {
     images: PathBuf,
     /// The folder with the static agent and the scaler's image, both for amd64.
     dist: PathBuf,
-    /// The parts to run. The owned machine always joins, and runs the scaler's pod.
-    #[arg(long, value_delimiter = ',', default_value = "bought,verify,wrong-interface,owned")]
+    /// The parts to run. The owned machine always joins.
+    #[arg(long, value_delimiter = ',', default_value = "verify,wrong-interface,bought,owned")]
     only: Vec<Part>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    /// A private-only server's life.
+    /// The scaler's pod, and a private-only server's life.
     Bought,
     /// `muster verify` passes.
     Verify,
@@ -66,20 +66,20 @@ fn main() -> Result<()> {
 /// Two machines are busy at a time, since each takes a core.
 async fn with_the_stand_in(world: &World, parts: &[Part], helm: &Path) -> Result<()> {
     let _control_plane = ControlPlane::start(world).await?;
-    let bought = if parts.contains(&Part::Bought) { Some(bought::order(world).await) } else { None };
     let owned = owned::join(world).await;
-    deployed::take_over(world, &owned, helm).await?;
-    if let Some(bought) = &bought {
-        bought::join(world, bought).await;
-        bought::reach_a_pod_on(world, bought, &owned).await;
-    }
-
     tokio::join!(
         when(parts.contains(&Part::Verify), verify::passes(world)),
         when(parts.contains(&Part::WrongInterface), verify::names_flannel_on_the_wrong_interface(world)),
     );
 
-    deployed::hand_back(world).await?;
+    let mut bought = None;
+    if parts.contains(&Part::Bought) {
+        let guest = bought.insert(bought::order(world).await);
+        deployed::take_over(world, &owned, helm).await?;
+        tokio::join!(bought::join(world, guest), deployed::orders_and_returns_a_server(world));
+        bought::reach_a_pod_on(world, guest, &owned).await;
+        deployed::hand_back(world).await?;
+    }
     let bought_life = async {
         if let Some(bought) = bought {
             bought::live(world, bought).await;

@@ -46,8 +46,6 @@ pub async fn run(world: &World, binary: &Path) -> Result<()> {
 
     lab.scaler.set_env("KUBECONFIG", &kubeconfig.to_string_lossy());
     lab.scaler.set_env("MUSTER_SERVER_URL", &url);
-    lab.scaler.set_env("MUSTER_AGENT_URL", &format!("{}/agent", world.near_mirror));
-    lab.scaler.set_env("MUSTER_AGENT_SHA256", &format!("amd64={}", world.agent_checksum));
     lab.scaler.start().await?;
     let run = verify::run(world, &admin, &kubeconfig, "real").await;
     ensure!(run.passed, "`muster verify` failed with real k3s");

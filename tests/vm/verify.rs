@@ -31,7 +31,7 @@ pub async fn passes(world: &World) {
     // The k3s server's Node has a private InternalIP, flannel on that, and an ExternalIP.
     let addresses = ["k3s.io/internal-ip", FLANNEL_ADDRESS, "k3s.io/external-ip"].map(|key| &annotations[key]);
     assert_eq!(json!(addresses), json!([server.private_ip(), server.private_ip(), server.public_ipv4]));
-    world.passed("`muster verify` passes, with a server that the scaler's pod buys and returns");
+    world.passed("`muster verify` passes, and returns the server");
 }
 
 pub async fn names_flannel_on_the_wrong_interface(world: &World) {

@@ -16,7 +16,7 @@ use crate::internet::Internet;
 use crate::network::{API_SERVICE, GATEWAY, Interface, Network, SERVER, relay};
 use crate::registry;
 
-/// The bought server waits for the other machine to boot, join and run the scaler.
+/// A bought server may be emulated on a busy machine.
 pub const JOIN_DEADLINE: &str = "40m";
 /// Where a node's flannel tells the others to send its pods' traffic.
 pub const FLANNEL_ADDRESS: &str = "flannel.alpha.coreos.com/public-ip";
@@ -78,9 +78,12 @@ impl World {
         let agent = std::fs::read(dist.join("muster-agent-linux-amd64")).context("cannot read the static agent")?;
         let agent_checksum = sha256(&agent);
         lab.mirror.put("/agent/muster-agent-linux-amd64", agent);
+        let near_mirror = format!("http://{GATEWAY}:{mirror_port}");
+        lab.scaler.set_env("MUSTER_AGENT_URL", &format!("{near_mirror}/agent"));
+        lab.scaler.set_env("MUSTER_AGENT_SHA256", &format!("amd64={agent_checksum}"));
         Ok(Self {
             internet,
-            near_mirror: format!("http://{GATEWAY}:{mirror_port}"),
+            near_mirror,
             agent_checksum,
             dist: dist.to_owned(),
             images: images.to_owned(),
@@ -141,7 +144,7 @@ impl World {
     pub async fn run_pod(&self, name: &str, node: &str, seconds: u32, priority_class: &str) {
         let report = |event| format!("wget -q -O - {}/{event}/{name}", self.near_mirror);
         let script = format!(
-            "trap '{}; sleep {seconds}; {}; exit 0' TERM; {}; while :; do sleep 1; done",
+            "trap '{}; sleep {seconds}; {}; exit 0' TERM; {}; sleep inf & wait",
             report("stopping"),
             report("stopped"),
             report("started")

@@ -76,6 +76,8 @@ pub struct Network {
 impl Network {
     pub fn start(scratch: &Path) -> Result<Self> {
         // A bridge without an address of its own changes it whenever a guest comes or goes.
+        // Neither network carries the other's addresses. Flannel on the public interface sends its packets for a
+        // private address through the private one, from its public address, so it is the last rule that stops them.
         let setup = format!(
             "ip link add name private address 86:01:00:00:00:01 type bridge
              ip link set private mtu 1450 up
@@ -85,7 +87,8 @@ impl Network {
              ip address add 198.18.255.254/16 dev public
              nft add table ip internet
              nft add chain ip internet entry {{ type filter hook prerouting priority 0 ; }}
-             nft add rule ip internet entry iifname public ip daddr 10.0.0.0/8 drop"
+             nft add rule ip internet entry iifname public ip daddr 10.0.0.0/8 drop
+             nft add rule ip internet entry iifname private ip saddr 198.18.0.0/16 drop"
         );
         setup.lines().try_for_each(run)?;
         for (setting, value) in

@@ -158,7 +158,13 @@ impl<'a> Checks<'a> {
     async fn check_network(&self, steps: &mut Steps, pod: &str, node: &Node, other: &Node) -> Result<()> {
         let pod_network = diagnosis::no_pod_network(node, other);
         let reached = format!("it reached the pod on {}", other.name_any());
-        let first = self.check(steps, pod, (Step::PodNetwork, pods::POD_NETWORK), &reached, &pod_network).await;
+        let first = match diagnosis::wrong_interface(node, other) {
+            Some(cause) => {
+                steps.begin(Step::PodNetwork);
+                show(steps, Err(anyhow!(cause)))
+            }
+            None => self.check(steps, pod, (Step::PodNetwork, pods::POD_NETWORK), &reached, &pod_network).await,
+        };
 
         let remedy = if first.is_err() { diagnosis::FOLLOWS_FROM_POD_NETWORK } else { diagnosis::NO_DNS };
         let resolved = "it resolved the API server's name";

@@ -29,6 +29,29 @@ pub fn no_image_on_new_node(machine: &Machine) -> String {
     )
 }
 
+/// A fault even where a pod was reached: one direction then leaves by the wrong network, which may stop at any time.
+pub fn wrong_interface(node: &Node, other: &Node) -> Option<String> {
+    let (own, theirs) = (snapshot::Node::new(node).addresses, snapshot::Node::new(other).addresses);
+    let (here, there) = (own.of_pod_traffic()?, theirs.of_pod_traffic()?);
+    let (kind, other_kind) = (AddressKind::of(here), AddressKind::of(there));
+    if kind == other_kind {
+        return None;
+    }
+    let (what, key, field) = match own.flannel {
+        Flannel::At(_) => ("flannel is on the wrong interface", "flannel-iface", "flannelInterface"),
+        _ => ("the node has the wrong node-ip", "node-ip", "nodeIP"),
+    };
+    Some(format!(
+        "{what}: {} carries pod traffic on its {} address {here}, and {} on its {} address {there}. \
+         Take {key} out of the pool's NodeProfile and image, and set the pool's hetzner.addresses.{field} to \
+         {other_kind:?} or leave it out",
+        node.name_any(),
+        kind.as_str(),
+        other.name_any(),
+        other_kind.as_str(),
+    ))
+}
+
 pub fn no_pod_network(node: &Node, other: &Node) -> String {
     let (name, other_name) = (node.name_any(), other.name_any());
     let (own, theirs) = (snapshot::Node::new(node).addresses, snapshot::Node::new(other).addresses);
@@ -36,27 +59,12 @@ pub fn no_pod_network(node: &Node, other: &Node) -> String {
         return format!("{name} or {other_name} shows no address for pod traffic: check that the CNI runs on both");
     };
     let is_flannel = matches!(own.flannel, Flannel::At(_));
-    let (kind, other_kind) = (AddressKind::of(here), AddressKind::of(there));
-    if kind != other_kind {
-        let (what, key, field) = if is_flannel {
-            ("flannel is on the wrong interface", "flannel-iface", "flannelInterface")
-        } else {
-            ("the node has the wrong node-ip", "node-ip", "nodeIP")
-        };
-        return format!(
-            "{what}: {name} carries pod traffic on its {} address {here}, and {other_name} on its {} address {there}. \
-             Take {key} out of the pool's NodeProfile and image, and set the pool's hetzner.addresses.{field} to \
-             {other_kind:?} or leave it out",
-            kind.as_str(),
-            other_kind.as_str(),
-        );
-    }
     let ports = match other.annotations().get(k3s::FLANNEL_BACKEND).map(String::as_str) {
         Some("vxlan") if is_flannel => "UDP port 8472",
         Some("wireguard") if is_flannel => "UDP ports 51820 and 51821",
         _ => "the CNI's ports",
     };
-    let filter = match kind {
+    let filter = match AddressKind::of(here) {
         AddressKind::Public => "their Hetzner firewalls",
         AddressKind::Private => "their own firewalls, and put both in one network",
     };

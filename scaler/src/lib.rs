@@ -8,21 +8,14 @@
 //!
 //! The command line is the interface.
 
-mod cluster;
 mod commands;
-mod download;
-mod executor;
+mod connection;
 mod files;
-mod hetzner;
-mod http;
 mod import;
-mod metrics;
-mod project;
-mod scaler;
-#[cfg(test)]
-mod simulation;
 mod table;
-mod user_data;
 
 pub use commands::Cli;
-use muster_planner::{self as planner, snapshot};
+use muster_daemon::{cluster, download, executor, user_data};
+use muster_model as snapshot;
+use muster_planner as planner;
+use muster_providers::{hetzner, project};

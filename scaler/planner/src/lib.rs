@@ -22,27 +22,26 @@ mod naming;
 mod orphans;
 mod outdated;
 mod packing;
-mod plan;
 mod pools;
 mod protections;
-mod reasons;
 mod scene;
 mod shrink;
-pub mod snapshot;
 mod template;
 mod verification;
 
 pub use checkup::{Checkup, checkup};
 use jiff::Timestamp;
-pub use lifecycle::{EVICTION_INTERVAL, ORDER_SETTLES, last_word};
+pub use lifecycle::{EVICTION_INTERVAL, last_word};
+pub use muster_model as snapshot;
+use muster_model as plan;
+use muster_model as reasons;
+pub use muster_model::*;
 pub use naming::random_suffix;
 pub use orphans::machine_of_running;
-pub use plan::*;
-pub use reasons::{Caution, KeepReason, Obstacle, WaitReason, Why, counted, printable};
 pub use template::node_settings;
 pub use verification::{Quote, VERIFICATION_LASTS, quotes};
 
-use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene, snapshot::Snapshot};
+use self::{fit::Tenants, inventory::Inventory, layout::Layout, market::Market, scene::Scene};
 
 pub fn plan(snapshot: &Snapshot, now: Timestamp) -> Plan {
     if snapshot.cluster.uninstalling {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{autoscalers, console};
 use crate::{
-    cluster::Connection,
+    connection::Connection,
     files::{
         document::{self, Document},
         text,

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::cluster::{self, Connection};
+use crate::{cluster, connection::Connection};
 
 const NAMESPACE: &str = "muster-system";
 const SECRET: &str = "muster-kubeconfig";

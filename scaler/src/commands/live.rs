@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use muster_shared::keys;
 
 use crate::{
-    cluster::{self, Connection, Inquiries, Watches},
+    cluster::{self, Inquiries, Watches},
+    connection::Connection,
     hetzner::{self, Access, Filter, Hetzner},
     project::Tracker,
     snapshot::{Owner, Project, Settings, Snapshot, Source},
@@ -32,7 +33,7 @@ impl Live {
         let (client, hetzner) = (connection.client().await?, access.connect()?);
         let cluster_uid = cluster::uid(&client).await?;
         let mut snapshot = Snapshot { settings: settings.clone(), source: Source::Listing, ..Snapshot::default() };
-        let (mut watches, mut tracker) = (Watches::start(&client), Tracker::default());
+        let (mut watches, mut tracker) = (Watches::start(&client, muster_daemon::Clock::SYSTEM), Tracker::default());
         watches.read_once(&mut snapshot.cluster).await?;
         let mut inquiries = Inquiries::new(client.clone());
         inquiries.confirm_version(&mut snapshot, Timestamp::now()).await;

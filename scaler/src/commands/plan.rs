@@ -9,7 +9,7 @@ use super::{
     live::Live,
 };
 use crate::{
-    cluster::Connection,
+    connection::Connection,
     files,
     hetzner::{Access, Hetzner},
     planner::{self, Placement, Plan},

@@ -1,19 +1,10 @@
 use std::{io::IsTerminal, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result};
+use muster_daemon::{Clock, Daemon, http, metrics::Metrics};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::warn;
 
-use crate::{
-    cluster::{self, Connection, Election},
-    download::AgentDownload,
-    executor::{Executor, Joining},
-    hetzner::Access,
-    http,
-    metrics::Metrics,
-    scaler::Scaler,
-    snapshot::{Owner, Project, Settings, Snapshot},
-};
+use crate::{connection::Connection, download::AgentDownload, executor::Joining, hetzner::Access, snapshot::Settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,7 +50,6 @@ pub async fn run(args: Args) -> Result<()> {
     let cluster_name = settings.cluster_name.clone().context("the cluster has no name: give --cluster-name")?;
     let hetzner = hetzner.connect()?.context(crate::hetzner::NO_TOKEN)?;
     let client = connection.client().await?;
-    let owner = Owner { cluster_name, cluster_uid: cluster::uid(&client).await? };
     settings.agent_arches = agent
         .url
         .as_ref()
@@ -72,29 +62,13 @@ pub async fn run(args: Args) -> Result<()> {
         http::serve(address, metrics.clone(), hetzner.clone(), agent_dir).await?;
     }
     let identity = identity.unwrap_or_else(|| format!("muster-{:016x}", fastrand::u64(..)));
-    let election = Election::new(&client, &namespace, identity);
-    let lead = async {
-        loop {
-            let tenure = election.win().await;
-            // Another replica may have acted meanwhile, so each tenure starts knowing nothing.
-            let mut snapshot = Snapshot { settings: settings.clone(), seed: fastrand::u64(..), ..Snapshot::default() };
-            snapshot.cloud.project = Some(Project { owner: owner.clone(), ..Project::default() });
-            let executor = Executor::new(client.clone(), hetzner.clone(), joining.clone());
-            tokio::select! {
-                biased;
-                () = election.keep(tenure) => warn!("lost the lead, and stopped acting"),
-                never = Scaler::new(&client, hetzner.clone(), executor, snapshot, metrics.clone()).run() => match never {},
-            }
-            metrics.forget();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
         }
     };
-    // Every step can be taken up again by the next start, so there is nothing to finish first.
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        () = lead => {}
-        _ = terminate.recv() => {}
-        _ = tokio::signal::ctrl_c() => {}
-    }
-    election.resign().await;
-    Ok(())
+    let clock = Clock::SYSTEM;
+    Daemon { client, hetzner, cluster_name, settings, joining, metrics, namespace, identity, clock }.run(stop).await
 }

@@ -13,7 +13,8 @@ use muster_shared::{
 use serde::Serialize;
 
 use crate::{
-    cluster::{Connection, loose_machines, parse_own},
+    cluster::{loose_machines, parse_own},
+    connection::Connection,
     executor::delete_ticket,
 };
 

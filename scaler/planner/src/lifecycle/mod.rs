@@ -13,7 +13,7 @@ pub use joining::last_word;
 use kube::{ResourceExt, api::ObjectMeta};
 pub use marks::{TO_BE_DELETED, settings_edit, wanted_settings};
 use muster_shared::keys;
-pub use ordering::{ORDER_SETTLES, may_get_another_server, withdraw_hopeless_orders};
+pub use ordering::{may_get_another_server, withdraw_hopeless_orders};
 pub use removal::EVICTION_INTERVAL;
 pub use verdicts::pardon;
 

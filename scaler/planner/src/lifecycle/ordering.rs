@@ -15,14 +15,12 @@ use crate::{
     market::{Market, Offer},
     plan::Order,
     scene::Scene,
-    snapshot::{Call, Lookup},
+    snapshot::{Call, Lookup, ORDER_SETTLES},
 };
 
 const MOST_IN_FLIGHT: usize = 10;
 /// Each attempt has a ticket of its own, since any of them may be the one that made the server.
 const MOST_ATTEMPTS: usize = 8;
-/// A server that has not shown up this long after its order never will.
-pub const ORDER_SETTLES: Period = Period::minutes(2);
 
 /// After an outage, a server ordered later than this would miss its deadline, and be paid for in vain.
 fn last_order_at(scene: &Scene, machine_created: Timestamp) -> Timestamp {

@@ -18,7 +18,7 @@ use super::{
     live::Live,
 };
 use crate::{
-    cluster::Connection,
+    connection::Connection,
     hetzner::{Access, Filter, Hetzner},
     import::NODE_GROUP,
     planner::{Act, counted},

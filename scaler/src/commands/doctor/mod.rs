@@ -21,7 +21,7 @@ use super::{
     live::Live,
 };
 use crate::{
-    cluster::Connection,
+    connection::Connection,
     hetzner::{self, Access, Cause, Hetzner},
     planner::{self, counted},
     snapshot::Settings,

@@ -15,7 +15,8 @@ use muster_shared::{
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    cluster::{Connection, ca_bundle},
+    cluster::ca_bundle,
+    connection::Connection,
     download::{AgentDownload, AgentService},
     user_data::Bootstrap,
 };

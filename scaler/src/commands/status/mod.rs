@@ -14,7 +14,7 @@ use super::{
     console::{self, Format, Palette},
     live::Live,
 };
-use crate::{cluster::Connection, hetzner::Access, snapshot::Settings};
+use crate::{connection::Connection, hetzner::Access, snapshot::Settings};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";

@@ -12,7 +12,8 @@ use muster_shared::keys;
 use self::choice::{Clues, has_machine};
 use super::console::{self, Consent};
 use crate::{
-    cluster::{self, Connection},
+    cluster,
+    connection::Connection,
     hetzner::{Access, Cause, Filter, Hetzner, NO_TOKEN},
     planner::{Act, GroupStep, counted},
     snapshot::{Group, Owner, Server},

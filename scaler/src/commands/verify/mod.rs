@@ -24,7 +24,7 @@ use super::{
     live::Live,
 };
 use crate::{
-    cluster::Connection,
+    connection::Connection,
     hetzner::{self, Access},
     planner::{self, Quote},
     snapshot::{Settings, Snapshot},

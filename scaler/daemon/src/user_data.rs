@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use muster_shared::ticket::Ticket;
 use secrecy::{ExposeSecret, SecretString};
 
-const USER_DATA: &str = include_str!("../../cloud-init/user-data.sh");
-const PASTE: &str = include_str!("../../cloud-init/paste.sh");
+const USER_DATA: &str = include_str!("../../../cloud-init/user-data.sh");
+const PASTE: &str = include_str!("../../../cloud-init/paste.sh");
 const MOST_BYTES: usize = 2048;
 
 /// Where a machine gets the agent. Each `url` or `path` is a folder that holds `muster-agent-linux-<arch>`.
@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn every_download_gives_up_on_an_address_that_does_not_answer() {
-        let bake = include_str!("../../cloud-init/bake.sh");
+        let bake = include_str!("../../../cloud-init/bake.sh");
         for line in [USER_DATA, PASTE, bake].iter().flat_map(|script| script.lines()) {
             assert!(!line.contains("curl -") || line.contains("--connect-timeout"), "{line}");
         }

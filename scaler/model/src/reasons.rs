@@ -176,11 +176,11 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 /// The time of day, for sentences about the next hours.
-pub(super) fn clock(time: jiff::Timestamp) -> String {
+pub fn clock(time: jiff::Timestamp) -> String {
     time.strftime("%H:%M:%S UTC").to_string()
 }
 
-pub(super) fn day(time: jiff::Timestamp) -> String {
+pub fn day(time: jiff::Timestamp) -> String {
     time.strftime("%F").to_string()
 }
 

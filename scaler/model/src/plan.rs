@@ -11,7 +11,7 @@ use muster_shared::{
 use serde::Serialize;
 
 use super::reasons::{KeepReason, WaitReason, Why};
-use crate::snapshot::{Arch, Owner, Power, Server};
+use crate::{Arch, Owner, Power, Server};
 
 /// Serialises as `muster plan -o json` prints it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -20,7 +20,10 @@ use kube::{
 use muster_shared::resources::{Machine, NodePool, NodeProfile};
 use serde::de::DeserializeOwned;
 
-use crate::snapshot::{Cluster, Kind};
+use crate::{
+    clock::Clock,
+    snapshot::{Cluster, Kind},
+};
 
 /// One page of full objects of each kind is in memory at a time, and a decoded pod takes tens of KiB.
 const PAGE: u32 = 40;
@@ -43,11 +46,12 @@ pub struct Watches {
     /// By kind: those that are not whole, with the last error.
     incomplete: BTreeMap<String, Option<String>>,
     complete_since: Option<Timestamp>,
+    clock: Clock,
 }
 
 impl Watches {
-    pub fn start(client: &Client) -> Self {
-        let mut watches = Self { changes: SelectAll::new(), incomplete: BTreeMap::new(), complete_since: None };
+    pub fn start(client: &Client, clock: Clock) -> Self {
+        let mut watches = Self { changes: SelectAll::new(), incomplete: BTreeMap::new(), complete_since: None, clock };
         watches.add_own::<NodePool>(client);
         watches.add_own::<NodeProfile>(client);
         watches.add_own::<Machine>(client);
@@ -168,7 +172,7 @@ impl Watches {
     }
 
     fn note(&mut self, cluster: &mut Cluster, (kind, change): (String, Change)) -> bool {
-        let now = Timestamp::now();
+        let now = self.clock.now();
         match change {
             Change::Edited(edit) => return edit(cluster, now) && self.incomplete.is_empty(),
             Change::Listing(clear) => {

@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use muster_shared::{
     keys,
     resources::{Labels, Machine},
-    values::NameOrId,
+    values::{NameOrId, Period},
 };
 
 use super::{Arch, Catalog, ServerType};
+
+/// A server that has not shown up this long after its order never will.
+pub const ORDER_SETTLES: Period = Period::minutes(2);
 
 #[derive(Clone, Debug, Default)]
 pub struct Cloud {

@@ -8,6 +8,7 @@ use muster_shared::values::Period;
 use tracing::{info, warn};
 
 use crate::{
+    clock::Clock,
     cluster::{Inquiries, Watches},
     executor::{Executor, Progress},
     hetzner::Hetzner,
@@ -31,12 +32,20 @@ pub struct Scaler<H> {
     /// What was last said about the cluster view. `None` is that it is whole.
     said: Option<String>,
     was_slow: bool,
+    clock: Clock,
 }
 
 impl<H: Hetzner> Scaler<H> {
-    pub fn new(client: &Client, hetzner: H, executor: Executor<H>, snapshot: Snapshot, metrics: Metrics) -> Self {
+    pub fn new(
+        client: &Client,
+        hetzner: H,
+        executor: Executor<H>,
+        snapshot: Snapshot,
+        metrics: Metrics,
+        clock: Clock,
+    ) -> Self {
         Self {
-            watches: Watches::start(client),
+            watches: Watches::start(client, clock),
             inquiries: Inquiries::new(client.clone()),
             metrics,
             hetzner,
@@ -45,6 +54,7 @@ impl<H: Hetzner> Scaler<H> {
             snapshot,
             said: Some(String::new()),
             was_slow: false,
+            clock,
         }
     }
 
@@ -52,7 +62,7 @@ impl<H: Hetzner> Scaler<H> {
         loop {
             self.watches.catch_up(&mut self.snapshot.cluster).await;
             while let Some((machine, outcome)) = self.executor.finished_call() {
-                self.tracker.note(&mut self.snapshot, &machine, outcome, Timestamp::now());
+                self.tracker.note(&mut self.snapshot, &machine, outcome, self.clock.now());
             }
             let alarm = match self.watches.complete_since() {
                 Some(complete_since) => self.pass(complete_since).await,
@@ -62,11 +72,12 @@ impl<H: Hetzner> Scaler<H> {
                 }
             };
             let pause =
-                alarm.map_or(Duration::MAX, |at| at.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+                alarm.map_or(Duration::MAX, |at| at.duration_since(self.clock.now()).try_into().unwrap_or_default());
             tokio::select! {
+                biased;
                 () = self.watches.news(&mut self.snapshot.cluster) => {}
                 (machine, outcome) = self.executor.next_call() => {
-                    self.tracker.note(&mut self.snapshot, &machine, outcome, Timestamp::now());
+                    self.tracker.note(&mut self.snapshot, &machine, outcome, self.clock.now());
                 }
                 () = tokio::time::sleep(pause) => {}
             }
@@ -76,27 +87,27 @@ impl<H: Hetzner> Scaler<H> {
     /// Returns when the next pass is due even without news.
     async fn pass(&mut self, complete_since: Timestamp) -> Option<Timestamp> {
         self.snapshot.source = Source::Watches { complete_since };
-        let began = Timestamp::now();
+        let began = self.clock.now();
         self.tracker.refresh(&self.hetzner, &mut self.snapshot, began).await;
         if let Err(error) = self.inquiries.ask(&mut self.snapshot, began).await {
             self.report(format!("{error:#}"));
             return Some(RETRY.after(began));
         }
         // After a slow answer from Hetzner, the cluster is no longer what it was.
-        if SLOW.after(began) < Timestamp::now() && !std::mem::replace(&mut self.was_slow, true) {
+        if SLOW.after(began) < self.clock.now() && !std::mem::replace(&mut self.was_slow, true) {
             return Some(began);
         }
         self.was_slow = false;
         if self.said.take().is_some() {
             info!("ready");
         }
-        let (started, now) = (std::time::Instant::now(), Timestamp::now());
+        let (started, now) = (std::time::Instant::now(), self.clock.now());
         let plan = planner::plan(&self.snapshot, now);
         let rest = started.elapsed();
         self.metrics.note_plan(&self.snapshot, &plan, rest);
         let retry = match self.executor.carry_out(&plan, &mut self.snapshot, now).await {
             Progress::Wrote => return Some(now),
-            Progress::Failed => Some(RETRY.after(Timestamp::now())),
+            Progress::Failed => Some(RETRY.after(self.clock.now())),
             Progress::Idle => None,
         };
         // However busy the cluster, plans that come to nothing take at most half of one core.

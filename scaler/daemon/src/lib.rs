@@ -1,0 +1,19 @@
+//! The running scaler. It knows nothing of the operator's commands.
+
+mod clock;
+pub mod cluster;
+pub mod download;
+pub mod executor;
+pub mod http;
+mod leader;
+pub mod metrics;
+mod scaler;
+#[cfg(test)]
+mod simulation;
+pub mod user_data;
+
+pub use clock::Clock;
+pub use leader::Daemon;
+use muster_model as snapshot;
+use muster_planner as planner;
+use muster_providers::{hetzner, project};

@@ -65,6 +65,7 @@ async fn evict_all(agent: &Agent) -> Result<()> {
         reporter.enter(Stage::ShuttingDown);
     }
     reporter.save();
+    let began = jiff::Timestamp::now();
     let mut give_up = Instant::now() + SILENCE;
     let mut cluster = connect(agent, &credentials, give_up).await?;
     loop {
@@ -72,7 +73,7 @@ async fn evict_all(agent: &Agent) -> Result<()> {
         // Before the first eviction, so that the scaler buys nothing for the pods. It is not worth a wait, though.
         let _ = timeout(Duration::from_secs(2), reporter.publish()).await;
         let step = tokio::select! {
-            step = draining::step(&cluster.client, &agent.name, CordonCause::Shutdown) => step,
+            step = draining::step(&cluster.client, &agent.name, CordonCause::Shutdown, began) => step,
             () = sleep_until(give_up) => Err(anyhow!("{} does not answer", cluster.server)),
             other = other_server(agent, &credentials, &cluster.server) => {
                 cluster = other;

@@ -4,24 +4,33 @@
 //! budgets, and gets 403 rather than 404 for a pod that has left. So pods are only ever listed by node
 //! name, and DaemonSet pods are known by their owner. Unlike `kubectl drain`, critical pods go last.
 //!
+//! A pod that ignores the cordon may be placed on the node again as soon as it is evicted. So a drain evicts such a
+//! pod only if it is older than the drain.
+//!
 //! The client must have `default_retry` off, or a refused eviction stalls for minutes.
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod, Toleration};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 
-use crate::{keys, resources::DrainProgress, values::Period};
+use crate::{
+    keys,
+    resources::{DrainProgress, Machine},
+    values::Period,
+};
 
 /// The priority of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 /// A pod this long past its deletion deadline is on a node that will never confirm that it stopped.
 pub const OVERDUE: Period = Period::seconds(30);
 const EVICTIONS_AT_ONCE: usize = 5;
+/// The taint that stands for a cordon.
+pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
 
 /// Why Muster cordoned a node. Each cause undoes only its own cordon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +93,37 @@ fn must_leave(pod: &Pod, now: Timestamp) -> bool {
     !(stays_with_node(pod) || has_finished(pod) || overdue)
 }
 
+/// When the scaler took the drain for this removal over from the agent, which from then on evicts nothing.
+pub fn taken_over_at(machine: &Machine) -> Option<Timestamp> {
+    let at: Timestamp = machine.annotations().get(keys::DRAIN_TAKEN_OVER_AT)?.parse().ok()?;
+    // The annotation outlasts a removal that is called off.
+    (at >= machine.spec.removal.as_ref()?.since.0).then_some(at)
+}
+
+/// Why a cordon does not keep pods like this one off a node, as the end of a sentence.
+pub fn ignores_cordon(pod: &Pod) -> Option<&'static str> {
+    let tolerates_it = |toleration: &&Toleration| {
+        let key = toleration.key.as_deref().unwrap_or_default();
+        let effect = toleration.effect.as_deref().unwrap_or_default();
+        ["", UNSCHEDULABLE].contains(&key) && ["", "NoSchedule"].contains(&effect)
+    };
+    if let Some(toleration) = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten()).find(tolerates_it) {
+        return Some(match toleration.key.as_deref() {
+            Some(UNSCHEDULABLE) => "has a toleration for node.kubernetes.io/unschedulable",
+            _ => "has a toleration for every taint (operator: Exists, with no key)",
+        });
+    }
+    // A node that the scheduler chose is in nobody's managed fields.
+    let mut managed = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
+    managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some()).then_some("has this node as its nodeName")
+}
+
+/// Why the pod could be placed on the node although its drain had begun.
+fn came_back(pod: &Pod, began: Timestamp) -> Option<&'static str> {
+    let is_new = pod.creation_timestamp().is_some_and(|created| created.0 > began);
+    if is_new { ignores_cordon(pod) } else { None }
+}
+
 fn is_critical(pod: &Pod) -> bool {
     pod.spec.as_ref().and_then(|spec| spec.priority).is_some_and(|priority| priority >= CRITICAL_PRIORITY)
 }
@@ -104,12 +144,22 @@ pub async fn remaining_pods(client: &Client, node: &str, now: Timestamp) -> kube
 }
 
 /// Evicts what can be evicted now, and says what was there. Repeat it until nothing remains.
-pub async fn evict_step(client: &Client, node: &str, now: Timestamp) -> kube::Result<DrainProgress> {
-    let remaining = remaining_pods(client, node, now).await?;
+/// Pods that have come back since the drain `began` do not count as remaining, and one of them is named.
+pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Timestamp) -> kube::Result<DrainProgress> {
+    let mut remaining = remaining_pods(client, node, now).await?;
+    let returned = remaining.iter().find_map(|pod| {
+        let (namespace, name, cause) = (pod.namespace().unwrap_or_default(), pod.name_any(), came_back(pod, began)?);
+        Some(format!("{namespace}/{name} came back and stays, since it {cause}"))
+    });
+    remaining.retain(|pod| came_back(pod, began).is_none());
+
     let evictions: Vec<_> = next_wave(&remaining).into_iter().map(|pod| evict(client, pod)).collect();
-    let refusals: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
-    let blocked_by = refusals.into_iter().collect::<kube::Result<Vec<_>>>()?.into_iter().flatten().next();
-    Ok(DrainProgress { remaining: remaining.len().try_into().unwrap_or(u32::MAX), blocked_by })
+    let answers: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
+    let mut refusal = None;
+    for answer in answers {
+        refusal = refusal.or(answer?);
+    }
+    Ok(DrainProgress { remaining: remaining.len().try_into().unwrap_or(u32::MAX), blocked_by: refusal.or(returned) })
 }
 
 /// Returns the API server's reason if it refused.
@@ -155,6 +205,27 @@ mod tests {
         assert_eq!(names(next_wave(&[dns.clone(), pod("web", 0, json!({}))])), ["web"]);
         assert!(next_wave(&[dns.clone(), stopping]).is_empty());
         assert_eq!(names(next_wave(&[dns])), ["dns"]);
+    }
+
+    #[test]
+    fn only_a_new_pod_that_ignores_the_cordon_has_come_back() {
+        let began = "2026-01-01T00:00:00Z".parse().unwrap();
+        let with = |created: &str, toleration: Value| {
+            let mut pod = pod("web", 0, json!({"creationTimestamp": format!("2026-01-01T{created}Z")}));
+            pod.spec.as_mut().unwrap().tolerations = Some(vec![serde_json::from_value(toleration).unwrap()]);
+            came_back(&pod, began)
+        };
+        assert!(with("00:00:01", json!({"operator": "Exists"})).unwrap().contains("every taint"));
+        assert!(
+            with("00:00:01", json!({"key": UNSCHEDULABLE, "effect": "NoSchedule"})).unwrap().contains(UNSCHEDULABLE)
+        );
+        assert_eq!(with("00:00:00", json!({"operator": "Exists"})), None);
+        assert_eq!(with("00:00:01", json!({"operator": "Exists", "effect": "NoExecute"})), None);
+        assert_eq!(with("00:00:01", json!({"key": "team", "operator": "Exists"})), None);
+
+        let fields = json!([{"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:nodeName": {}}}}]);
+        let pinned = pod("web", 0, json!({"creationTimestamp": "2026-01-01T00:00:01Z", "managedFields": fields}));
+        assert!(came_back(&pinned, began).unwrap().contains("nodeName"));
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub const SERVES_AGENT: &str = "muster.k3s/serves-agent";
 pub const CORDON: &str = "muster.k3s/cordon";
 /// On Machines: when `muster invite` last gave it a ticket.
 pub const INVITED_AT: &str = "muster.k3s/invited-at";
+/// On Machines: since when the scaler evicts in place of the agent.
+pub const DRAIN_TAKEN_OVER_AT: &str = "muster.k3s/drain-taken-over-at";
 /// On NodePools: `muster verify` wants one server, until this time.
 pub const VERIFY_UNTIL: &str = "muster.k3s/verify-until";
 /// The startup taint of that server's Node, and the label of the pods that check it.

@@ -1,6 +1,7 @@
 //! `muster-agent drain`.
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use muster_shared::{drain::CordonCause, values::Period};
 use tokio::time::{Instant, sleep};
@@ -47,18 +48,24 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
 
 /// Moves `cluster` to another server if its own goes away meanwhile.
 pub async fn evict_all(agent: &Agent, cluster: &mut Cluster, patience: Period) -> Result<()> {
-    let (began, mut shown) = (Instant::now(), String::new());
+    let (began, give_up) = (Timestamp::now(), Instant::now() + patience.0);
+    let mut shown = String::new();
     loop {
-        let progress = match draining::step(&cluster.client, &agent.name, CordonCause::Manual).await {
+        let progress = match draining::step(&cluster.client, &agent.name, CordonCause::Manual, began).await {
             Ok(progress) => progress,
             Err(_) => {
                 *cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?).await?;
-                draining::step(&cluster.client, &agent.name, CordonCause::Manual).await?
+                draining::step(&cluster.client, &agent.name, CordonCause::Manual, began).await?
             }
         };
-        let Some(pause) = draining::pause_after(&progress) else { return Ok(()) };
+        let Some(pause) = draining::pause_after(&progress) else {
+            if let Some(returned) = &progress.blocked_by {
+                say(format_args!("{returned}."));
+            }
+            return Ok(());
+        };
         let summary = draining::summary(&progress);
-        ensure!(began.elapsed() < patience.0, "not drained after {patience}; {summary}");
+        ensure!(Instant::now() < give_up, "not drained after {patience}; {summary}");
         if summary != shown {
             say(format_args!("Draining; {summary}"));
             shown = summary;

@@ -9,11 +9,12 @@ use std::{pin::pin, time::Duration};
 use anyhow::{Context, Result};
 use duty::Duty;
 use futures::{FutureExt, Stream, TryStreamExt};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use muster_shared::{
     cloud_controller::{self, Pending},
-    drain::CordonCause,
+    drain::{self, CordonCause},
     resources::{DEFAULT_PROFILE, Machine, MachineSpec, NodeProfile, NodeSettings, Stage},
 };
 use serde_json::json;
@@ -46,7 +47,8 @@ pub async fn serve(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     let mut commands = pin!(commands::run(agent, "afterJoin", &after_join).fuse());
     let mut renewal = pin!(certificate::await_successor(agent, &credentials));
     let mut learning = pin!(servers::keep_learning(agent, &cluster));
-    let mut service = Service { agent, cluster: &cluster, configured: None, commands: Commands::Running };
+    let mut service =
+        Service { agent, cluster: &cluster, configured: None, commands: Commands::Running, started: Timestamp::now() };
     reporter.saw(machine.as_ref().and_then(|machine| machine.status.as_ref()));
 
     while profile_name(machine.as_ref()) == profile {
@@ -92,6 +94,7 @@ struct Service<'a> {
     /// What k3s's drop-in was last written from.
     configured: Option<NodeSettings>,
     commands: Commands,
+    started: Timestamp,
 }
 
 impl Service<'_> {
@@ -112,7 +115,7 @@ impl Service<'_> {
         }
         if let Some(node) = node {
             if let Some(pending) = Pending::of(node) {
-                match cloud_controller::usual_wait(node, jiff::Timestamp::now()) {
+                match cloud_controller::usual_wait(node, Timestamp::now()) {
                     Some(left) => again = Some(left),
                     None => error = error.or(Some(pending.explain())),
                 }
@@ -127,12 +130,21 @@ impl Service<'_> {
 
         let boot_id = agent.host.read_text("/proc/sys/kernel/random/boot_id")?;
         match duty::decide(spec, node, boot_id.as_deref(), reporter.status().stage) {
+            // The scaler saw this agent lag, and two that evict at once could not keep their order.
+            Duty::Drain if machine.and_then(drain::taken_over_at).is_some() => {
+                if reporter.status().stage != Some(Stage::Drained) {
+                    reporter.enter(Stage::Draining);
+                }
+                reporter.status().drain = None;
+            }
             Duty::Drain => {
                 if reporter.status().stage != Some(Stage::Drained) {
                     reporter.enter(Stage::Draining);
                     reporter.publish().await?;
                 }
-                let progress = draining::step(client, name, CordonCause::Removal).await?;
+                let removal = spec.and_then(|spec| spec.removal.as_ref());
+                let began = removal.map_or(self.started, |removal| removal.since.0);
+                let progress = draining::step(client, name, CordonCause::Removal, began).await?;
                 reporter.enter(if progress.remaining == 0 { Stage::Drained } else { Stage::Draining });
                 again = draining::pause_after(&progress).or(again);
                 reporter.status().drain = Some(progress);

@@ -223,7 +223,8 @@ impl<H: Hetzner> Executor<H> {
             Step::Evict if self.evicted_at.contains_key(&name) => {}
             Step::Evict => {
                 drain::cordon(client, &name, CordonCause::Removal).await.context("cannot cordon it")?;
-                drain::evict_step(client, &name, now).await.context("cannot evict its pods")?;
+                let began = errand.machine.spec.removal.as_ref().map_or(now, |removal| removal.since.0);
+                drain::evict_step(client, &name, began, now).await.context("cannot evict its pods")?;
             }
             Step::Uncordon => {
                 drain::uncordon(client, &name, CordonCause::Removal).await.context("cannot uncordon it")?

@@ -16,11 +16,6 @@ pub struct Agent {
     pub name: String,
 }
 
-/// A reason not to join that only a person can remove. Its text includes the remedy.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refusal(pub String);
-
 impl Agent {
     pub fn load(host: Host) -> Result<Self> {
         ensure!(

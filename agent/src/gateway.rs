@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use crate::{
     agent::Agent,
     host::{Host, systemd},
-    identity, journal,
+    identity, managed_files,
 };
 
 /// Hetzner's recursive resolvers, which answer only its own servers.
@@ -32,13 +32,13 @@ pub async fn keep(agent: &Agent) -> Infallible {
     if nameservers.is_empty() && identity::hetzner_id(&agent.host).is_some() {
         nameservers.extend(HETZNER_DNS.map(IpAddr::V4));
     }
-    let mut last_complaint = String::new();
+    let mut last_error = String::new();
     loop {
         let Err(error) = watch(&agent.host, gateway, &nameservers).await;
-        let complaint = format!("keeping the route through {gateway}: {error:#}");
-        if complaint != last_complaint {
-            warn!("{complaint}");
-            last_complaint = complaint;
+        let message = format!("keeping the route through {gateway}: {error:#}");
+        if message != last_error {
+            warn!("{message}");
+            last_error = message;
         }
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
@@ -72,7 +72,7 @@ async fn set_nameservers(host: &Host, nameservers: &[IpAddr]) -> Result<()> {
     }
     if host.has("/run/systemd/resolve")? {
         let text = format!("[Resolve]\nDNS={}\n", nameservers.join(" "));
-        if journal::place(host, RESOLVED_DROP_IN, text.as_bytes(), 0o644)? {
+        if managed_files::write(host, RESOLVED_DROP_IN, text.as_bytes(), 0o644)? {
             systemd::systemctl(host, &["restart", "systemd-resolved"]).await?;
         }
         return Ok(());

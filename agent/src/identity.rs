@@ -5,13 +5,15 @@ use muster_shared::keys::cloud_server;
 use serde_json::Value;
 
 use crate::{
-    agent::{Agent, Refusal},
+    agent::Agent,
+    error::Refusal,
     host::Host,
+    state::{Phase, State},
 };
 
 /// What the machine says about itself.
 #[derive(Debug, Default)]
-pub struct Clues {
+pub struct Sources {
     explicit: Option<String>,
     hetzner_id: Option<i64>,
     /// The `v1` section of cloud-init's instance data.
@@ -19,7 +21,7 @@ pub struct Clues {
     machine_id: Option<String>,
 }
 
-impl Clues {
+impl Sources {
     pub fn gather(agent: &Agent) -> Self {
         let instance = agent.host.read("/run/cloud-init/instance-data.json").ok().flatten();
         let instance = instance.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok()).unwrap_or_default();
@@ -78,6 +80,17 @@ pub fn machine_id(host: &Host) -> Option<String> {
     word(host, "/etc/machine-id").filter(|id| id.len() <= 64 && id.chars().all(|c| c.is_ascii_hexdigit()))
 }
 
+/// Whether this disk is a snapshot of another server that had joined, whose identity it must not use.
+pub fn is_clone(host: &Host) -> Result<bool> {
+    let (then, now) = (State::load(host)?.hetzner_id, hetzner_id(host));
+    Ok(then.is_some() && now.is_some() && then != now)
+}
+
+/// Whether the Node that the stored state speaks of exists, and is this machine's.
+pub fn has_joined(host: &Host) -> Result<bool> {
+    Ok(State::load(host)?.phase == Phase::Joined && !is_clone(host)?)
+}
+
 fn word(host: &Host, path: &str) -> Option<String> {
     Some(host.read_text(path).ok()??.trim().to_owned()).filter(|word| !word.is_empty())
 }
@@ -88,9 +101,9 @@ mod tests {
 
     use super::*;
 
-    fn on(cloud: &str) -> Clues {
+    fn on(cloud: &str) -> Sources {
         let instance = json!({"cloud_name": cloud, "instance_id": "77", "availability_zone": "eu-1a"});
-        Clues { instance, machine_id: Some("abc".into()), ..Clues::default() }
+        Sources { instance, machine_id: Some("abc".into()), ..Sources::default() }
     }
 
     #[test]
@@ -104,23 +117,23 @@ mod tests {
         ] {
             assert_eq!(on(cloud).provider_id(false).unwrap(), id);
         }
-        assert!(Clues::default().provider_id(false).unwrap_err().to_string().contains("machine-id"));
+        assert!(Sources::default().provider_id(false).unwrap_err().to_string().contains("machine-id"));
     }
 
     #[test]
     fn a_hetzner_server_is_hcloud_only_in_the_clusters_project() {
-        let server = Clues { hetzner_id: Some(42), ..on("hetzner") };
+        let server = Sources { hetzner_id: Some(42), ..on("hetzner") };
         assert_eq!(server.provider_id(true).unwrap(), "hcloud://42");
         assert_eq!(server.provider_id(false).unwrap(), "muster://abc");
-        let claimed = Clues { explicit: Some("hcloud://42".into()), ..server };
+        let claimed = Sources { explicit: Some("hcloud://42".into()), ..server };
         assert!(claimed.provider_id(false).unwrap_err().is::<Refusal>());
     }
 
     #[test]
     fn an_explicit_id_wins() {
         for id in ["hrobot://321", "hcloud://bm-321", "equinixmetal://0a1b"] {
-            let clues = Clues { explicit: Some(id.into()), hetzner_id: Some(42), ..on("akamai") };
-            assert_eq!(clues.provider_id(false).unwrap(), id);
+            let sources = Sources { explicit: Some(id.into()), hetzner_id: Some(42), ..on("akamai") };
+            assert_eq!(sources.provider_id(false).unwrap(), id);
         }
     }
 }

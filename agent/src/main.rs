@@ -1,28 +1,33 @@
 //! Joins its machine to k3s, reports on its Machine, and drains it before it goes.
 //!
 //! ```text
-//! join ──saves settings and ticket──▶ run ──▶ joining ──▶ serving
+//! join ──saves settings and ticket──▶ run ──▶ joining ──▶ controller
 //!                                      ├────▶ shutdown (interrupts either)
 //!                                      └────▶ gateway
 //! ```
 //!
-//! Every step can be repeated, and what must not be is noted in the `journal`, so the agent can be killed anywhere.
+//! Every step can be repeated, and what must not be is noted in the `state`, so the agent can be killed anywhere.
 
 mod agent;
 mod cluster;
 mod commands;
+mod controller;
 mod draining;
+mod drop_in;
+mod error;
 mod gateway;
 mod host;
 mod identity;
 mod joining;
-mod journal;
 mod k3s;
+mod managed_files;
+mod profile_commands;
+mod registration;
 mod report;
-mod servers;
-mod serving;
 mod settings;
 mod shutdown;
+mod state;
+mod yaml;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -61,7 +66,7 @@ async fn main() -> ExitCode {
     match cli.command.run(host::Host::new(cli.root.unwrap_or_default())).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("muster-agent: {}", report::describe(&error));
+            eprintln!("muster-agent: {}", error::describe(&error));
             ExitCode::FAILURE
         }
     }

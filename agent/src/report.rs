@@ -9,8 +9,9 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use crate::{
-    agent::{Agent, Refusal},
+    agent::Agent,
     cluster::Cluster,
+    error::{Refusal, describe},
     host::Host,
     identity,
 };
@@ -60,7 +61,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Notes what the Machine says now, so that only a difference is written.
-    pub fn saw(&mut self, status: Option<&MachineStatus>) {
+    pub fn observe(&mut self, status: Option<&MachineStatus>) {
         self.published = status.cloned();
     }
 
@@ -135,25 +136,6 @@ impl<'a> Reporter<'a> {
         self.published = Some(status.clone());
         Ok(())
     }
-}
-
-/// The chain of causes on one line. Libraries that quote their cause would otherwise say it several times.
-pub fn describe(error: &anyhow::Error) -> String {
-    let mut text = String::new();
-    for cause in error.chain() {
-        let (part, is_last) = match cause.downcast_ref() {
-            Some(kube::Error::Api(status)) => (format!("{} ({})", status.message.trim(), status.code), true),
-            _ => (cause.to_string(), false),
-        };
-        if !text.contains(&part) {
-            text += if text.is_empty() { "" } else { ": " };
-            text += &part;
-        }
-        if is_last {
-            break;
-        }
-    }
-    text
 }
 
 fn shorten(message: &str) -> String {

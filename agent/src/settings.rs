@@ -2,15 +2,15 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use muster_shared::{
     keys,
     resources::{Labels, Taint},
     values::Quantity,
 };
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::host::Host;
+use crate::{host::Host, yaml::parse_yaml};
 
 /// The owner's. The agent never writes it.
 pub const OWN: &str = "/etc/muster/agent.yaml";
@@ -44,13 +44,13 @@ pub struct Settings {
     #[serde(deserialize_with = "or_empty", skip_serializing_if = "Vec::is_empty")]
     pub peers: Vec<SocketAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub capacity: Option<StatedCapacity>,
+    pub capacity: Option<CapacityOverride>,
 }
 
 /// Takes the place of what the agent would measure, as in a container that sees its host's hardware.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-pub struct StatedCapacity {
+pub struct CapacityOverride {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Quantity>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,7 +59,7 @@ pub struct StatedCapacity {
     pub ephemeral_storage: Option<Quantity>,
 }
 
-impl std::str::FromStr for StatedCapacity {
+impl std::str::FromStr for CapacityOverride {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -147,12 +147,6 @@ impl Settings {
         }
         Ok(())
     }
-}
-
-/// An empty file means the defaults. Errors quote nothing from the file, which may hold a token.
-pub fn parse_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
-    let parsed = serde_saphyr::from_str::<Option<T>>(text).map_err(|error| anyhow!("{}", error.without_snippet()))?;
-    Ok(parsed.unwrap_or_default())
 }
 
 /// A key whose entries have all been commented out is null.

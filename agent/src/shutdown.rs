@@ -12,39 +12,51 @@ use tracing::{info, warn};
 
 use crate::{
     agent::Agent,
-    cluster::{Cluster, refused_with},
+    cluster::Cluster,
     draining,
+    error::{describe, refused_with},
     host::{Host, logind},
-    joining::fitness,
-    journal::{Journal, Phase},
+    identity,
     k3s::Credentials,
-    report::{Reporter, describe},
+    managed_files,
+    report::Reporter,
+    state::State,
 };
 
+/// The last file by name wins, and unattended-upgrades ships one that allows only 30 s.
+const LOGIND_DROP_IN: &str = "/etc/systemd/logind.conf.d/zz-muster.conf";
 const DEFAULT_TIMEOUT: Period = Period::minutes(2);
 /// A cluster that has been silent for this long is not waited for.
-const SILENCE: Duration = Duration::from_secs(10);
-/// Leaves time within that silence to try another server.
-const SERVER_SILENCE: Duration = Duration::from_secs(3);
+const CLUSTER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Leaves time within that to try another server.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(500);
 /// The agent lets go by itself before logind takes the lock away.
 const MARGIN: Duration = Duration::from_secs(5);
 
 fn time_allowed(host: &Host) -> Result<Duration> {
-    Ok(Journal::load(host)?.shutdown_timeout.unwrap_or(DEFAULT_TIMEOUT).0)
+    Ok(State::load(host)?.shutdown_timeout.unwrap_or(DEFAULT_TIMEOUT).0)
 }
 
 pub async fn set_timeout(host: &Host, period: Option<Period>) -> Result<()> {
-    Journal::update(host, |journal| journal.shutdown_timeout = period)?;
-    logind::allow_delay(host, time_allowed(host)?.saturating_add(MARGIN)).await
+    State::update(host, |state| state.shutdown_timeout = period)?;
+    allow_delay(host, time_allowed(host)?.saturating_add(MARGIN)).await
+}
+
+/// Makes logind honour a delay lock for `time`.
+async fn allow_delay(host: &Host, time: Duration) -> Result<()> {
+    // Never below what unattended-upgrades counts on for its own lock.
+    let text = format!("# Written by muster-agent.\n[Login]\nInhibitDelayMaxSec={}\n", time.as_secs().max(30));
+    managed_files::write(host, LOGIND_DROP_IN, text.as_bytes(), 0o644)?;
+    // Even if the file is unchanged: the agent may have been killed between writing it and this.
+    logind::reload(host).await
 }
 
 /// Never fails, since the shutdown goes ahead whatever happens here.
 pub async fn drain(agent: &Agent, at_most: Duration) {
     let attempt = async {
         let limit = time_allowed(&agent.host)?.min(at_most);
-        let has_node = Journal::load(&agent.host)?.phase == Phase::Joined && !fitness::is_clone(&agent.host)?;
-        if has_node && !limit.is_zero() {
+        if identity::has_joined(&agent.host)? && !limit.is_zero() {
             info!("the machine is shutting down: draining for up to {}", Period(limit));
             let evicted = timeout(limit, evict_all(agent)).await;
             evicted.unwrap_or_else(|_| Err(anyhow!("pods remain after {}", Period(limit))))?;
@@ -66,15 +78,15 @@ async fn evict_all(agent: &Agent) -> Result<()> {
     }
     reporter.save();
     let began = jiff::Timestamp::now();
-    let mut give_up = Instant::now() + SILENCE;
-    let mut cluster = connect(agent, &credentials, give_up).await?;
+    let mut deadline = Instant::now() + CLUSTER_TIMEOUT;
+    let mut cluster = connect(agent, &credentials, deadline).await?;
     loop {
         reporter.attach(Some(&cluster));
         // Before the first eviction, so that the scaler buys nothing for the pods. It is not worth a wait, though.
         let _ = timeout(Duration::from_secs(2), reporter.publish()).await;
         let step = tokio::select! {
             step = draining::step(&cluster.client, &agent.name, CordonCause::Shutdown, began) => step,
-            () = sleep_until(give_up) => Err(anyhow!("{} does not answer", cluster.server)),
+            () = sleep_until(deadline) => Err(anyhow!("{} does not answer", cluster.server)),
             other = other_server(agent, &credentials, &cluster.server) => {
                 cluster = other;
                 continue;
@@ -86,12 +98,12 @@ async fn evict_all(agent: &Agent) -> Result<()> {
                 reporter.status().drain = Some(progress);
                 let Some(pause) = pause else { break };
                 sleep(pause).await;
-                give_up = Instant::now() + SILENCE;
+                deadline = Instant::now() + CLUSTER_TIMEOUT;
             }
-            Err(error) if Instant::now() >= give_up || refused_with(&error) == Some(404) => return Err(error),
+            Err(error) if Instant::now() >= deadline || refused_with(&error) == Some(404) => return Err(error),
             Err(_) => {
                 sleep(PAUSE).await;
-                cluster = connect(agent, &credentials, give_up).await?;
+                cluster = connect(agent, &credentials, deadline).await?;
             }
         }
     }
@@ -99,11 +111,11 @@ async fn evict_all(agent: &Agent) -> Result<()> {
     Ok(())
 }
 
-async fn connect(agent: &Agent, credentials: &Credentials, give_up: Instant) -> Result<Cluster> {
+async fn connect(agent: &Agent, credentials: &Credentials, deadline: Instant) -> Result<Cluster> {
     loop {
-        match timeout_at(give_up, Cluster::as_node(agent, credentials)).await {
+        match timeout_at(deadline, Cluster::as_node(agent, credentials)).await {
             Ok(Ok(cluster)) => return Ok(cluster),
-            Ok(Err(error)) if Instant::now() + PAUSE >= give_up => return Err(error),
+            Ok(Err(error)) if Instant::now() + PAUSE >= deadline => return Err(error),
             Ok(Err(_)) => sleep(PAUSE).await,
             Err(_) => bail!("no k3s server answers"),
         }
@@ -112,7 +124,7 @@ async fn connect(agent: &Agent, credentials: &Credentials, give_up: Instant) -> 
 
 /// Returns only if a request takes long, and another server than `current` is now the first to answer.
 async fn other_server(agent: &Agent, credentials: &Credentials, current: &str) -> Cluster {
-    sleep(SERVER_SILENCE).await;
+    sleep(SERVER_TIMEOUT).await;
     match Cluster::as_node(agent, credentials).await {
         Ok(cluster) if cluster.server != current => cluster,
         _ => std::future::pending().await,

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use muster_shared::{drain::CordonCause, values::Period};
 use tokio::time::{Instant, sleep};
 
-use super::say;
+use super::output::say;
 use crate::{
     agent::Agent,
     cluster::{self, Cluster},
@@ -47,8 +47,8 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
 }
 
 /// Moves `cluster` to another server if its own goes away meanwhile.
-pub async fn evict_all(agent: &Agent, cluster: &mut Cluster, patience: Period) -> Result<()> {
-    let (began, give_up) = (Timestamp::now(), Instant::now() + patience.0);
+pub async fn evict_all(agent: &Agent, cluster: &mut Cluster, timeout: Period) -> Result<()> {
+    let (began, deadline) = (Timestamp::now(), Instant::now() + timeout.0);
     let mut shown = String::new();
     loop {
         let progress = match draining::step(&cluster.client, &agent.name, CordonCause::Manual, began).await {
@@ -65,7 +65,7 @@ pub async fn evict_all(agent: &Agent, cluster: &mut Cluster, patience: Period) -
             return Ok(());
         };
         let summary = draining::summary(&progress);
-        ensure!(Instant::now() < give_up, "not drained after {patience}; {summary}");
+        ensure!(Instant::now() < deadline, "not drained after {timeout}; {summary}");
         if summary != shown {
             say(format_args!("Draining; {summary}"));
             shown = summary;

@@ -15,16 +15,18 @@ use muster_shared::{
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
 
-use super::{leave, say};
+use super::{leave, output::say};
 use crate::{
     agent::{Agent, TICKET},
     cluster::Cluster,
     host::{Host, systemd},
-    joining::fitness,
-    journal::{self, Journal, Phase},
+    identity,
+    joining::preflight,
     k3s::uninstall,
+    managed_files,
     report::{self, Report},
-    settings::{self, Settings, StatedCapacity},
+    settings::{self, CapacityOverride, Settings},
+    state::{Phase, State},
 };
 
 const UNIT: &str = include_str!("../../../packaging/systemd/muster-agent.service");
@@ -68,7 +70,7 @@ pub struct Args {
     peers: Vec<SocketAddr>,
     /// The machine's size, where it would be measured wrongly, as cpu=2,memory=4Gi,ephemeral-storage=40G
     #[arg(long, env = "MUSTER_CAPACITY", value_name = "AMOUNTS")]
-    capacity: Option<StatedCapacity>,
+    capacity: Option<CapacityOverride>,
     /// Return at once, and leave the join to the service
     #[arg(long)]
     no_wait: bool,
@@ -96,23 +98,23 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
         gateway: args.gateway,
         nameservers: args.nameservers,
         peers: args.peers,
-        capacity: args.capacity.filter(|stated| *stated != StatedCapacity::default()),
+        capacity: args.capacity.filter(|stated| *stated != CapacityOverride::default()),
     };
     let settings = given.clone().over(Settings::read(&host, settings::OWN)?);
     settings.check()?;
     let ticket = read_ticket()?;
-    if fitness::is_clone(&host)? {
-        shed_identity(&host).await?;
+    if identity::is_clone(&host)? {
+        forget_cloned_identity(&host).await?;
     }
     let agent = Agent::new(host, settings)?;
-    fitness::check(&agent, &ticket).await?;
+    preflight::check(&agent, &ticket).await?;
     // With a gateway the server may be out of reach until the service has set the route.
     if !args.no_wait && agent.settings.gateway.is_none() {
         Cluster::with_ticket(&agent, &ticket).await?;
     }
     let is_first = !agent.host.has(TICKET)?;
     install(&agent.host, &given, &ticket).await?;
-    if args.no_wait { Ok(()) } else { follow(&agent, args.timeout, is_first).await }
+    if args.no_wait { Ok(()) } else { wait_until_ready(&agent, args.timeout, is_first).await }
 }
 
 fn read_ticket() -> Result<Ticket> {
@@ -123,12 +125,12 @@ fn read_ticket() -> Result<Ticket> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').parse()?)
 }
 
-async fn shed_identity(host: &Host) -> Result<()> {
+async fn forget_cloned_identity(host: &Host) -> Result<()> {
     say("This disk is a snapshot of another server. Forgetting that server's identity.");
     systemd::stop(host, systemd::AGENT).await?;
     uninstall::stop(host).await?;
     uninstall::forget_identity(host)?;
-    Journal::update(host, |journal| *journal = Journal { placed: journal.placed.clone(), ..Journal::default() })
+    State::update(host, |state| *state = State { managed_files: state.managed_files.clone(), ..State::default() })
 }
 
 async fn install(host: &Host, given: &Settings, ticket: &Ticket) -> Result<()> {
@@ -137,20 +139,20 @@ async fn install(host: &Host, given: &Settings, ticket: &Ticket) -> Result<()> {
     let binary = if host.has(PACKAGED)? { PACKAGED } else { UNPACKAGED };
     if !host.has(binary)? {
         let own = std::env::current_exe().and_then(std::fs::read).context("reading the agent's own binary")?;
-        journal::place(host, binary, &own, 0o755)?;
+        managed_files::write(host, binary, &own, 0o755)?;
     }
     if !systemd::is_installed(host, systemd::AGENT) {
         let unit = UNIT.replace(PACKAGED, binary);
-        journal::place(host, &systemd::unit_path(systemd::AGENT), unit.as_bytes(), 0o644)?;
+        managed_files::write(host, &systemd::unit_path(systemd::AGENT), unit.as_bytes(), 0o644)?;
     }
     host.write(settings::JOINED, format!("{:#}\n", serde_json::to_value(given)?).as_bytes(), 0o600)?;
     host.remove(report::FILE)?;
-    Journal::update(host, |journal| (journal.phase, journal.started_with) = (Phase::Joining, None))?;
+    State::update(host, |state| (state.phase, state.started_with) = (Phase::Joining, None))?;
     host.write(TICKET, ticket.text().expose_secret().as_bytes(), 0o600)?;
-    systemd::launch(host, "restart", systemd::AGENT).await
+    systemd::enable_and(host, "restart", systemd::AGENT).await
 }
 
-async fn follow(agent: &Agent, patience: Period, is_first: bool) -> Result<()> {
+async fn wait_until_ready(agent: &Agent, timeout: Period, is_first: bool) -> Result<()> {
     let (host, name, began) = (&agent.host, &agent.name, Instant::now());
     say(format_args!("Joining {} as {name}", agent.server));
     let mut shown = (None, None);
@@ -177,14 +179,14 @@ async fn follow(agent: &Agent, patience: Period, is_first: bool) -> Result<()> {
             (_, Some(error)) if status.error != shown.1 => say(format_args!("       {error}")),
             _ => {}
         }
-        if began.elapsed() >= patience.0 {
+        if began.elapsed() >= timeout.0 {
             let reason = status.error.unwrap_or_else(|| match status.stage {
                 None => "the service has not started; see `journalctl -u muster-agent`".into(),
                 Some(Stage::Registered) => format!("the kubelet is not ready; see `kubectl describe node {name}`"),
                 Some(stage) => format!("it is still at {stage:?}"),
             });
             bail!(
-                "Node {name} is not Ready after {patience}: {reason}\nThe agent keeps trying. `muster-agent status` shows how far it is; `muster-agent leave` gives up."
+                "Node {name} is not Ready after {timeout}: {reason}\nThe agent keeps trying. `muster-agent status` shows how far it is; `muster-agent leave` gives up."
             );
         }
         shown = (status.stage, status.error);

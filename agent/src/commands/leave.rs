@@ -12,16 +12,19 @@ use muster_shared::{
     values::Period,
 };
 
-use super::{drain, say};
+use super::{drain, output::say};
 use crate::{
     agent::{Agent, TICKET},
     cluster::{self, Cluster},
-    draining, gateway,
+    draining,
+    error::describe,
+    gateway,
     host::{Host, logind, removal, systemd},
-    journal::{self, Journal, Origin, Phase},
     k3s::{self, Credentials, uninstall},
-    report::{Reporter, describe},
+    managed_files,
+    report::Reporter,
     settings,
+    state::{self, Origin, Phase, State},
 };
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -37,25 +40,25 @@ pub struct Args {
 }
 
 pub async fn run(host: Host, args: Args) -> Result<()> {
-    let journal = Journal::load(&host)?;
-    if journal.phase != Phase::Left {
+    let state = State::load(&host)?;
+    if state.phase != Phase::Left {
         let agent = Agent::load(host.clone())?;
         let name = &agent.name;
         ensure!(
-            !journal.bought,
+            !state.bought,
             "Muster bought this server, and it would go on being billed: `kubectl delete machine {name}` drains and returns it"
         );
-        if journal.phase == Phase::Joining && journal.registration.is_none() {
+        if state.phase == Phase::Joining && state.registration.is_none() {
             abandon_join(&host).await?;
             say("The join is called off.");
             return Ok(());
         }
-        depart(&agent, &args).await?;
-        Journal::update(&host, |journal| journal.phase = Phase::Left)?;
+        leave_cluster(&agent, &args).await?;
+        State::update(&host, |state| state.phase = Phase::Left)?;
     }
     let storage = uninstall::storage(&host)?;
     remove_installation(&host).await?;
-    if journal.k3s == Some(Origin::Adopted) {
+    if state.k3s == Some(Origin::Adopted) {
         say("k3s was here before the agent, so it is stopped and disabled but still installed.");
     }
     if host.has(&storage)? {
@@ -65,17 +68,17 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn depart(agent: &Agent, args: &Args) -> Result<()> {
+async fn leave_cluster(agent: &Agent, args: &Args) -> Result<()> {
     let (host, name) = (&agent.host, &agent.name);
     if let Err(error) = drain_node(agent, args).await {
         ensure!(args.force, "{}\nNothing was removed. With --force this machine leaves anyway.", describe(&error));
         say(format_args!("Leaving without a drain: {}", describe(&error)));
     }
-    systemd::retire(host, systemd::AGENT).await?;
+    systemd::disable_now(host, systemd::AGENT).await?;
     // Before the Node is deleted, or k3s could register it again.
     say("Stopping k3s");
     uninstall::stop(host).await?;
-    if let Err(error) = sign_off(agent).await {
+    if let Err(error) = report_left(agent).await {
         say(format_args!("{}\nFinish with `kubectl delete machine {name}`.", describe(&error)));
     }
     Ok(())
@@ -93,9 +96,9 @@ async fn drain_node(agent: &Agent, args: &Args) -> Result<()> {
 }
 
 /// A node may not delete itself, so it tells the scaler, which does.
-async fn sign_off(agent: &Agent) -> Result<()> {
+async fn report_left(agent: &Agent) -> Result<()> {
     let cluster = Cluster::as_node(agent, &Credentials::require(&agent.host)?).await?;
-    let mut changes = pin!(cluster.follow::<Machine>(&agent.name));
+    let mut changes = pin!(cluster.watch::<Machine>(&agent.name));
     let removal = async {
         if changes.try_next().await?.flatten().is_none() {
             return Ok(());
@@ -116,27 +119,27 @@ async fn sign_off(agent: &Agent) -> Result<()> {
 
 /// Undoes a join that came to no Node. A k3s that the agent did not start is left running.
 pub async fn abandon_join(host: &Host) -> Result<()> {
-    systemd::retire(host, systemd::AGENT).await?;
-    if Journal::load(host)?.registration.is_some() {
+    systemd::disable_now(host, systemd::AGENT).await?;
+    if State::load(host)?.registration.is_some() {
         uninstall::stop(host).await?;
     }
-    Journal::update(host, |journal| journal.phase = Phase::Left)?;
+    State::update(host, |state| state.phase = Phase::Left)?;
     remove_installation(host).await
 }
 
 async fn remove_installation(host: &Host) -> Result<()> {
-    let journal = Journal::load(host)?;
-    if journal.k3s == Some(Origin::Installed) && journal.registration.is_some() {
+    let state = State::load(host)?;
+    if state.k3s == Some(Origin::Installed) && state.registration.is_some() {
         for mount in uninstall::remove_state(host).await? {
             say(format_args!("Kept {}, which is a mount point.", mount.display()));
         }
     }
-    journal::take_back(host)?;
+    managed_files::restore_all(host)?;
     // User data writes it before there is an agent to note that.
     host.remove(gateway::RESOLVED_DROP_IN)?;
     host.remove(TICKET)?;
     host.remove(settings::JOINED)?;
-    removal::remove_tree(host, journal::FOLDER, &[])?;
+    removal::remove_tree(host, state::FOLDER, &[])?;
     let drop_ins = format!("{}/config.yaml.d", k3s::CONFIG_FOLDER);
     for folder in [&drop_ins, k3s::CONFIG_FOLDER, "/etc/rancher/node", "/etc/rancher", "/etc/muster"] {
         // Fails, as it should, on a folder that holds somebody else's files.

@@ -3,10 +3,9 @@
 mod drain;
 mod join;
 mod leave;
+mod output;
 mod run;
 mod status;
-
-use std::{fmt::Display, io::Write};
 
 use anyhow::Result;
 
@@ -36,9 +35,4 @@ impl Command {
             Self::Run => run::run(host).await,
         }
     }
-}
-
-/// Unlike `println!`, carries on when the terminal or pipe has gone, so that a command is not left half done.
-fn say(line: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
 }

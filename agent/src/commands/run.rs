@@ -11,16 +11,18 @@ use tracing::{info, warn};
 
 use crate::{
     agent::Agent,
+    controller,
+    error::describe,
     gateway,
     host::{
         Host,
         logind::{self, DelayLock, Logind},
         systemd,
     },
-    joining::{self, fitness},
-    journal::{Journal, Phase},
-    report::{Reporter, describe},
-    serving, shutdown,
+    identity, joining,
+    report::Reporter,
+    shutdown,
+    state::{Phase, State},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -36,7 +38,7 @@ pub async fn run(host: Host) -> Result<()> {
     tokio::select! {
         never = gateway::keep(&agent) => match never {},
         never = follow_interface(&agent) => match never {},
-        never = live_between_shutdowns(&agent, &mut has_drained) => match never {},
+        never = run_between_shutdowns(&agent, &mut has_drained) => match never {},
         _ = terminate.recv() => {}
     }
     // Stopping only the agent, as an upgrade does, drains nothing.
@@ -47,18 +49,18 @@ pub async fn run(host: Host) -> Result<()> {
 }
 
 async fn follow_interface(agent: &Agent) -> Infallible {
-    while let Err(error) = serving::interface::follow_rename(&agent.host).await {
+    while let Err(error) = controller::interface::follow_rename(&agent.host).await {
         warn!("{}", describe(&error));
         sleep(LONGEST_PAUSE).await;
     }
     pending().await
 }
 
-async fn live_between_shutdowns(agent: &Agent, has_drained: &mut bool) -> Infallible {
+async fn run_between_shutdowns(agent: &Agent, has_drained: &mut bool) -> Infallible {
     loop {
         let (mut logind, lock) = tokio::select! {
-            never = live(agent) => match never {},
-            never = serving::certificate::keep_renewed(agent) => match never {},
+            never = join_and_reconcile(agent) => match never {},
+            never = controller::certificate::keep_renewed(agent) => match never {},
             held = next_shutdown(&agent.host) => held,
         };
         shutdown::drain(agent, Duration::MAX).await;
@@ -93,15 +95,15 @@ async fn next_shutdown(host: &Host) -> (Logind, DelayLock) {
     }
 }
 
-/// Joins and then serves, and tries again whatever fails.
-async fn live(agent: &Agent) -> Infallible {
+/// Joins and then runs the controller, and tries again whatever fails.
+async fn join_and_reconcile(agent: &Agent) -> Infallible {
     let mut reporter = Reporter::new(agent);
     let mut pause = FIRST_PAUSE;
     loop {
         let began = Instant::now();
         let (phase, outcome) = match phase(&agent.host) {
             Ok(Phase::Joining) => (Phase::Joining, joining::attempt(agent, &mut reporter).await),
-            Ok(Phase::Joined) => (Phase::Joined, serving::serve(agent, &mut reporter).await),
+            Ok(Phase::Joined) => (Phase::Joined, controller::run(agent, &mut reporter).await),
             Ok(Phase::Left) => return pending().await,
             Err(error) => (Phase::Joining, Err(error)),
         };
@@ -121,8 +123,8 @@ async fn live(agent: &Agent) -> Infallible {
 }
 
 fn phase(host: &Host) -> Result<Phase> {
-    if fitness::is_clone(host)? {
+    if identity::is_clone(host)? {
         return Err(anyhow!("this disk is a snapshot of another server, and waits for a ticket of its own"));
     }
-    Ok(Journal::load(host)?.phase)
+    Ok(State::load(host)?.phase)
 }

@@ -5,16 +5,16 @@ use jiff::Timestamp;
 use muster_shared::{resources::Taint, values::Period};
 use serde_json::json;
 
-use super::say;
+use super::output::say;
 use crate::{
     agent::{Agent, TICKET},
+    cluster::servers,
     draining,
     host::{Host, systemd},
-    journal::{Journal, Origin},
     k3s::Credentials,
     report::Report,
-    servers,
     settings::{self, Settings},
+    state::{Origin, State},
 };
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
     }
     let agent = Agent::load(host)?;
     let host = &agent.host;
-    let (status, origin) = (Report::load(host)?.status, Journal::load(host)?.k3s);
+    let (status, origin) = (Report::load(host)?.status, State::load(host)?.k3s);
     let (service, k3s) = (systemd::state(host, systemd::AGENT).await?, systemd::state(host, systemd::K3S).await?);
     let expires = Credentials::find(host)?.map(|credentials| credentials.expires);
     let servers = servers::known(&agent);

@@ -7,14 +7,11 @@ use futures::StreamExt;
 use zbus::{Connection, Message, MessageStream, OwnedFd, connection::Builder};
 
 use super::{Host, systemd};
-use crate::journal;
 
 const BUS: &str = "/run/dbus/system_bus_socket";
 const SERVICE: Option<&str> = Some("org.freedesktop.login1");
 const OBJECT: &str = "/org/freedesktop/login1";
 const MANAGER: &str = "org.freedesktop.login1.Manager";
-/// The last file by name wins, and unattended-upgrades ships one that allows only 30 s.
-const CAP: &str = "/etc/systemd/logind.conf.d/zz-muster.conf";
 
 pub struct Logind {
     bus: Connection,
@@ -58,15 +55,6 @@ impl Logind {
             }
         }
     }
-}
-
-/// Makes logind honour a delay lock for `time`.
-pub async fn allow_delay(host: &Host, time: Duration) -> Result<()> {
-    // Never below what unattended-upgrades counts on for its own lock.
-    let text = format!("# Written by muster-agent.\n[Login]\nInhibitDelayMaxSec={}\n", time.as_secs().max(30));
-    journal::place(host, CAP, text.as_bytes(), 0o644)?;
-    // Even if the file is unchanged: the agent may have been killed between writing it and this.
-    reload(host).await
 }
 
 pub async fn reload(host: &Host) -> Result<()> {

@@ -64,12 +64,12 @@ impl Host {
 
     /// Readers see the old file or the new one, whole, even after a power cut.
     pub fn write(&self, path: &str, bytes: &[u8], mode: u32) -> Result<()> {
-        let mut draft = self.draft(path)?;
-        draft.append(bytes)?;
-        draft.finish(mode)
+        let mut file = self.create_atomic(path)?;
+        file.append(bytes)?;
+        file.finish(mode)
     }
 
-    pub fn draft(&self, path: &str) -> Result<Draft> {
+    pub fn create_atomic(&self, path: &str) -> Result<AtomicFile> {
         let target = self.path(path);
         let part = hidden_sibling(&target, "muster-part");
         let open = || {
@@ -78,7 +78,7 @@ impl Host {
             File::options().write(true).create_new(true).mode(0o600).open(&part)
         };
         let file = open().map_err(|error| explain(error, "writing", path))?;
-        Ok(Draft { file, part, target, name: path.into() })
+        Ok(AtomicFile { file, part, target, name: path.into() })
     }
 
     pub fn remove(&self, path: &str) -> Result<()> {
@@ -106,8 +106,8 @@ impl Host {
     /// Runs a system tool, and returns what it printed if it succeeded.
     pub async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         let output = self.output(program, arguments).await?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`{program} {}` failed: {}", arguments.join(" "), complaint.trim());
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{program} {}` failed: {}", arguments.join(" "), stderr.trim());
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
 
@@ -119,14 +119,14 @@ impl Host {
 }
 
 /// A file that takes its name only when it is finished.
-pub struct Draft {
+pub struct AtomicFile {
     file: File,
     part: PathBuf,
     target: PathBuf,
     name: String,
 }
 
-impl Draft {
+impl AtomicFile {
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_all(bytes).map_err(|error| explain(error, "writing", &self.name))
     }
@@ -142,7 +142,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for AtomicFile {
     fn drop(&mut self) {
         // Gone already if it was finished.
         let _ = fs::remove_file(&self.part);

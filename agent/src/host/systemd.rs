@@ -25,7 +25,7 @@ pub async fn systemctl(host: &Host, arguments: &[&str]) -> Result<()> {
 
 /// Starts the unit now and at every boot, without waiting: k3s signals readiness only once it has joined, and
 /// cloud-init would deadlock on a unit that waits for the boot to finish.
-pub async fn launch(host: &Host, verb: &str, unit: &str) -> Result<()> {
+pub async fn enable_and(host: &Host, verb: &str, unit: &str) -> Result<()> {
     // This also makes systemd read its unit files again.
     systemctl(host, &["enable", unit]).await?;
     systemctl(host, &[verb, "--no-block", unit]).await
@@ -36,7 +36,7 @@ pub async fn stop(host: &Host, unit: &str) -> Result<()> {
 }
 
 /// Stops the unit, now and for later boots.
-pub async fn retire(host: &Host, unit: &str) -> Result<()> {
+pub async fn disable_now(host: &Host, unit: &str) -> Result<()> {
     if is_installed(host, unit) {
         systemctl(host, &["disable", unit]).await?;
     }

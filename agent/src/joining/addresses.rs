@@ -6,9 +6,10 @@ use anyhow::{Result, anyhow};
 use muster_shared::resources::{AddressKind, NodeAddresses};
 
 use crate::{
-    agent::Refusal,
+    cluster::supervisor::Families,
+    error::Refusal,
     host::network::{Address, is_public_v4},
-    k3s::{Network, supervisor::Families},
+    registration::Network,
 };
 
 /// For a Machine that does not say, such as one that an older scaler wrote.

@@ -8,10 +8,7 @@ use muster_shared::{
 };
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, MemoryRefreshKind, RefreshKind, System};
 
-use crate::{
-    agent::{Agent, Refusal},
-    host::Host,
-};
+use crate::{agent::Agent, error::Refusal, host::Host};
 
 /// The kubelet counts the file system of this folder as ephemeral storage.
 const KUBELET_FOLDER: &str = "/var/lib/kubelet";
@@ -58,7 +55,7 @@ pub fn check(capacity: &Capacity, node: &NodeSettings, profile: &NodeProfileSpec
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::parse_yaml;
+    use crate::yaml::parse_yaml;
 
     fn measured(settings: &str) -> Capacity {
         let settings = parse_yaml(&format!("{{server: 'https://k3s', name: w1, {settings}}}")).unwrap();

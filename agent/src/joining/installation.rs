@@ -8,21 +8,18 @@ use muster_shared::{
     values::Quantity,
 };
 
-use super::{capacity, commands, enrolment, network, profile, startup};
+use super::{capacity, machine, network, profile, startup};
 use crate::{
-    agent::Agent,
-    cluster::Cluster,
-    journal::Journal,
-    k3s::{Registration, download::Release},
-    report::Reporter,
+    agent::Agent, cluster::Cluster, drop_in, k3s::download::Release, profile_commands, registration::Registration,
+    report::Reporter, state::State,
 };
 
 /// Returns a connection as the node.
 pub async fn install(agent: &Agent, ticket: &Ticket, cluster: &Cluster, report: &mut Reporter<'_>) -> Result<Cluster> {
     let host = &agent.host;
-    let spec = enrolment::complete_spec(agent, cluster).await?;
+    let spec = machine::complete_spec(agent, cluster).await?;
     let profile = profile::fetch(cluster, &spec.node.profile).await?;
-    let provider_id = enrolment::provider_id(agent, &spec)?;
+    let provider_id = machine::provider_id(agent, &spec)?;
     report.status().provider_id = Some(provider_id.clone());
 
     let mut measured = capacity::measure(agent);
@@ -46,19 +43,19 @@ pub async fn install(agent: &Agent, ticket: &Ticket, cluster: &Cluster, report: 
 
     report.reach(Stage::Configuring).await?;
     profile::apply(host, cluster, &profile).await?;
-    commands::run(agent, "beforeJoin", &profile.before_join).await?;
+    profile_commands::run(agent, "beforeJoin", &profile.before_join).await?;
     let measured = capacity::measure(agent);
     report.status().capacity = Some(measured);
     capacity::check(&measured, &spec.node, &profile)?;
     // Only now, since the profile's commands may have brought up a VPN.
     let choice = network::choose(agent, cluster, &profile, spec.addresses, private).await?;
     let registration = Registration::new(&spec, provider_id, choice.network, choice.is_overlay);
-    Journal::update(host, |journal| {
-        journal.registration = Some(registration.clone());
-        journal.joined_through = Some(cluster.server.clone()).filter(|server| *server != agent.server);
-        journal.after_join.clone_from(&profile.after_join);
+    State::update(host, |state| {
+        state.registration = Some(registration.clone());
+        state.joined_through = Some(cluster.server.clone()).filter(|server| *server != agent.server);
+        state.after_join.clone_from(&profile.after_join);
     })?;
-    let drop_in = registration.write(agent, &spec)?;
+    let drop_in = drop_in::write(agent, &registration, &spec)?;
 
     report.reach(Stage::Starting).await?;
     let inputs = serde_json::to_vec(&(&drop_in, &profile, &release.version, ticket.id()))?;

@@ -3,11 +3,10 @@
 mod addresses;
 mod adoption;
 mod capacity;
-pub mod commands;
-mod enrolment;
-pub mod fitness;
 mod installation;
+mod machine;
 mod network;
+pub mod preflight;
 mod profile;
 mod startup;
 
@@ -17,17 +16,16 @@ use secrecy::ExposeSecret;
 
 use crate::{
     agent::{Agent, TICKET},
-    cluster::{self, Cluster},
+    cluster::{self, Cluster, supervisor},
     identity,
-    journal::{Journal, Origin, Phase},
     k3s::Credentials,
     report::Reporter,
-    servers,
+    state::{Origin, Phase, State},
 };
 
 pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     let (host, ticket) = (&agent.host, agent.ticket()?);
-    fitness::check(agent, &ticket).await?;
+    preflight::check(agent, &ticket).await?;
     let origin = if Credentials::find(host)?.is_some() { Origin::Adopted } else { Origin::Installed };
 
     // The ticket is deleted as soon as the Node exists, so the node's own identity is tried first.
@@ -36,17 +34,17 @@ pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
         Some((cluster, _)) => cluster.clone(),
         None => Cluster::with_ticket(agent, &ticket).await?,
     };
-    let machine = enrolment::machine(agent, &ticket, &cluster, registered.is_some()).await?;
-    Journal::update(host, |journal| {
-        journal.k3s.get_or_insert(origin);
-        journal.bought = machine.spec.server.is_some();
-        journal.hetzner_id = identity::hetzner_id(host);
+    let machine = machine::obtain(agent, &ticket, &cluster, registered.is_some()).await?;
+    State::update(host, |state| {
+        state.k3s.get_or_insert(origin);
+        state.bought = machine.spec.server.is_some();
+        state.hetzner_id = identity::hetzner_id(host);
     })?;
     reporter.attach(Some(&cluster));
-    reporter.saw(machine.status.as_ref());
+    reporter.observe(machine.status.as_ref());
     reporter.status().capacity = Some(capacity::measure(agent));
     reporter.reach(Stage::Connected).await?;
-    servers::learn(agent, &cluster).await;
+    supervisor::refresh_servers(agent, &cluster).await;
 
     let cluster = match registered {
         Some((cluster, node)) => adoption::adopt(agent, &cluster, &node).await.map(|()| cluster)?,
@@ -56,5 +54,5 @@ pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     reporter.reach(Stage::Registered).await?;
     // A reusable ticket would stay a join credential on this disk, and let k3s bring back a Node that was deleted.
     host.write(TICKET, ticket.spent().text().expose_secret().as_bytes(), 0o600)?;
-    Journal::update(host, |journal| journal.phase = Phase::Joined)
+    State::update(host, |state| state.phase = Phase::Joined)
 }

@@ -20,19 +20,21 @@ use tokio::{
 
 use super::addresses::{self, ON_PRIVATE_NETWORK};
 use crate::{
-    agent::{Agent, Refusal},
-    cluster::Cluster,
+    agent::Agent,
+    cluster::{
+        Cluster,
+        supervisor::{self, PodNetwork},
+    },
+    error::Refusal,
     host::{
         Host,
         network::{self, Address, is_private, is_public_v4},
     },
-    k3s::{
-        self, Config, Network,
-        supervisor::{self, PodNetwork},
-    },
+    k3s::{self, Config},
+    registration::Network,
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const ADDRESS_TIMEOUT: Duration = Duration::from_secs(20);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Choice {
@@ -44,7 +46,7 @@ pub struct Choice {
 /// The interface is known by its address alone: names and MTUs differ between server types.
 pub async fn wait_for(host: &Host, address: &str) -> Result<Address> {
     let ip: IpAddr = address.parse().with_context(|| format!("the Machine's private address {address:?}"))?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + ADDRESS_TIMEOUT;
     loop {
         if let Some(found) = network::addresses(host).await?.into_iter().find(|address| address.ip == ip) {
             return Ok(found);

@@ -7,11 +7,11 @@ use muster_shared::resources::{DEFAULT_PROFILE, NodeProfile, NodeProfileSpec, Pr
 use serde_json::json;
 
 use crate::{
-    agent::Refusal,
     cluster::Cluster,
+    error::Refusal,
     host::Host,
-    journal,
     k3s::{self, Config},
+    managed_files,
 };
 
 pub async fn fetch(cluster: &Cluster, name: &str) -> Result<NodeProfileSpec> {
@@ -51,13 +51,13 @@ pub async fn apply(host: &Host, cluster: &Cluster, profile: &NodeProfileSpec) ->
     let mut config = profile.k3s_config.clone();
     if let Some(registries) = &profile.registries {
         let text = k3s::to_yaml(&registries_config(cluster, registries).await?);
-        journal::place(host, k3s::REGISTRIES, text.as_bytes(), 0o600)?;
+        managed_files::write(host, k3s::REGISTRIES, text.as_bytes(), 0o600)?;
         config.insert("private-registry".into(), k3s::REGISTRIES.into());
     }
     if config.is_empty() {
         return host.remove(k3s::PROFILE_DROP_IN);
     }
-    journal::place(host, k3s::PROFILE_DROP_IN, k3s::to_yaml(&config).as_bytes(), 0o644).map(drop)
+    managed_files::write(host, k3s::PROFILE_DROP_IN, k3s::to_yaml(&config).as_bytes(), 0o644).map(drop)
 }
 
 async fn write_file(host: &Host, cluster: &Cluster, file: &ProfileFile) -> Result<()> {
@@ -68,13 +68,13 @@ async fn write_file(host: &Host, cluster: &Cluster, file: &ProfileFile) -> Resul
     };
     let mode = file.mode.as_deref().map_or(Ok(default_mode), |mode| u32::from_str_radix(mode, 8));
     let mode = mode.with_context(|| format!("the mode of {path} is not octal"))?;
-    let is_theirs = path.starts_with(&format!("{}/", k3s::CONFIG_FOLDER)) && !journal::is_placed(host, path)?;
+    let is_theirs = path.starts_with(&format!("{}/", k3s::CONFIG_FOLDER)) && !managed_files::is_managed(host, path)?;
     if is_theirs && host.read(path)?.is_some_and(|present| present != bytes) {
         bail!(Refusal(format!(
             "the profile would replace this machine's own {path}: remove that file, or use the profile's k3sConfig or registries"
         )));
     }
-    journal::place(host, path, &bytes, mode).map(drop)
+    managed_files::write(host, path, &bytes, mode).map(drop)
 }
 
 async fn registries_config(cluster: &Cluster, registries: &Registries) -> Result<Config> {

@@ -7,29 +7,30 @@ use muster_shared::ticket::Ticket;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
 
-use super::enrolment;
+use super::machine;
 use crate::{
-    agent::{Agent, Refusal},
-    cluster::{self, Cluster},
+    agent::Agent,
+    cluster::{self, Cluster, supervisor},
+    error::Refusal,
     host::{Host, systemd},
-    journal::{self, Journal},
-    k3s::{self, supervisor},
+    k3s, managed_files,
+    state::State,
 };
 
 const UNIT: &str = include_str!("../../../packaging/systemd/k3s-agent.service");
 const DIAGNOSE_EVERY: Duration = Duration::from_secs(10);
-const PATIENCE: Duration = Duration::from_secs(180);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(180);
 /// k3s logs this at info level, with the cause behind it, also for mistakes that no waiting will cure.
 const NO_CONFIGURATION: &str = "Waiting to retrieve agent configuration";
 
 /// Restarts k3s only if `inputs`, a hash of all that it reads, is not what it was started with.
 pub async fn start(host: &Host, inputs: &str) -> Result<()> {
     if !systemd::is_installed(host, systemd::K3S) {
-        journal::place(host, &systemd::unit_path(systemd::K3S), UNIT.as_bytes(), 0o644)?;
+        managed_files::write(host, &systemd::unit_path(systemd::K3S), UNIT.as_bytes(), 0o644)?;
     }
-    let is_current = Journal::load(host)?.started_with.as_deref() == Some(inputs);
-    systemd::launch(host, if is_current { "start" } else { "restart" }, systemd::K3S).await?;
-    Journal::update(host, |journal| journal.started_with = Some(inputs.into()))
+    let is_current = State::load(host)?.started_with.as_deref() == Some(inputs);
+    systemd::enable_and(host, if is_current { "start" } else { "restart" }, systemd::K3S).await?;
+    State::update(host, |state| state.started_with = Some(inputs.into()))
 }
 
 /// Returns a connection as the node.
@@ -47,11 +48,11 @@ pub async fn await_node(agent: &Agent, ticket: &Ticket, with_ticket: &Cluster) -
         if is_due {
             diagnose(agent, ticket, with_ticket).await?;
             let log = read_log(&agent.host, ticket).await;
-            let complaint = last_complaint(&log);
-            ensure!(systemd::restarts(&agent.host, systemd::K3S).await < 2, "k3s keeps exiting: {complaint}");
+            let cause = last_error(&log);
+            ensure!(systemd::restarts(&agent.host, systemd::K3S).await < 2, "k3s keeps exiting: {cause}");
             ensure!(
-                began.elapsed() < PATIENCE && !lacks_configuration(&log),
-                "k3s runs but has not registered a Node: {complaint}"
+                began.elapsed() < REGISTRATION_TIMEOUT && !lacks_configuration(&log),
+                "k3s runs but has not registered a Node: {cause}"
             );
             next_diagnosis = Instant::now() + DIAGNOSE_EVERY;
         }
@@ -63,7 +64,7 @@ async fn diagnose(agent: &Agent, ticket: &Ticket, cluster: &Cluster) -> Result<(
     let Some(password) = agent.host.read_text(k3s::NODE_PASSWORD)? else { return Ok(()) };
     let name = &agent.name;
     match supervisor::certificate_refusal(cluster, name, password.trim()).await {
-        Some(401) => bail!(enrolment::dead_ticket(ticket)),
+        Some(401) => bail!(machine::invalid_ticket(ticket)),
         Some(403) => bail!(Refusal(format!(
             "another machine has joined as {name}: use another name, or, if that machine is gone, delete its Node and run `kubectl -n kube-system delete secret {name}.node-password.k3s`"
         ))),
@@ -81,7 +82,7 @@ fn lacks_configuration(log: &str) -> bool {
     log.lines().rev().take(3).any(|line| line.contains(NO_CONFIGURATION))
 }
 
-fn last_complaint(log: &str) -> String {
+fn last_error(log: &str) -> String {
     let marks = ["level=fatal", "level=error", "Error:", NO_CONFIGURATION];
     let Some(line) = log.lines().rfind(|line| marks.iter().any(|mark| line.contains(mark))) else {
         return "see `journalctl -u k3s-agent` on the machine".into();
@@ -98,15 +99,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_reason_that_k3s_gives_at_info_level_is_a_complaint_until_it_gets_further() {
+    fn the_reason_that_k3s_gives_at_info_level_is_the_error_until_it_gets_further() {
         let reason = "Waiting to retrieve agent configuration; server is not ready: unable to find interface wg0";
         let line = |level: &str, text: &str| format!("time=\"2027-01-01T10:00:00Z\" level={level} msg=\"{text}\"\n");
         let stuck = line("error", "an older failure") + &line("info", reason) + &line("info", "Updated load balancer");
         assert!(lacks_configuration(&stuck));
-        assert_eq!(last_complaint(&stuck), reason);
+        assert_eq!(last_error(&stuck), reason);
 
         let further = stuck + &line("info", "Running containerd").repeat(2) + &line("fatal", r#"no \"overlay\" here"#);
         assert!(!lacks_configuration(&further));
-        assert_eq!(last_complaint(&further), r#"no "overlay" here"#);
+        assert_eq!(last_error(&further), r#"no "overlay" here"#);
     }
 }

@@ -9,7 +9,7 @@ use ring::digest::{Context as Hasher, SHA256};
 use tracing::info;
 
 use super::BINARY;
-use crate::{agent::Refusal, host::Host, journal};
+use crate::{error::Refusal, host::Host, managed_files};
 
 const RELEASES: &str = "https://github.com/k3s-io/k3s/releases/download";
 /// Kubernetes lets a kubelet be this many minor versions behind its API server.
@@ -63,18 +63,18 @@ impl Release {
         }
         let (mut response, url) = self.get(&web, self.asset).await?;
         info!("downloading {url}");
-        let (mut draft, mut hasher) = (host.draft(BINARY)?, Hasher::new(&SHA256));
+        let (mut file, mut hasher) = (host.create_atomic(BINARY)?, Hasher::new(&SHA256));
         while let Some(chunk) = response.chunk().await.with_context(|| format!("downloading {url}"))? {
             hasher.update(&chunk);
-            draft.append(&chunk)?;
+            file.append(&chunk)?;
         }
         let actual = hex::encode(hasher.finish());
         ensure!(
             actual == expected,
             "{url} has the checksum {actual}, not {expected}: repair the mirror, or the profile's k3sChecksums"
         );
-        journal::claim(host, BINARY)?;
-        draft.finish(0o755)
+        managed_files::back_up(host, BINARY)?;
+        file.finish(0o755)
     }
 
     async fn published_checksum(&self, web: &Client) -> Result<String> {

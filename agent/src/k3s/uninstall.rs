@@ -12,7 +12,7 @@ const RUNTIME_FOLDERS: [&str; 4] = ["/run/k3s", "/run/flannel", "/var/lib/kubele
 const LINKS: [&str; 5] = ["cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6"];
 
 pub async fn stop(host: &Host) -> Result<()> {
-    systemd::retire(host, systemd::K3S).await?;
+    systemd::disable_now(host, systemd::K3S).await?;
     // Containers outlive k3s, and their shims stay in its control group.
     try_to(host, "systemctl", &["stop", "cri-containerd-*.scope"]).await;
     try_to(host, "systemctl", &["kill", "--signal=KILL", systemd::K3S]).await;

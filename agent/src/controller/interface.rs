@@ -7,14 +7,16 @@ use tracing::info;
 
 use crate::{
     host::{Host, network, systemd},
-    journal::{self, Journal},
-    k3s::{self, Config, Network},
-    settings::parse_yaml,
+    k3s::{self, Config},
+    managed_files,
+    registration::Network,
+    state::State,
+    yaml::parse_yaml,
 };
 
 /// Waits for the node's address to appear, and points k3s at the interface that holds it. It needs no cluster.
 pub async fn follow_rename(host: &Host) -> Result<()> {
-    let network = Journal::load(host)?.registration.and_then(|registration| registration.network);
+    let network = State::load(host)?.registration.and_then(|registration| registration.network);
     let Some(Network { interface: known, interface_address, address, .. }) = network else { return Ok(()) };
     let Some(ip) = interface_address.or(address) else { return Ok(()) };
     let mut pause = Duration::from_millis(500);
@@ -31,9 +33,9 @@ pub async fn follow_rename(host: &Host) -> Result<()> {
     }
     info!("{ip} has moved from {known} to {current}");
     config.insert("flannel-iface".into(), current.as_str().into());
-    journal::place(host, k3s::DROP_IN, k3s::to_yaml(&config).as_bytes(), 0o644)?;
-    Journal::update(host, |journal| {
-        if let Some(network) = journal.registration.as_mut().and_then(|registration| registration.network.as_mut()) {
+    managed_files::write(host, k3s::DROP_IN, k3s::to_yaml(&config).as_bytes(), 0o644)?;
+    State::update(host, |state| {
+        if let Some(network) = state.registration.as_mut().and_then(|registration| registration.network.as_mut()) {
             network.interface = current;
         }
     })?;

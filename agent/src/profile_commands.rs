@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tracing::info;
 
-use crate::{agent::Agent, journal::Journal};
+use crate::{agent::Agent, state::State};
 
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
@@ -35,7 +35,7 @@ pub async fn run(agent: &Agent, field: &str, commands: &[String]) -> Result<()> 
     let host = &agent.host;
     for (index, command) in commands.iter().enumerate() {
         let mark = sha256_hex(format!("{field} {index} {command}").as_bytes());
-        if Journal::load(host)?.commands_done.contains(&mark) {
+        if State::load(host)?.commands_done.contains(&mark) {
             continue;
         }
         let subject = format!("the profile's {field}[{index}] ({:.60})", command.lines().next().unwrap_or_default());
@@ -47,7 +47,7 @@ pub async fn run(agent: &Agent, field: &str, commands: &[String]) -> Result<()> 
         let status = finished.with_context(|| format!("{subject} ran for 15 minutes and was stopped"))?;
         let status = status.with_context(|| format!("waiting for {subject}"))?;
         ensure!(status.success(), "{subject} ended with {status}; its output is in `journalctl -u muster-agent`");
-        Journal::update(host, |journal| journal.commands_done.push(mark))?;
+        State::update(host, |state| state.commands_done.push(mark))?;
     }
     Ok(())
 }

@@ -17,18 +17,18 @@ use muster_shared::{
 use serde_json::json;
 
 use crate::{
-    agent::{Agent, Refusal},
-    cluster::{Cluster, refused_with},
+    agent::Agent,
+    cluster::Cluster,
+    error::{Refusal, describe, refused_with},
     identity,
-    report::describe,
 };
 
 /// How long to wait before saying what for.
-const PATIENCE: Duration = Duration::from_secs(20);
+const SPEC_TIMEOUT: Duration = Duration::from_secs(20);
 /// A new ticket, and a change to a Node, take a moment to reach every part of the API server.
-const SETTLING_TRIES: u32 = 6;
+const AUTH_TRIES: u32 = 6;
 
-pub async fn machine(agent: &Agent, ticket: &Ticket, cluster: &Cluster, as_node: bool) -> Result<Machine> {
+pub async fn obtain(agent: &Agent, ticket: &Ticket, cluster: &Cluster, as_node: bool) -> Result<Machine> {
     let mut tries = 0;
     loop {
         let error = match find_or_create(agent, ticket, cluster, as_node).await {
@@ -37,15 +37,15 @@ pub async fn machine(agent: &Agent, ticket: &Ticket, cluster: &Cluster, as_node:
         };
         tries += 1;
         match refused_with(&error) {
-            Some(401 | 403) if tries < SETTLING_TRIES => tokio::time::sleep(Duration::from_secs(1)).await,
-            Some(401) => bail!(dead_ticket(ticket)),
+            Some(401 | 403) if tries < AUTH_TRIES => tokio::time::sleep(Duration::from_secs(1)).await,
+            Some(401) => bail!(invalid_ticket(ticket)),
             Some(403) => bail!(Refusal(describe(&error))),
             _ => return Err(error),
         }
     }
 }
 
-pub fn dead_ticket(ticket: &Ticket) -> Refusal {
+pub fn invalid_ticket(ticket: &Ticket) -> Refusal {
     Refusal(format!("ticket {} has expired, or was used or revoked: get a new one from `muster invite`", ticket.id()))
 }
 
@@ -61,7 +61,7 @@ async fn find_or_create(agent: &Agent, ticket: &Ticket, cluster: &Cluster, as_no
         (Some(_), Some(_)) => bail!(Refusal(format!(
             "the name {name} is taken: join with another --name, or `kubectl delete machine {name}` if that machine is gone"
         ))),
-        (Some(_), None) => bail!(dead_ticket(ticket)),
+        (Some(_), None) => bail!(invalid_ticket(ticket)),
         (None, Some(pool)) => create(agent, ticket, cluster, pool, as_node).await,
         (None, None) => bail!(Refusal(format!("there is no Machine {name}: get a new line from `muster invite`"))),
     }
@@ -99,7 +99,7 @@ async fn create(agent: &Agent, ticket: &Ticket, cluster: &Cluster, pool: &str, a
 /// The Machine's spec, once the scaler has said everything that the Node registers with.
 pub async fn complete_spec(agent: &Agent, cluster: &Cluster) -> Result<MachineSpec> {
     let claims_server = identity::server_to_look_up(agent).is_some();
-    let mut changes = pin!(cluster.follow::<Machine>(&agent.name));
+    let mut changes = pin!(cluster.watch::<Machine>(&agent.name));
     let mut awaited = "the Machine";
     let waiting = async {
         while let Some(Some(Machine { spec, .. })) = changes.try_next().await? {
@@ -110,7 +110,7 @@ pub async fn complete_spec(agent: &Agent, cluster: &Cluster) -> Result<MachineSp
         }
         bail!(Refusal(format!("Machine {} was deleted: get a new line from `muster invite`", agent.name)))
     };
-    let outcome = tokio::time::timeout(PATIENCE, waiting).await;
+    let outcome = tokio::time::timeout(SPEC_TIMEOUT, waiting).await;
     outcome
         .map_err(|_| anyhow!("waiting for the scaler to provide {awaited}: check that it runs and the pool exists"))?
 }
@@ -128,5 +128,5 @@ fn missing(spec: &MachineSpec, claims_server: bool) -> Option<&'static str> {
 }
 
 pub fn provider_id(agent: &Agent, spec: &MachineSpec) -> Result<String> {
-    identity::Clues::gather(agent).provider_id(spec.server.is_some() || spec.in_project == Some(true))
+    identity::Sources::gather(agent).provider_id(spec.server.is_some() || spec.in_project == Some(true))
 }

@@ -1,5 +1,8 @@
 //! The connection to a k3s server, first with the ticket and then as the node.
 
+pub mod servers;
+pub mod supervisor;
+
 use std::{fmt::Debug, time::Duration};
 
 use anyhow::{Context, Result, bail};
@@ -11,15 +14,15 @@ use muster_shared::ticket::{self, Ticket};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    agent::{Agent, Refusal},
+    agent::Agent,
+    error::{Refusal, refused_with},
     k3s::Credentials,
-    servers,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a server that is not ready lets the others go first.
-const UNREADY_HANDICAP: Duration = Duration::from_secs(3);
+const UNREADY_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -67,7 +70,7 @@ impl Cluster {
         if let Err(error) = self.send(Request::get("/readyz"), Vec::new()).await {
             match refused_with(&error) {
                 None => return Err(error),
-                Some(500..) => tokio::time::sleep(UNREADY_HANDICAP).await,
+                Some(500..) => tokio::time::sleep(UNREADY_DELAY).await,
                 // Every server would say the same of these credentials, and the caller knows what that means.
                 Some(_) => {}
             }
@@ -90,7 +93,7 @@ impl Cluster {
     }
 
     /// The object now and after each change; `None` while it does not exist.
-    pub fn follow<K>(&self, name: &str) -> impl Stream<Item = Result<Option<K>>> + use<K>
+    pub fn watch<K>(&self, name: &str) -> impl Stream<Item = Result<Option<K>>> + use<K>
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
@@ -132,14 +135,6 @@ pub async fn own_node(agent: &Agent) -> Result<Option<(Cluster, Node)>> {
             Ok(node.map(|node| (cluster, node)))
         }
     }
-}
-
-/// The HTTP status with which the server refused, if that is what happened.
-pub fn refused_with(error: &anyhow::Error) -> Option<u16> {
-    error.chain().find_map(|cause| match cause.downcast_ref()? {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    })
 }
 
 fn config(server: &str) -> Result<Config> {

@@ -1,4 +1,6 @@
-//! The `/v1-k3s` endpoints, asked here to learn what k3s is about to meet, or has met.
+//! The `/v1-k3s` endpoints of k3s's supervisor, asked here to learn what k3s is about to meet, or has met.
+
+use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -6,8 +8,17 @@ use http::Request;
 use ipnet::Ipv4Net;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::sleep;
+use tracing::warn;
 
-use crate::cluster::{Cluster, refused_with};
+use super::{Cluster, servers};
+use crate::{
+    agent::Agent,
+    error::{describe, refused_with},
+    state::State,
+};
+
+const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
 /// How the cluster carries pods' traffic.
 #[derive(Debug, Default, Deserialize)]
@@ -69,6 +80,30 @@ pub async fn pod_network(cluster: &Cluster) -> Result<PodNetwork> {
 /// As `host:port`. k3s opens a tunnel to each, whatever address it joined through.
 pub async fn advertised_addresses(cluster: &Cluster) -> Result<Vec<String>> {
     Ok(get::<Option<_>>(cluster, "apiservers").await?.unwrap_or_default())
+}
+
+/// Stores the servers that the cluster has now. Failing is only logged, since the earlier list still serves.
+pub async fn refresh_servers(agent: &Agent, cluster: &Cluster) {
+    let store = async {
+        let mut servers = servers::urls(advertised_addresses(cluster).await?);
+        servers.sort();
+        // A server that is starting knows of none yet.
+        if servers.is_empty() {
+            return Ok(());
+        }
+        State::update(&agent.host, |state| state.servers = servers)
+    };
+    if let Err(error) = store.await {
+        warn!("learning the k3s servers: {}", describe(&error));
+    }
+}
+
+/// A node's identity may not watch the list.
+pub async fn keep_refreshing_servers(agent: &Agent, cluster: &Cluster) -> Infallible {
+    loop {
+        refresh_servers(agent, cluster).await;
+        sleep(REFRESH_INTERVAL).await;
+    }
 }
 
 /// Repeats k3s's own request for a certificate, and returns the status that it is refused with.

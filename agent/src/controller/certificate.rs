@@ -9,12 +9,12 @@ use tracing::{info, warn};
 
 use crate::{
     agent::Agent,
+    cluster::servers,
+    error::describe,
     host::systemd,
-    joining::fitness,
-    journal::{Journal, Phase, Renewal},
+    identity,
     k3s::Credentials,
-    report::describe,
-    servers,
+    state::{Renewal, State},
 };
 
 const EARLIEST_RENEWAL: SignedDuration = SignedDuration::from_hours(60 * 24);
@@ -38,7 +38,7 @@ fn due(start: Timestamp, expires: Timestamp, last: Option<Renewal>) -> Timestamp
 }
 
 fn time_until_due(agent: &Agent, credentials: &Credentials) -> Option<Duration> {
-    let last = Journal::load(&agent.host).unwrap_or_default().renewal;
+    let last = State::load(&agent.host).unwrap_or_default().renewal;
     let wait = due(credentials.issued, credentials.expires, last).duration_since(Timestamp::now());
     Some(Duration::try_from(wait).ok()?.clamp(Duration::from_secs(1), LONGEST_SLEEP))
 }
@@ -67,7 +67,7 @@ pub async fn keep_renewed(agent: &Agent) -> Infallible {
 /// Returns when to look again.
 async fn restart_if_due(agent: &Agent) -> Result<Duration> {
     let host = &agent.host;
-    let has_node = Journal::load(host)?.phase == Phase::Joined && !fitness::is_clone(host)?;
+    let has_node = identity::has_joined(host)?;
     let Some(current) = Credentials::find(host)?.filter(|_| has_node) else { return Ok(PAUSE) };
     if let Some(wait) = time_until_due(agent, &current) {
         return Ok(wait);
@@ -81,12 +81,12 @@ async fn restart_if_due(agent: &Agent) -> Result<Duration> {
     info!("restarting k3s to renew the kubelet's certificate, which expires on {}", current.expires);
     systemd::systemctl(host, &["restart", "--no-block", systemd::K3S]).await?;
     let renewal = Renewal { at: Timestamp::now(), old_expiry: current.expires };
-    Journal::update(host, |journal| journal.renewal = Some(renewal))?;
+    State::update(host, |state| state.renewal = Some(renewal))?;
     Ok(RETRY)
 }
 
 /// Returns once `current` is due and there is a newer certificate.
-pub async fn await_successor(agent: &Agent, current: &Credentials) -> Result<()> {
+pub async fn await_renewal(agent: &Agent, current: &Credentials) -> Result<()> {
     while let Some(wait) = time_until_due(agent, current) {
         sleep(wait).await;
     }

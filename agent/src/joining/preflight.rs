@@ -4,11 +4,11 @@ use anyhow::{Result, bail};
 use muster_shared::ticket::{self, Ticket};
 
 use crate::{
-    agent::{Agent, Refusal},
-    host::{Host, systemd},
-    identity,
-    journal::Journal,
+    agent::Agent,
+    error::Refusal,
+    host::systemd,
     k3s::{self, Credentials},
+    state::State,
 };
 
 pub async fn check(agent: &Agent, ticket: &Ticket) -> Result<()> {
@@ -21,7 +21,7 @@ pub async fn check(agent: &Agent, ticket: &Ticket) -> Result<()> {
         ));
     }
     let Some(credentials) = Credentials::find(host)? else {
-        if Journal::load(host)?.k3s.is_none() && systemd::state(host, systemd::K3S).await? == "active" {
+        if State::load(host)?.k3s.is_none() && systemd::state(host, systemd::K3S).await? == "active" {
             bail!(Refusal(
                 "k3s runs here, but its certificate is not in its data folder: name that folder as data-dir in /etc/rancher/k3s/config.yaml"
                     .into()
@@ -30,7 +30,7 @@ pub async fn check(agent: &Agent, ticket: &Ticket) -> Result<()> {
         return Ok(());
     };
     if !ticket.pins(&credentials.server_ca) {
-        let remedy = if Journal::load(host)?.k3s.is_some() { "`muster-agent leave`" } else { "k3s-agent-uninstall.sh" };
+        let remedy = if State::load(host)?.k3s.is_some() { "`muster-agent leave`" } else { "k3s-agent-uninstall.sh" };
         bail!(Refusal(format!(
             "this machine is node {} of another cluster (CA {:.12}): drain it there, run {remedy} here, and join again",
             credentials.node,
@@ -45,10 +45,4 @@ pub async fn check(agent: &Agent, ticket: &Ticket) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// Whether this disk is a snapshot of another server that had joined, whose identity it must not use.
-pub fn is_clone(host: &Host) -> Result<bool> {
-    let (then, now) = (Journal::load(host)?.hetzner_id, identity::hetzner_id(host));
-    Ok(then.is_some() && now.is_some() && then != now)
 }

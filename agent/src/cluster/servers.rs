@@ -1,6 +1,6 @@
 //! The addresses of the k3s servers. Any server may be replaced while this machine lives, so it knows them all.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::{StreamExt, stream::FuturesUnordered};
@@ -10,28 +10,20 @@ use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
 };
-use tracing::warn;
 
-use crate::{
-    agent::{Agent, Refusal},
-    cluster::Cluster,
-    journal::Journal,
-    k3s::{self, supervisor},
-    report::describe,
-};
+use crate::{agent::Agent, error::Refusal, k3s, state::State};
 
 /// The first address may be a load balancer, which is the best one to stay with.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// With the head start, within the time that a shutdown waits for a silent cluster.
-const PATIENCE: Duration = Duration::from_secs(8);
-const LEARN_EVERY: Duration = Duration::from_secs(5 * 60);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// As URLs, the preferred one first. A file that cannot be read must not keep the agent from the others.
 pub fn known(agent: &Agent) -> Vec<String> {
-    let journal = Journal::load(&agent.host).unwrap_or_default();
-    let mut all = Vec::from_iter(journal.joined_through);
+    let state = State::load(&agent.host).unwrap_or_default();
+    let mut all = Vec::from_iter(state.joined_through);
     all.push(agent.server.clone());
-    all.extend(journal.servers);
+    all.extend(state.servers);
     all.extend(known_to_k3s(agent).unwrap_or_default());
     all.extend(agent.settings.servers.iter().map(|url| url.trim_end_matches('/').to_owned()));
     let mut servers = Vec::new();
@@ -50,39 +42,15 @@ fn known_to_k3s(agent: &Agent) -> Result<Vec<String>> {
     Ok(urls(serde_json::from_value(state["ServerAddresses"].clone())?))
 }
 
-fn urls(addresses: Vec<String>) -> Vec<String> {
+pub fn urls(addresses: Vec<String>) -> Vec<String> {
     addresses.iter().map(|address| format!("https://{address}")).filter(|url| is_server_url(url)).collect()
 }
 
 /// The value of k3s's `server`. It must answer at the join, and must not change afterwards: k3s fails over by itself,
 /// but forgets the servers that it has learnt when this setting changes.
 pub fn for_k3s(agent: &Agent) -> String {
-    let joined_through = Journal::load(&agent.host).ok().and_then(|journal| journal.joined_through);
+    let joined_through = State::load(&agent.host).ok().and_then(|state| state.joined_through);
     joined_through.unwrap_or_else(|| agent.server.clone())
-}
-
-/// Stores the servers that the cluster has now. Failing is only logged, since the earlier list still serves.
-pub async fn learn(agent: &Agent, cluster: &Cluster) {
-    let store = async {
-        let mut servers = urls(supervisor::advertised_addresses(cluster).await?);
-        servers.sort();
-        // A server that is starting knows of none yet.
-        if servers.is_empty() {
-            return Ok(());
-        }
-        Journal::update(&agent.host, |journal| journal.servers = servers)
-    };
-    if let Err(error) = store.await {
-        warn!("learning the k3s servers: {}", describe(&error));
-    }
-}
-
-/// A node's identity may not watch the list.
-pub async fn keep_learning(agent: &Agent, cluster: &Cluster) -> Infallible {
-    loop {
-        learn(agent, cluster).await;
-        sleep(LEARN_EVERY).await;
-    }
 }
 
 /// Whether a connection to any of them can be opened.
@@ -104,7 +72,7 @@ pub async fn first_to_answer<T>(servers: &[String], ask: impl AsyncFn(&str) -> R
             if position > 0 {
                 sleep(HEAD_START).await;
             }
-            let answer = timeout(PATIENCE, ask(server)).await;
+            let answer = timeout(ANSWER_TIMEOUT, ask(server)).await;
             (position, server, answer.unwrap_or_else(|_| Err(anyhow!("no answer"))))
         });
     }
@@ -130,7 +98,7 @@ mod tests {
     use anyhow::bail;
 
     use super::*;
-    use crate::{host::Host, settings::parse_yaml};
+    use crate::{host::Host, yaml::parse_yaml};
 
     async fn choose(servers: &[&str]) -> Result<String> {
         let ask = async |server: &str| match server {

@@ -1,0 +1,105 @@
+//! The drop-in with which k3s registers this machine's Node.
+
+use anyhow::Result;
+use muster_shared::{
+    keys,
+    resources::{MachineSpec, NodeSettings, Taint},
+};
+use serde_json::json;
+
+use crate::{
+    agent::{Agent, TICKET},
+    cluster::servers,
+    k3s::{self, Config},
+    managed_files,
+    registration::Registration,
+};
+
+/// Keeps Hetzner's volume driver off a machine to which no volume can be attached.
+const NOT_A_CLOUD_SERVER: &str = "instance.hetzner.cloud/is-root-server";
+
+/// Returns the text that it wrote.
+pub fn write(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> Result<String> {
+    let mut config = config(agent, registration, spec);
+    if k3s::other_config(&agent.host)?.contains_key("with-node-id") {
+        // The Node must have its Machine's name.
+        config.insert("with-node-id".into(), false.into());
+    }
+    let text = k3s::to_yaml(&config);
+    managed_files::write(&agent.host, k3s::DROP_IN, text.as_bytes(), 0o644)?;
+    Ok(text)
+}
+
+/// Lists end in `+`, which adds to those of the machine's own files.
+fn config(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> Config {
+    let own = NodeSettings::default().with(&agent.settings.labels, &agent.settings.taints);
+    let NodeSettings { mut labels, taints, .. } =
+        own.with(&spec.node.labels, &spec.node.startup_taints).with(&Default::default(), &spec.node.taints);
+    labels.insert(keys::POOL.into(), spec.pool.clone());
+    if keys::cloud_server(&registration.provider_id).is_none() {
+        labels.entry(NOT_A_CLOUD_SERVER.into()).or_insert("true".into());
+    }
+    // Cloud controllers copy the deprecated labels over the stable ones.
+    for (stable, beta) in keys::BETA_TWINS {
+        if let Some(value) = labels.get(stable).cloned() {
+            labels.insert(beta.into(), value);
+        }
+    }
+    labels.retain(|key, _| keys::kubelet_may_set(key));
+    let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+
+    let reserved = spec.node.reserved;
+    let mut kubelet = vec![
+        format!("provider-id={}", registration.provider_id),
+        format!("system-reserved=cpu={},memory={}", reserved.cpu, reserved.memory),
+    ];
+    kubelet.extend(registration.awaits_cloud_controller.then(|| "cloud-provider=external".into()));
+
+    let network = registration.network.as_ref();
+    let entries = [
+        ("server", Some(json!(servers::for_k3s(agent)))),
+        ("token-file", Some(json!(TICKET))),
+        ("node-name", Some(json!(agent.name))),
+        ("node-label+", Some(json!(labels))),
+        ("node-taint+", (!taints.is_empty()).then(|| taints.iter().map(Taint::to_string).collect())),
+        ("kubelet-arg+", Some(json!(kubelet))),
+        ("node-ip", network.and_then(|network| Some(json!(network.node_ip()?)))),
+        ("flannel-iface", network.map(|network| json!(network.interface))),
+        ("node-external-ip", network.and_then(|network| Some(json!(network.node_external_ip()?)))),
+    ];
+    entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{host::Host, yaml::parse_yaml};
+
+    fn spec(controller: &str) -> MachineSpec {
+        let node = json!({
+            "labels": {"team": "web", "node-role.kubernetes.io/db": "true", keys::ZONE: "fsn1-dc14"},
+            "taints": [{"key": "team", "value": "web", "effect": "NoSchedule"}],
+            "startupTaints": [{"key": "cni", "effect": "NoExecute"}, {"key": "team", "effect": "NoSchedule"}],
+        });
+        serde_json::from_value(json!({"pool": "web", "cloudController": controller, "node": node})).unwrap()
+    }
+
+    #[test]
+    fn the_pool_wins_over_the_machine_and_reserved_labels_are_left_to_the_scaler() {
+        let own = "server: https://k3s\nname: w1\nlabels: {team: mine, rack: a}\ntaints: ['gpu:NoSchedule']";
+        let agent = Agent::new(Host::new("/nowhere".into()), parse_yaml(own).unwrap()).unwrap();
+        let registration = Registration::new(&spec("Hetzner"), "hcloud://7".into(), None, false);
+        let config = config(&agent, &registration, &spec("None"));
+        let labels = [
+            "failure-domain.beta.kubernetes.io/zone=fsn1-dc14",
+            "muster.k3s/pool=web",
+            "rack=a",
+            "team=web",
+            "topology.kubernetes.io/zone=fsn1-dc14",
+        ];
+        assert_eq!(config["node-label+"], json!(labels));
+        assert_eq!(config["node-taint+"], json!(["gpu:NoSchedule", "cni:NoExecute", "team=web:NoSchedule"]));
+        let kubelet = ["provider-id=hcloud://7", "system-reserved=cpu=100m,memory=256Mi", "cloud-provider=external"];
+        assert_eq!(config["kubelet-arg+"], json!(kubelet));
+    }
+}

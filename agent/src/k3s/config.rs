@@ -1,0 +1,74 @@
+//! k3s's files, and the configuration in them.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::{host::Host, yaml::parse_yaml};
+
+pub const BINARY: &str = "/usr/local/bin/k3s";
+pub const CONFIG_FOLDER: &str = "/etc/rancher/k3s";
+/// k3s reads drop-ins by name, and a later plain key discards an earlier list. So the agent's comes last.
+pub const DROP_IN: &str = "/etc/rancher/k3s/config.yaml.d/zz-muster.yaml";
+pub const PROFILE_DROP_IN: &str = "/etc/rancher/k3s/config.yaml.d/90-muster-profile.yaml";
+pub const REGISTRIES: &str = "/etc/rancher/k3s/muster-registries.yaml";
+pub const NODE_PASSWORD: &str = "/etc/rancher/node/password";
+
+pub type Config = BTreeMap<String, Value>;
+
+/// The keys of k3s's configuration files but for the agent's own, each with its last value.
+pub fn other_config(host: &Host) -> Result<Config> {
+    let drop_ins = host.list(&format!("{CONFIG_FOLDER}/config.yaml.d"))?;
+    let drop_ins = drop_ins.into_iter().filter(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
+    let mut config = Config::new();
+    for path in [format!("{CONFIG_FOLDER}/config.yaml")].into_iter().chain(drop_ins).filter(|path| path != DROP_IN) {
+        let text = host.read_text(&path)?.unwrap_or_default();
+        config.extend(parse_yaml::<Config>(&text).with_context(|| format!("in k3s's {path}"))?);
+    }
+    Ok(config)
+}
+
+pub fn data_folder(host: &Host) -> Result<String> {
+    let config = other_config(host)?;
+    Ok(config.get("data-dir").and_then(Value::as_str).unwrap_or("/var/lib/rancher/k3s").trim_end_matches('/').into())
+}
+
+/// YAML with JSON values, so that `no`, `010` and `a: b` stay text under any YAML version.
+pub fn to_yaml(config: &Config) -> String {
+    let line = |(key, value): (&String, &Value)| {
+        let is_plain = key.contains(['-', '+']) && key.starts_with(|c: char| c.is_ascii_lowercase());
+        if is_plain && key.chars().all(|c| c.is_ascii_alphanumeric() || "-+".contains(c)) {
+            format!("{key}: {value}\n")
+        } else {
+            format!("{}: {value}\n", Value::from(key.as_str()))
+        }
+    };
+    format!("# Written by muster-agent, which overwrites changes.\n{}", config.iter().map(line).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_text_survives_as_text() {
+        let config = json!({"no": "010", "a-b+": ["on", "x: y\n- z", "#"], "a-b: c\nd": true});
+        let config: Config = serde_json::from_value(config).unwrap();
+        assert_eq!(parse_yaml::<Config>(&to_yaml(&config)).unwrap(), config);
+    }
+
+    #[test]
+    fn the_last_drop_in_names_the_data_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path().into());
+        assert_eq!(data_folder(&host).unwrap(), "/var/lib/rancher/k3s");
+        host.write("/etc/rancher/k3s/config.yaml", b"data-dir: /one\r\n", 0o644).unwrap();
+        host.write("/etc/rancher/k3s/config.yaml.d/a.yml", b"data-dir: /two/\n", 0o644).unwrap();
+        host.write("/etc/rancher/k3s/config.yaml.d/b.yaml", b"", 0o644).unwrap();
+        host.write("/etc/rancher/k3s/config.yaml.d/c.yaml.bak", b"data-dir: /three\n", 0o644).unwrap();
+        assert_eq!(data_folder(&host).unwrap(), "/two");
+    }
+}

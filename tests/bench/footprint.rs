@@ -7,10 +7,11 @@ use muster_lab::api::USER_AGENT;
 use muster_lab::cluster::Daemon;
 use tokio::time::sleep;
 
+use crate::args::{Bench, Contender};
 use crate::crew::Crew;
-use crate::rig::{Contender, Range, Rig};
+use crate::crowd;
+use crate::rig::{Range, Rig};
 use crate::table::Table;
-use crate::{Bench, crowd};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// Long enough to hold the scaler's reading of the catalog, every 15 minutes.

@@ -6,8 +6,8 @@ use muster_lab::fleet::Boot;
 use muster_lab::{Json, Lab, manifest};
 use serde_json::json;
 
-use crate::Bench;
-use crate::rig::{Contender, Range, Rig};
+use crate::args::{Bench, Contender};
+use crate::rig::{Range, Rig};
 use crate::table::{Table, median_and_worst};
 
 const JOINS: usize = 7;

@@ -1,5 +1,6 @@
 //! `muster-bench`: measures the release builds on the lab, and prints one table. `docs/performance.md` has the method.
 
+mod args;
 mod crew;
 mod crowd;
 mod footprint;
@@ -9,62 +10,24 @@ mod reaction;
 mod rig;
 mod table;
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 
-use rig::Contender;
+use args::{Bench, Part};
 use table::Table;
 
-#[derive(Parser)]
-struct Bench {
-    /// The folder with release builds of muster, muster-agent and planner-bench.
-    product: PathBuf,
-    /// A Cluster Autoscaler binary with the Hetzner provider, to be measured beside Muster.
-    #[arg(long, value_name = "FILE")]
-    cluster_autoscaler: Option<PathBuf>,
-    /// Workloads to buy servers for: each a JSON List of one NodePool, DaemonSets and Deployments.
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    workloads: Vec<PathBuf>,
-    /// Runs only these parts.
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Part>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
-    Planning,
-    Bill,
-    Reaction,
-    Joining,
-    Workloads,
-    Footprint,
-    Requests,
-}
-
-impl Bench {
-    fn contenders(&self) -> Vec<Contender> {
-        let rival = self.cluster_autoscaler.clone().map(Contender::ClusterAutoscaler);
-        [Contender::Muster].into_iter().chain(rival).collect()
+fn run_planner(bench: &Bench, part: &str, table: &mut Table) -> Result<()> {
+    let program = bench.product.join("planner-bench");
+    let output = Command::new(&program).arg(part).output();
+    let output = output.with_context(|| format!("cannot run {}: use `make bench`", program.display()))?;
+    ensure!(output.status.success(), "planner-bench failed: {}", String::from_utf8_lossy(&output.stderr));
+    for line in String::from_utf8(output.stdout)?.lines() {
+        let [what, target, figure] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
+        table.add_row(what, target, figure);
     }
-
-    fn wants(&self, part: Part) -> bool {
-        self.only.is_empty() || self.only.contains(&part)
-    }
-
-    fn run_planner(&self, part: &str, table: &mut Table) -> Result<()> {
-        let program = self.product.join("planner-bench");
-        let output = Command::new(&program).arg(part).output();
-        let output = output.with_context(|| format!("cannot run {}: use `make bench`", program.display()))?;
-        ensure!(output.status.success(), "planner-bench failed: {}", String::from_utf8_lossy(&output.stderr));
-        for line in String::from_utf8(output.stdout)?.lines() {
-            let [what, target, figure] = line.split('\t').collect::<Vec<_>>()[..] else { continue };
-            table.add_row(what, target, figure);
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 #[tokio::main]
@@ -72,7 +35,7 @@ async fn main() -> Result<()> {
     let (bench, mut table) = (Bench::parse(), Table::default());
     for (part, name) in [(Part::Planning, "planning"), (Part::Bill, "bill")] {
         if bench.wants(part) {
-            bench.run_planner(name, &mut table)?;
+            run_planner(&bench, name, &mut table)?;
         }
     }
     if bench.wants(Part::Reaction) {

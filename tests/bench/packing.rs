@@ -8,9 +8,9 @@ use muster_lab::hetzner::Catalog;
 use muster_lab::{Json, Lab};
 use serde_json::Value;
 
-use crate::Bench;
+use crate::args::{Bench, Contender};
 use crate::crew::Crew;
-use crate::rig::{Contender, Range, Rig};
+use crate::rig::{Range, Rig};
 use crate::table::Table;
 
 /// After ten minutes, either may begin to give servers back.

@@ -8,8 +8,8 @@ use muster_lab::hetzner::{Fault, Reply, Status};
 use muster_lab::{Lab, manifest};
 use tokio::time::sleep;
 
-use crate::Bench;
-use crate::rig::{Contender, Range, Rig};
+use crate::args::{Bench, Contender};
+use crate::rig::{Range, Rig};
 use crate::table::{Table, median_and_worst, time};
 
 /// Each such pod needs a cx23 of its own.

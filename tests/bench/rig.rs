@@ -1,6 +1,5 @@
 //! A lab with one of the two autoscalers on it.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -11,15 +10,9 @@ use muster_lab::process::Process;
 use muster_lab::{Json, Lab, NETWORK, Options, manifest};
 use serde_json::json;
 
-use crate::Bench;
+use crate::args::{Bench, Contender};
 
 const STATUS: &str = "kube-system/cluster-autoscaler-status";
-
-#[derive(Clone)]
-pub enum Contender {
-    Muster,
-    ClusterAutoscaler(PathBuf),
-}
 
 /// What an autoscaler may buy: for Muster one pool, for Cluster Autoscaler a pool for each type.
 pub struct Range<'a> {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use jiff::SignedDuration;
 
-use crate::rig::Contender;
+use crate::args::Contender;
 
 /// What, the target, and each contender's figure.
 #[derive(Default)]

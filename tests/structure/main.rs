@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, path::Path, process::Command};
 use serde_json::Value;
 
 const NOT_CHECKED_YET: &[&str] =
-    &["muster", "muster-cases", "muster-daemon", "muster-lab", "muster-model", "muster-planner", "muster-providers"];
+    &["muster", "muster-cases", "muster-daemon", "muster-model", "muster-planner", "muster-providers"];
 
 /// The scaler's crates, each with those of them that it may depend on.
 const LAYERS: [(&str, &[&str]); 6] = [

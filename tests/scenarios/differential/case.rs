@@ -6,10 +6,9 @@ use muster_lab::host::Hardware;
 use muster_lab::{Json, NodeSpec};
 use serde_json::{Value, json};
 
-use super::workload::{Feature, GPU, HOST, LOCATIONS, NAMESPACES, PORTS, Storage, TEAMS, Workload, ZONE, one_in, pick};
-
-/// On everything that belongs to one case. Its value is the seed.
-pub const CASE: &str = "lab.muster.k3s/case";
+use super::workload::{
+    CASE, Feature, GPU, HOST, LOCATIONS, NAMESPACES, PORTS, Storage, TEAMS, Workload, ZONE, one_in, pick,
+};
 
 pub struct Case {
     pub seed: u64,

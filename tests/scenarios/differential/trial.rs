@@ -16,8 +16,8 @@ use muster_lab::process::Task;
 use muster_lab::{CONTROL_PLANE, CloudController, Json, Lab, NodeSpec, csi, manifest};
 use serde_json::{Value, json};
 
-use super::case::{CASE, Case, located, runs_on};
-use super::workload::{Feature, Storage};
+use super::case::{Case, located, runs_on};
+use super::workload::{CASE, Feature, Storage};
 
 const COMMON: &str = "
 {apiVersion: v1, kind: Namespace, metadata: {name: other}}

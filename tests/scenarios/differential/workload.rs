@@ -5,10 +5,10 @@ use muster_lab::manifest::merge;
 use muster_lab::{Json, csi};
 use serde_json::{Value, json};
 
-use super::case::CASE;
-
 pub const HOST: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+/// On everything that belongs to one case. Its value is the seed.
+pub const CASE: &str = "lab.muster.k3s/case";
 pub const GPU: &str = "example.com/gpu";
 pub const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
 pub const NAMESPACES: [&str; 4] = ["default", "default", "default", "other"];

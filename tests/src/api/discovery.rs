@@ -1,33 +1,13 @@
 //! From a resource's plural or kind to its URL.
 
-use std::sync::Mutex;
-
 use anyhow::{Context, Result};
 use reqwest::Method;
 use serde_json::Value;
 
 use super::Api;
+use super::resource::Resource;
 use crate::json::Json;
 use crate::process::lock;
-
-#[derive(Clone)]
-struct Resource {
-    api_version: String,
-    kind: String,
-    plural: String,
-    namespaced: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Resources(Mutex<Vec<Resource>>);
-
-impl Resource {
-    fn path(&self, namespace: Option<&str>) -> String {
-        let root = if self.api_version == "v1" { "api" } else { "apis" };
-        let scope = namespace.filter(|_| self.namespaced).map(|name| format!("/namespaces/{name}"));
-        format!("/{root}/{}{}/{}", self.api_version, scope.unwrap_or_default(), self.plural)
-    }
-}
 
 impl Api {
     async fn resource(&self, wanted: impl Fn(&Resource) -> bool) -> Result<Option<Resource>> {

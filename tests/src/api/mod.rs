@@ -4,6 +4,7 @@
 //! a namespaced resource means the namespace `default`.
 
 mod discovery;
+mod resource;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -73,7 +74,7 @@ pub struct Api {
     url: String,
     http: reqwest::Client,
     credential: Credential,
-    resources: Arc<discovery::Resources>,
+    resources: Arc<resource::Resources>,
 }
 
 impl Api {

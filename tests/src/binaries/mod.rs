@@ -9,12 +9,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use self::release::Archive;
-
-pub const KUBERNETES_VERSION: &str = "1.34.3";
-const HELM_VERSION: &str = "3.19.0";
-
-const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+pub use self::release::KUBERNETES_VERSION;
+use self::release::{Archive, HELM_VERSION, PROGRAMS, run};
 
 /// Where etcd, the Kubernetes servers and a matching kubectl are.
 #[derive(Clone)]
@@ -87,13 +83,6 @@ fn from_conda(prefix: &Path, packages: &[String]) -> bool {
     run(create.arg(prefix).args(packages))
         .inspect_err(|error| eprintln!("{error:#}\nTrying the release downloads."))
         .is_ok()
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
 }
 
 fn which(program: &str, path: &OsStr) -> Option<PathBuf> {

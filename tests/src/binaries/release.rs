@@ -5,10 +5,13 @@ use std::io::Read;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use ring::digest::{Algorithm, Context, SHA256, SHA512};
 
-use super::{HELM_VERSION, KUBERNETES_VERSION, PROGRAMS, run};
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+pub const HELM_VERSION: &str = "3.19.0";
+
+pub const PROGRAMS: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 
 const ETCD_VERSION: &str = "3.6.5";
 
@@ -98,6 +101,13 @@ fn checksum(path: &Path, algorithm: &'static Algorithm) -> Result<String> {
             length => context.update(&buffer[..length]),
         }
     }
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
 }
 
 #[cfg(test)]

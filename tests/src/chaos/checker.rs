@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::names::{DAEMON, GUARDED};
 use super::record::{Record, is_foreign};
-use super::{DAEMON, GUARDED};
 use crate::api::USER_AGENT;
 use crate::cluster::Write;
 use crate::hetzner::Server;

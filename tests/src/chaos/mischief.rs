@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use fastrand::Rng;
 
+use super::names::{LOCATIONS, SERVER_TYPES};
 use super::record::is_foreign;
-use super::{LOCATIONS, SERVER_TYPES};
 use crate::Lab;
 use crate::cluster::Daemon;
 use crate::fleet::Boot;

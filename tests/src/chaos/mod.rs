@@ -2,6 +2,7 @@
 
 mod checker;
 mod mischief;
+mod names;
 mod record;
 
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use serde_json::json;
 use crate::fleet::Boot;
 use crate::{Json, Lab, NodeSpec, manifest};
 use mischief::Mischief;
+use names::{DAEMON, FOREIGN, GUARDED, LOCATIONS, SERVER_TYPES};
 use record::{Limits, Record};
 
 /// Longer than the five minutes for which the scaler avoids what was sold out or refused.
@@ -20,13 +22,6 @@ const TIME_TO_SETTLE: Duration = Duration::from_secs(8 * 60);
 
 const POOLS: [Limits; 2] =
     [Limits { pool: "general", max: 4, budget: 1000.0 }, Limits { pool: "batch", max: 6, budget: 20.0 }];
-const SERVER_TYPES: [&str; 2] = ["cx23", "cx33"];
-const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
-/// The app that has a disruption budget, and the DaemonSet. Their pods' names begin with these.
-const GUARDED: &str = "db";
-const DAEMON: &str = "logs";
-/// The names of all that is not Muster's begin with this, but for the control plane's.
-const FOREIGN: &str = "foreign";
 
 /// Fails unless every invariant holds. The seed fixes the faults and their order, but not how they interleave.
 pub async fn run(seed: u64, storm: Duration) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::FOREIGN;
+use super::names::FOREIGN;
 use crate::cluster::Write;
 use crate::hetzner::{Call, Server};
 use crate::host::CONSOLE;

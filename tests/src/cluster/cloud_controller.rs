@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::supervisor::node_password_secret;
 use crate::api::{Api, Watch};
 use crate::hetzner::{Hetzner, Server, Status};
 use crate::json::Json;
@@ -66,6 +65,10 @@ impl HetznerSettings {
         addresses.extend(ipv6.map(|ip| address("ExternalIP", ip)));
         addresses
     }
+}
+
+pub fn node_password_secret(node: &str) -> String {
+    format!("{node}.node-password.k3s")
 }
 
 fn address(kind: &str, address: impl ToString) -> Value {

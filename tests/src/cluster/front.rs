@@ -13,13 +13,12 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::listeners::{Handler, MOST_SERVERS, server_ip};
 use super::pki::Pki;
-use super::supervisor::{Supervisor, User};
+use super::supervisor::{Supervisor, User, failure};
 use crate::api::https;
 use crate::process::lock;
 
@@ -206,13 +205,4 @@ impl Proxy {
         response.headers_mut().remove("transfer-encoding");
         Ok(response)
     }
-}
-
-/// An error in the shape of a Kubernetes `Status`, which k3s uses too.
-pub(super) fn failure(code: StatusCode, message: &str) -> Response {
-    let status = json!({
-        "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure", "code": code.as_u16(),
-        "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""), "message": message,
-    });
-    (code, axum::Json(status)).into_response()
 }

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use super::Setup;
-use super::front::failure;
+use super::cloud_controller::node_password_secret;
 use super::listeners::Listeners;
 use super::pki::Pki;
 use crate::api::Api;
@@ -37,8 +37,13 @@ fn header<'a>(request: &'a Parts, name: &str) -> &'a str {
     request.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-pub fn node_password_secret(node: &str) -> String {
-    format!("{node}.node-password.k3s")
+/// An error in the shape of a Kubernetes `Status`, which k3s uses too.
+pub(super) fn failure(code: StatusCode, message: &str) -> Response {
+    let status = json!({
+        "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure", "code": code.as_u16(),
+        "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""), "message": message,
+    });
+    (code, axum::Json(status)).into_response()
 }
 
 impl Supervisor {

@@ -10,14 +10,7 @@ use crate::api::{Api, Watch};
 use crate::fleet::Fleet;
 use crate::hetzner::Hetzner;
 use crate::json::{Json, now};
-
-const KNOWN: [&str; 5] = ["httpd", "wget", "nslookup", "nc", "echo"];
-
-/// Whether the pod is one for this stand-in, and not for the kubelet's.
-pub fn handles(pod: &Value) -> bool {
-    let is_known = |container: &Value| KNOWN.contains(&container["args"][0].text());
-    pod["spec"]["restartPolicy"] == "Never" && pod["spec"]["containers"].items().iter().all(is_known)
-}
+use crate::kubelet::runs_known_commands;
 
 struct World {
     admin: Api,
@@ -31,7 +24,8 @@ pub async fn run(admin: Api, hetzner: Hetzner, fleet: Arc<Fleet>) {
     let pods = Watch::start(&admin, "pods?fieldSelector=spec.restartPolicy=Never");
     let mut world = World { admin, hetzner, fleet, pods, addresses_given: 0 };
     repeat(async move || {
-        let is_new = |pod: &Value| handles(pod) && !pod.node().is_empty() && pod["status"]["podIP"].is_null();
+        let is_new =
+            |pod: &Value| runs_known_commands(pod) && !pod.node().is_empty() && pod["status"]["podIP"].is_null();
         for pod in world.pods.objects().into_iter().filter(is_new) {
             world.start(&pod).await?;
         }

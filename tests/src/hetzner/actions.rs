@@ -4,17 +4,10 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use super::project::Action;
 use super::wire::{Answer, Reply};
 use super::{Power, Project, Status};
 use crate::json::now;
-
-pub(super) struct Action {
-    pub shown: Value,
-    /// The id of the server or network that it works on.
-    subject: u64,
-    due: Instant,
-    failure: Option<String>,
-}
 
 impl Project {
     /// Starts an action on a server that ends after so many steps.

@@ -7,6 +7,7 @@ mod create;
 mod network;
 mod network_routes;
 mod project;
+mod render;
 mod routes;
 mod selector;
 mod server;
@@ -26,26 +27,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::json::random_hex;
 use crate::process::{Task, lock};
 pub use catalog::{CATALOG, Catalog, LOCATIONS, Location, Price};
-pub use network::Attachment;
 pub use network_routes::Route;
 pub use project::Project;
-pub use server::{Server, Status};
+pub use server::{Attachment, Power, Server, Status};
 use wire::Answer;
 pub use wire::{Call, Reply};
-
-/// What Hetzner does to the machine behind a server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Power {
-    On,
-    Off,
-    /// The ACPI power button. The server stays `running` until the machine has stopped.
-    Shutdown,
-    Reboot,
-    Reset,
-    /// A private network was plugged in.
-    Attach,
-    Delete,
-}
 
 /// What goes wrong with one request.
 #[derive(Clone, Debug)]

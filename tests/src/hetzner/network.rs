@@ -5,23 +5,10 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use super::wire::Reply;
-use super::{Location, Project};
+use super::{Attachment, Location, Project};
 use crate::json::Json;
 
 const ATTACHMENT_LIMIT: usize = 100;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Attachment {
-    pub network: u64,
-    pub ip: Ipv4Addr,
-}
-
-impl Attachment {
-    pub fn mac_address(&self) -> String {
-        let [_, a, b, c] = self.ip.octets();
-        format!("86:00:00:{a:02x}:{b:02x}:{c:02x}")
-    }
-}
 
 /// The usable addresses of a range such as `10.0.1.0/24`.
 pub(super) fn hosts(range: &str) -> impl Iterator<Item = Ipv4Addr> + use<> {

@@ -1,12 +1,11 @@
 //! Everything in one Hetzner project. Tests change it as a person would in the console.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::actions::Action;
 use super::budget::Budget;
 use super::catalog::{image, system_images};
 use super::wire::referenced;
@@ -41,6 +40,14 @@ pub struct Project {
     pub(super) resources: BTreeMap<&'static str, Vec<Value>>,
     pub(super) power: UnboundedSender<(Power, Server)>,
     last_id: u64,
+}
+
+pub(super) struct Action {
+    pub shown: Value,
+    /// The id of the server or network that it works on.
+    pub subject: u64,
+    pub due: Instant,
+    pub failure: Option<String>,
 }
 
 impl Project {

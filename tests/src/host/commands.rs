@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::sync::Weak;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
-use super::systemctl::unit_name;
+pub use super::output::Output;
+use super::service::unit_name;
 use super::{Host, Interface};
 use crate::process::{lock, tail};
 
@@ -40,19 +40,6 @@ pub const STAND_INS: [&str; 17] = [
 ];
 
 pub(super) const SOCKET: &str = "run/systemd/private";
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Output {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Output {
-    pub(super) fn text(line: &str) -> Self {
-        Self { stdout: format!("{line}\n"), ..Self::default() }
-    }
-}
 
 /// The root folder of the machine that this process runs on.
 pub(crate) fn own_root() -> Result<PathBuf> {

@@ -2,6 +2,9 @@
 
 pub mod commands;
 mod hardware;
+mod output;
+mod power;
+mod service;
 mod systemctl;
 mod unit;
 
@@ -11,14 +14,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::json::random_hex;
 use crate::process::{Process, Task, lock, read_log, write};
 pub use hardware::{Hardware, Interface};
-use systemctl::unit_name;
-use unit::Service;
-pub use unit::{Phase, UnitState};
+pub use service::{Phase, UnitState};
+use service::{Service, unit_name};
 
 /// The log of the user data, and of scripts started with [`Host::run`].
 pub const CONSOLE: &str = "console.out";
@@ -115,46 +117,6 @@ impl Host {
         let process = Arc::new(Process::spawn(self.command("/bin/sh").arg(file), &self.log_path(CONSOLE))?);
         lock(&self.state).scripts.push(Arc::clone(&process));
         Ok(process)
-    }
-
-    /// Starts the enabled units, with an empty `/run`.
-    pub async fn power_on(self: &Arc<Self>) -> Result<()> {
-        self.power_off();
-        let _ = std::fs::remove_dir_all(self.path("run"));
-        std::fs::create_dir_all(self.path("run/systemd/system"))?;
-        self.write("proc/sys/kernel/random/boot_id", &format!("{}\n", random_hex(32)))?;
-        let listener = tokio::net::UnixListener::bind(self.path(commands::SOCKET));
-        let listener =
-            listener.with_context(|| format!("cannot listen in {}; use a shorter TMPDIR", self.root.display()))?;
-        lock(&self.state).power = Some(Task::spawn(commands::serve(listener, Arc::downgrade(self))));
-        for link in std::fs::read_dir(self.path(WANTS))? {
-            self.start_unit(&link?.file_name().to_string_lossy(), false).await?;
-        }
-        Ok(())
-    }
-
-    /// Pulls the plug.
-    pub fn power_off(&self) {
-        let mut state = lock(&self.state);
-        (state.power, state.stopping, state.gateway) = (None, false, None);
-        state.services.clear();
-        state.scripts.drain(..).for_each(|script| script.kill());
-    }
-
-    /// Stops every unit with SIGTERM, then powers off. There is no logind to announce it.
-    pub async fn shut_down(&self) {
-        lock(&self.state).stopping = true;
-        // By name and in reverse, which stops muster-agent before k3s-agent.
-        let units: Vec<_> = lock(&self.state).services.keys().rev().cloned().collect();
-        for unit in units {
-            self.stop_unit(&unit).await;
-        }
-        self.power_off();
-    }
-
-    pub async fn reboot(self: &Arc<Self>) -> Result<()> {
-        self.shut_down().await;
-        self.power_on().await
     }
 
     pub fn unit(&self, unit: &str) -> UnitState {

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::commands::Output;
-use super::unit::{Phase, Service, UnitFile};
+use super::output::Output;
+use super::service::{Phase, unit_name};
+use super::unit::UnitFile;
 use super::{Host, WANTS};
 use crate::process::{lock, write};
-
-pub(super) fn unit_name(name: &str) -> String {
-    if name.contains('.') { name.to_owned() } else { format!("{name}.service") }
-}
 
 #[derive(Default)]
 struct Invocation<'a> {
@@ -131,7 +128,7 @@ impl Host {
     pub(super) async fn start_unit(&self, unit: &str, wait: bool) -> Result<()> {
         let file = UnitFile::load(self.root(), unit).with_context(|| format!("Unit {unit} not found."))?;
         if matches!(self.unit(unit).phase, Phase::Inactive | Phase::Failed) && file.conditions_hold(self.root()) {
-            let service = Service::start(self, unit, &file)?;
+            let service = file.start(self, unit)?;
             lock(&self.state).services.insert(unit.to_owned(), service);
         }
         while wait && self.unit(unit).phase == Phase::Starting {

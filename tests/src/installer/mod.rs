@@ -1,19 +1,10 @@
 //! Clusters as the usual installers leave them by default. Each is called `shop`.
 
-mod addons;
-mod cloud_controller;
-mod nodes;
-mod project;
-
-use std::path::Path;
-
-use anyhow::Result;
+pub(crate) mod addons;
+pub(crate) mod nodes;
+pub(crate) mod project;
 
 use crate::cluster::{CloudController, Setup};
-use crate::controllers::{cilium, local_path, routes, service_lb};
-use crate::json::Json;
-use crate::process::Task;
-use crate::{Lab, csi};
 
 pub const CLUSTER: &str = "shop";
 
@@ -69,46 +60,5 @@ impl Like {
             vec![if self.installer == Installer::HetznerK3s { "10.244.0.0/16" } else { "10.42.0.0/16" }];
         pod_ranges.extend(self.dual_stack.then_some("fd00:42::/56"));
         Setup { cloud_controller, flannel_backend, pod_ranges, allots_pod_ranges: true, has_tunnel: true }
-    }
-
-    /// Returns the names of the cluster's own nodes, and what has to keep running.
-    pub(crate) async fn install(
-        self,
-        lab: &Lab,
-        real_cloud_controller: Option<&Path>,
-    ) -> Result<(Vec<String>, Vec<Task>)> {
-        let admin = &lab.cluster.admin;
-        let (network, machines) = lab.hetzner.with(|project| project::create(project, self));
-        lab.try_apply(&addons::manifests(self)).await?;
-
-        let mut tasks = Vec::new();
-        match (self.installer, real_cloud_controller) {
-            (Installer::K3s, _) => tasks.push(Task::spawn(service_lb::run(admin.clone()))),
-            (_, Some(binary)) => tasks.push(cloud_controller::start(lab, binary, self)?),
-            (_, None) => tasks.push(Task::spawn(routes::run(admin.clone(), lab.hetzner.clone(), network))),
-        }
-        match self.has_csi_driver() {
-            true => tasks.push(csi::start_as_default(admin).await?),
-            false => tasks.push(Task::spawn(local_path::run(admin.clone()))),
-        }
-        tasks.extend((self.cni == Cni::Cilium).then(|| Task::spawn(cilium::run(admin.clone()))));
-
-        for machine in &machines {
-            lab.try_add_node(nodes::describe(&lab.hetzner, machine, self)).await?;
-        }
-        addons::publish_ingress(admin, self).await?;
-        lab.eventually("the cluster's own pods run, and its ingress has an address", async || {
-            let (pods, ingresses) =
-                (lab.list("pods").await, lab.list("services?fieldSelector=spec.type=LoadBalancer").await);
-            let nodes = lab.list("nodes").await;
-            pods.iter().any(|pod| pod.label("k8s-app") == Some("kube-dns"))
-                && pods.iter().all(Json::is_ready)
-                && nodes.iter().all(|node| {
-                    node["spec"]["providerID"].is_string() && node.taint(crate::cluster::UNINITIALIZED).is_none()
-                })
-                && ingresses.iter().all(|service| service["status"]["loadBalancer"]["ingress"].is_array())
-        })
-        .await;
-        Ok((machines.into_iter().map(|machine| machine.server.name).collect(), tasks))
     }
 }

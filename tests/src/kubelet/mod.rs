@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::api::{Api, Refusal};
 use crate::json::Json;
 pub use pods::STOP_SECONDS;
+pub(crate) use pods::runs_known_commands;
 pub use spec::NodeSpec;
 
 const HEARTBEAT: Duration = Duration::from_secs(8);

@@ -13,6 +13,14 @@ use crate::json::{Json, now};
 /// it to `0` lets a stopping pod go.
 pub const STOP_SECONDS: &str = "lab.muster.k3s/stop-seconds";
 
+const KNOWN_COMMANDS: [&str; 5] = ["httpd", "wget", "nslookup", "nc", "echo"];
+
+/// Whether the pod is one for the stand-in in `controllers::commands`, and not for this one.
+pub fn runs_known_commands(pod: &Value) -> bool {
+    let is_known = |container: &Value| KNOWN_COMMANDS.contains(&container["args"][0].text());
+    pod["spec"]["restartPolicy"] == "Never" && pod["spec"]["containers"].items().iter().all(is_known)
+}
+
 pub(super) async fn run(api: &Api, node: &str) {
     let mut watch = Watch::start(api, &format!("pods?fieldSelector=spec.nodeName={node}"));
     let mut stopping_since = HashMap::new();
@@ -32,7 +40,7 @@ pub(super) async fn run(api: &Api, node: &str) {
 
 fn should_start(pod: &Value) -> bool {
     let has_ended = ["Succeeded", "Failed"].contains(&pod["status"]["phase"].text());
-    !pod.is_ready() && !has_ended && !crate::controllers::commands::handles(pod)
+    !pod.is_ready() && !has_ended && !runs_known_commands(pod)
 }
 
 fn time_to_stop(pod: &Value) -> Duration {

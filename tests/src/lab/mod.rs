@@ -1,6 +1,8 @@
 //! A whole lab, and what scenarios do with it. Its methods panic, since that is how a test fails.
 
 mod chart;
+mod cloud_controller;
+mod install;
 mod options;
 mod report;
 mod waiting;
@@ -77,15 +79,6 @@ fn must<T>(result: Result<T>) -> T {
 }
 
 impl Lab {
-    /// A lab with Hetzner's cloud controller and a scaler that is ready.
-    pub async fn start() -> Self {
-        Self::options().start().await
-    }
-
-    pub fn options() -> Options {
-        Options::default()
-    }
-
     pub fn folder(&self) -> &Path {
         self.scratch.path()
     }

@@ -54,6 +54,17 @@ pub struct Options {
     environment: Vec<(String, String)>,
 }
 
+impl Lab {
+    /// A lab with Hetzner's cloud controller and a scaler that is ready.
+    pub async fn start() -> Self {
+        Self::options().start().await
+    }
+
+    pub fn options() -> Options {
+        Options::default()
+    }
+}
+
 impl Options {
     pub fn cloud_controller(self, cloud_controller: CloudController) -> Self {
         Self { cloud_controller, ..self }

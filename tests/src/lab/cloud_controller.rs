@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Like, addons};
-use crate::Lab;
+use super::Lab;
+use crate::installer::{Like, addons};
 use crate::json::Json;
 use crate::process::{Process, Task};
 

@@ -1,0 +1,48 @@
+//! What is measured, and on which autoscalers.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+pub struct Bench {
+    /// The folder with release builds of muster, muster-agent and planner-bench.
+    pub product: PathBuf,
+    /// A Cluster Autoscaler binary with the Hetzner provider, to be measured beside Muster.
+    #[arg(long, value_name = "FILE")]
+    cluster_autoscaler: Option<PathBuf>,
+    /// Workloads to buy servers for: each a JSON List of one NodePool, DaemonSets and Deployments.
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub workloads: Vec<PathBuf>,
+    /// Runs only these parts.
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    Planning,
+    Bill,
+    Reaction,
+    Joining,
+    Workloads,
+    Footprint,
+    Requests,
+}
+
+impl Bench {
+    pub fn contenders(&self) -> Vec<Contender> {
+        let rival = self.cluster_autoscaler.clone().map(Contender::ClusterAutoscaler);
+        [Contender::Muster].into_iter().chain(rival).collect()
+    }
+
+    pub fn wants(&self, part: Part) -> bool {
+        self.only.is_empty() || self.only.contains(&part)
+    }
+}
+
+#[derive(Clone)]
+pub enum Contender {
+    Muster,
+    ClusterAutoscaler(PathBuf),
+}

@@ -43,8 +43,11 @@ pub async fn step(client: &Client, node: &str, cause: CordonCause, began: Timest
 
 /// How long to wait before the next step, unless the drain is done.
 pub fn pause_after(progress: &DrainProgress) -> Option<Duration> {
-    let pause = Duration::from_secs(if progress.blocked_by.is_some() { 3 } else { 1 });
-    (progress.remaining > 0).then_some(pause)
+    if progress.remaining == 0 {
+        return None;
+    }
+    let seconds = if progress.blocked_by.is_some() { 3 } else { 1 };
+    Some(Duration::from_secs(seconds))
 }
 
 pub fn summary(progress: &DrainProgress) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use muster_shared::{
     keys,
-    resources::{MachineSpec, NodeSettings, Taint},
+    resources::{Labels, MachineSpec, NodeSettings, Reserved, Taint},
 };
 use serde_json::json;
 
@@ -32,10 +32,35 @@ pub fn write(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> 
 
 /// Lists end in `+`, which adds to those of the machine's own files.
 fn config(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> Config {
-    let own = NodeSettings::default().with(&agent.settings.labels, &agent.settings.taints);
-    let NodeSettings { mut labels, taints, .. } =
-        own.with(&spec.node.labels, &spec.node.startup_taints).with(&Default::default(), &spec.node.taints);
-    labels.insert(keys::POOL.into(), spec.pool.clone());
+    // Later ones win.
+    let node = NodeSettings::default()
+        .with(&agent.settings.labels, &agent.settings.taints)
+        .with(&spec.node.labels, &spec.node.startup_taints)
+        .with(&Labels::new(), &spec.node.taints);
+
+    let mut config = Config::new();
+    config.insert("server".into(), json!(servers::for_k3s(agent)));
+    config.insert("token-file".into(), json!(TICKET));
+    config.insert("node-name".into(), json!(agent.name));
+    config.insert("node-label+".into(), json!(node_labels(node.labels, registration, &spec.pool)));
+    config.insert("kubelet-arg+".into(), json!(kubelet_args(registration, spec.node.reserved)));
+    if !node.taints.is_empty() {
+        config.insert("node-taint+".into(), node.taints.iter().map(Taint::to_string).collect());
+    }
+    if let Some(network) = &registration.network {
+        config.insert("flannel-iface".into(), json!(network.interface));
+        if let Some(addresses) = network.node_ip() {
+            config.insert("node-ip".into(), json!(addresses));
+        }
+        if let Some(addresses) = network.node_external_ip() {
+            config.insert("node-external-ip".into(), json!(addresses));
+        }
+    }
+    config
+}
+
+fn node_labels(mut labels: Labels, registration: &Registration, pool: &str) -> Vec<String> {
+    labels.insert(keys::POOL.into(), pool.into());
     if keys::cloud_server(&registration.provider_id).is_none() {
         labels.entry(NOT_A_CLOUD_SERVER.into()).or_insert("true".into());
     }
@@ -46,28 +71,18 @@ fn config(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> Con
         }
     }
     labels.retain(|key, _| keys::kubelet_may_set(key));
-    let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
+}
 
-    let reserved = spec.node.reserved;
-    let mut kubelet = vec![
+fn kubelet_args(registration: &Registration, reserved: Reserved) -> Vec<String> {
+    let mut arguments = vec![
         format!("provider-id={}", registration.provider_id),
         format!("system-reserved=cpu={},memory={}", reserved.cpu, reserved.memory),
     ];
-    kubelet.extend(registration.awaits_cloud_controller.then(|| "cloud-provider=external".into()));
-
-    let network = registration.network.as_ref();
-    let entries = [
-        ("server", Some(json!(servers::for_k3s(agent)))),
-        ("token-file", Some(json!(TICKET))),
-        ("node-name", Some(json!(agent.name))),
-        ("node-label+", Some(json!(labels))),
-        ("node-taint+", (!taints.is_empty()).then(|| taints.iter().map(Taint::to_string).collect())),
-        ("kubelet-arg+", Some(json!(kubelet))),
-        ("node-ip", network.and_then(|network| Some(json!(network.node_ip()?)))),
-        ("flannel-iface", network.map(|network| json!(network.interface))),
-        ("node-external-ip", network.and_then(|network| Some(json!(network.node_external_ip()?)))),
-    ];
-    entries.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
+    if registration.awaits_cloud_controller {
+        arguments.push("cloud-provider=external".into());
+    }
+    arguments
 }
 
 #[cfg(test)]

@@ -42,13 +42,18 @@ impl Sources {
             ))),
             (Some(id), _) => Ok(id.clone()),
             (None, Some(id)) if in_project => Ok(format!("hcloud://{id}")),
-            _ => match self.cloud_instance().or_else(|| Some(format!("muster://{}", self.machine_id.as_ref()?))) {
-                Some(id) => Ok(id),
-                None => bail!(Refusal(
-                    "/etc/machine-id is empty: run systemd-machine-id-setup, or pass --provider-id".into()
-                )),
-            },
+            _ => self.id_outside_hetzner(),
         }
+    }
+
+    fn id_outside_hetzner(&self) -> Result<String> {
+        if let Some(id) = self.cloud_instance() {
+            return Ok(id);
+        }
+        let Some(machine_id) = &self.machine_id else {
+            bail!(Refusal("/etc/machine-id is empty: run systemd-machine-id-setup, or pass --provider-id".into()));
+        };
+        Ok(format!("muster://{machine_id}"))
     }
 
     fn cloud_instance(&self) -> Option<String> {
@@ -68,12 +73,18 @@ impl Sources {
 
 /// The Hetzner Cloud server that this machine claims to be.
 pub fn server_to_look_up(agent: &Agent) -> Option<i64> {
-    agent.settings.provider_id.as_deref().map_or_else(|| hetzner_id(&agent.host), cloud_server)
+    match &agent.settings.provider_id {
+        Some(provider_id) => cloud_server(provider_id),
+        None => hetzner_id(&agent.host),
+    }
 }
 
 pub fn hetzner_id(host: &Host) -> Option<i64> {
-    let is_hetzner = word(host, "/sys/class/dmi/id/sys_vendor")? == "Hetzner";
-    word(host, "/sys/class/dmi/id/product_serial")?.parse().ok().filter(|id| is_hetzner && *id > 0)
+    if word(host, "/sys/class/dmi/id/sys_vendor")? != "Hetzner" {
+        return None;
+    }
+    let serial = word(host, "/sys/class/dmi/id/product_serial")?;
+    serial.parse().ok().filter(|id| *id > 0)
 }
 
 pub fn machine_id(host: &Host) -> Option<String> {
@@ -82,8 +93,9 @@ pub fn machine_id(host: &Host) -> Option<String> {
 
 /// Whether this disk is a snapshot of another server that had joined, whose identity it must not use.
 pub fn is_clone(host: &Host) -> Result<bool> {
-    let (then, now) = (State::load(host)?.hetzner_id, hetzner_id(host));
-    Ok(then.is_some() && now.is_some() && then != now)
+    let stored = State::load(host)?.hetzner_id;
+    let current = hetzner_id(host);
+    Ok(stored.is_some() && current.is_some() && stored != current)
 }
 
 /// Whether the Node that the stored state speaks of exists, and is this machine's.
@@ -92,7 +104,9 @@ pub fn has_joined(host: &Host) -> Result<bool> {
 }
 
 fn word(host: &Host, path: &str) -> Option<String> {
-    Some(host.read_text(path).ok()??.trim().to_owned()).filter(|word| !word.is_empty())
+    let text = host.read_text(path).ok().flatten()?;
+    let word = text.trim();
+    if word.is_empty() { None } else { Some(word.to_owned()) }
 }
 
 #[cfg(test)]

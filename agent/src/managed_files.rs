@@ -19,7 +19,8 @@ pub fn write(host: &Host, path: &str, bytes: &[u8], mode: u32) -> Result<bool> {
         return Ok(false);
     }
     back_up(host, path)?;
-    host.write(path, bytes, mode).map(|()| true)
+    host.write(path, bytes, mode)?;
+    Ok(true)
 }
 
 /// Notes that `path` is about to be replaced, and keeps what is there now beside it.

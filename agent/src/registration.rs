@@ -52,7 +52,7 @@ impl Network {
 
 fn with_commas(addresses: [Option<IpAddr>; 2]) -> Option<String> {
     let texts: Vec<_> = addresses.iter().flatten().map(IpAddr::to_string).collect();
-    (!texts.is_empty()).then(|| texts.join(","))
+    if texts.is_empty() { None } else { Some(texts.join(",")) }
 }
 
 impl Registration {

@@ -76,7 +76,9 @@ impl<'a> Reporter<'a> {
             info!("{stage:?}");
             // Whole seconds, as the API server gives them back.
             let now = Timestamp::from_second(Timestamp::now().as_second()).ok();
-            (status.stage, status.since, status.drain) = (Some(stage), now.map(Time), None);
+            status.stage = Some(stage);
+            status.since = now.map(Time);
+            status.drain = None;
             self.set_error(None);
         }
     }
@@ -125,9 +127,10 @@ impl<'a> Reporter<'a> {
         if let Some(blocked_by) = status.drain.as_mut().and_then(|drain| drain.blocked_by.as_mut()) {
             *blocked_by = shorten(blocked_by);
         }
-        let Some(cluster) = self.cluster.as_ref().filter(|_| self.published.as_ref() != Some(status)) else {
+        let Some(cluster) = &self.cluster else { return Ok(()) };
+        if self.published.as_ref() == Some(status) {
             return Ok(());
-        };
+        }
         // A JSON patch replaces the status whole, where a merge would leave an old error behind.
         let patch = serde_json::to_vec(&json!([{"op": "add", "path": "/status", "value": status}]))?;
         let request = http::Request::patch(format!("/apis/{API_VERSION}/machines/{}/status", self.agent.name))

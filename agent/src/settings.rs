@@ -84,7 +84,8 @@ impl Settings {
     pub fn read(host: &Host, path: &str) -> Result<Self> {
         let read = || {
             let settings: Self = parse_yaml(&host.read_text(path)?.unwrap_or_default())?;
-            settings.check().map(|()| settings)
+            settings.check()?;
+            anyhow::Ok(settings)
         };
         read().with_context(|| format!("in {path}"))
     }

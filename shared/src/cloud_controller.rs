@@ -31,7 +31,7 @@ impl Pending {
         }
         let condition = network_unavailable(node)?;
         let lacks_route = condition.status == "True" && condition.reason.as_deref() == Some("NoRouteCreated");
-        lacks_route.then_some(Self::Route)
+        if lacks_route { Some(Self::Route) } else { None }
     }
 
     /// The cause, and after a colon the remedy.
@@ -49,9 +49,10 @@ impl Pending {
 
 /// How much longer it is usual for this Node to wait. `None` once that time is over.
 pub fn usual_wait(node: &Node, now: Timestamp) -> Option<Duration> {
-    let left = Period::between(now, USUAL_WAIT.after(node.metadata.creation_timestamp.as_ref()?.0));
-    // More than the whole wait is left only by a wrong clock.
-    (!left.0.is_zero() && left <= Period(USUAL_WAIT.0 * 2)).then_some(left.0)
+    let created = node.metadata.creation_timestamp.as_ref()?.0;
+    let left = Period::between(now, USUAL_WAIT.after(created)).0;
+    let clock_is_wrong = left > USUAL_WAIT.0 * 2;
+    if left.is_zero() || clock_is_wrong { None } else { Some(left) }
 }
 
 fn network_unavailable(node: &Node) -> Option<&NodeCondition> {

@@ -96,8 +96,9 @@ fn must_leave(pod: &Pod, now: Timestamp) -> bool {
 /// When the scaler took the drain for this removal over from the agent, which from then on evicts nothing.
 pub fn taken_over_at(machine: &Machine) -> Option<Timestamp> {
     let at: Timestamp = machine.annotations().get(keys::DRAIN_TAKEN_OVER_AT)?.parse().ok()?;
+    let removal = machine.spec.removal.as_ref()?;
     // The annotation outlasts a removal that is called off.
-    (at >= machine.spec.removal.as_ref()?.since.0).then_some(at)
+    if at >= removal.since.0 { Some(at) } else { None }
 }
 
 /// Why a cordon does not keep pods like this one off a node, as the end of a sentence.
@@ -115,7 +116,8 @@ pub fn ignores_cordon(pod: &Pod) -> Option<&'static str> {
     }
     // A node that the scheduler chose is in nobody's managed fields.
     let mut managed = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
-    managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some()).then_some("has this node as its nodeName")
+    let names_its_node = managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some());
+    if names_its_node { Some("has this node as its nodeName") } else { None }
 }
 
 /// Why the pod could be placed on the node although its drain had begun.
@@ -148,8 +150,9 @@ pub async fn remaining_pods(client: &Client, node: &str, now: Timestamp) -> kube
 pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Timestamp) -> kube::Result<DrainProgress> {
     let mut remaining = remaining_pods(client, node, now).await?;
     let returned = remaining.iter().find_map(|pod| {
-        let (namespace, name, cause) = (pod.namespace().unwrap_or_default(), pod.name_any(), came_back(pod, began)?);
-        Some(format!("{namespace}/{name} came back and stays, since it {cause}"))
+        let cause = came_back(pod, began)?;
+        let namespace = pod.namespace().unwrap_or_default();
+        Some(format!("{namespace}/{} came back and stays, since it {cause}", pod.name_any()))
     });
     remaining.retain(|pod| came_back(pod, began).is_none());
 
@@ -164,7 +167,8 @@ pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Time
 
 /// Returns the API server's reason if it refused.
 async fn evict(client: &Client, pod: &Pod) -> kube::Result<Option<String>> {
-    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    let namespace = pod.namespace().unwrap_or_default();
+    let name = pod.name_any();
     // `Api::evict` would lose the precondition, and with it could evict a successor of the same name.
     let eviction = json!({
         "apiVersion": "policy/v1",

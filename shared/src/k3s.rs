@@ -35,8 +35,13 @@ pub fn cluster_domain(servers: &[Node]) -> String {
 
 /// A list in k3s's configuration file shows as a repeated flag.
 fn flag(servers: &[Node], name: &str) -> Option<String> {
-    let given = servers.iter().filter_map(Flags::of).map(|flags| flags.values(name).collect::<Vec<_>>().join(","));
-    given.into_iter().find(|values| !values.is_empty())
+    for flags in servers.iter().filter_map(Flags::of) {
+        let values = flags.values(name).collect::<Vec<_>>().join(",");
+        if !values.is_empty() {
+            return Some(values);
+        }
+    }
+    None
 }
 
 /// The command line of a Node's k3s, with its configuration files worked in.
@@ -87,10 +92,8 @@ pub fn is_server_url(text: &str) -> bool {
 
 /// Whether the URL leads to the machine that uses it.
 pub fn is_local_url(text: &str) -> bool {
-    let Ok(url) = text.parse::<http::Uri>() else { return false };
-    let host = url.host().unwrap_or_default();
-    let ip = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    let is_localhost = |url: http::Uri| url.host().is_some_and(|host| host.eq_ignore_ascii_case("localhost"));
+    text.parse().is_ok_and(is_localhost) || server_ip(text).is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 
 #[cfg(test)]

@@ -117,11 +117,10 @@ impl FromStr for Ticket {
             let (hash, credentials) = text.trim().strip_prefix("K10")?.split_once("::")?;
             let (id, secret) = credentials.split_once('.')?;
             let word = |text: &str, length| text.len() == length && text.bytes().all(|b| ALPHABET.contains(&b));
-            (word(hash, 64) && word(id, 6) && word(secret, 16)).then(|| Self {
-                ca_hash: hash.into(),
-                id: id.into(),
-                secret: secret.into(),
-            })
+            if !(word(hash, 64) && word(id, 6) && word(secret, 16)) {
+                return None;
+            }
+            Some(Self { ca_hash: hash.into(), id: id.into(), secret: secret.into() })
         };
         parse().ok_or(TicketError::Malformed)
     }

@@ -68,8 +68,10 @@ impl PodNetwork {
     }
 
     pub fn range(&self) -> Option<Ipv4Net> {
-        let mask: [u8; 4] = BASE64_STANDARD.decode(self.range["Mask"].as_str()?).ok()?.try_into().ok()?;
-        Ipv4Net::with_netmask(self.range["IP"].as_str()?.parse().ok()?, mask.into()).ok()
+        let address = self.range["IP"].as_str()?.parse().ok()?;
+        let mask = BASE64_STANDARD.decode(self.range["Mask"].as_str()?).ok()?;
+        let mask: [u8; 4] = mask.try_into().ok()?;
+        Ipv4Net::with_netmask(address, mask.into()).ok()
     }
 }
 

@@ -48,7 +48,8 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
 
 /// Moves `cluster` to another server if its own goes away meanwhile.
 pub async fn evict_all(agent: &Agent, cluster: &mut Cluster, timeout: Period) -> Result<()> {
-    let (began, deadline) = (Timestamp::now(), Instant::now() + timeout.0);
+    let began = Timestamp::now();
+    let deadline = Instant::now() + timeout.0;
     let mut shown = String::new();
     loop {
         let progress = match draining::step(&cluster.client, &agent.name, CordonCause::Manual, began).await {

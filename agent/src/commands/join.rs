@@ -147,18 +147,25 @@ async fn install(host: &Host, given: &Settings, ticket: &Ticket) -> Result<()> {
     }
     host.write(settings::JOINED, format!("{:#}\n", serde_json::to_value(given)?).as_bytes(), 0o600)?;
     host.remove(report::FILE)?;
-    State::update(host, |state| (state.phase, state.started_with) = (Phase::Joining, None))?;
+    State::update(host, |state| {
+        state.phase = Phase::Joining;
+        state.started_with = None;
+    })?;
     host.write(TICKET, ticket.text().expose_secret().as_bytes(), 0o600)?;
     systemd::enable_and(host, "restart", systemd::AGENT).await
 }
 
 async fn wait_until_ready(agent: &Agent, timeout: Period, is_first: bool) -> Result<()> {
-    let (host, name, began) = (&agent.host, &agent.name, Instant::now());
+    let Agent { host, name, .. } = agent;
+    let began = Instant::now();
     say(format_args!("Joining {} as {name}", agent.server));
-    let mut shown = (None, None);
+    let mut shown_stage = None;
+    let mut shown_error = None;
     loop {
         let Report { status, refused } = Report::load(host)?;
-        if let Some(stage) = status.stage.filter(|_| status.stage != shown.0) {
+        if let Some(stage) = status.stage
+            && status.stage != shown_stage
+        {
             say(format_args!("{:>4}s  {stage:?}", began.elapsed().as_secs()));
         }
         match (status.stage, &status.error) {
@@ -176,7 +183,7 @@ async fn wait_until_ready(agent: &Agent, timeout: Period, is_first: bool) -> Res
             (Some(Stage::Draining | Stage::Drained), _) => {
                 bail!("Machine {name} is being removed: see `kubectl describe machine {name}`")
             }
-            (_, Some(error)) if status.error != shown.1 => say(format_args!("       {error}")),
+            (_, Some(error)) if status.error != shown_error => say(format_args!("       {error}")),
             _ => {}
         }
         if began.elapsed() >= timeout.0 {
@@ -189,7 +196,8 @@ async fn wait_until_ready(agent: &Agent, timeout: Period, is_first: bool) -> Res
                 "Node {name} is not Ready after {timeout}: {reason}\nThe agent keeps trying. `muster-agent status` shows how far it is; `muster-agent leave` gives up."
             );
         }
-        shown = (status.stage, status.error);
+        shown_stage = status.stage;
+        shown_error = status.error;
         sleep(Duration::from_millis(100)).await;
     }
 }

@@ -69,7 +69,7 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
 }
 
 async fn leave_cluster(agent: &Agent, args: &Args) -> Result<()> {
-    let (host, name) = (&agent.host, &agent.name);
+    let Agent { host, name, .. } = agent;
     if let Err(error) = drain_node(agent, args).await {
         ensure!(args.force, "{}\nNothing was removed. With --force this machine leaves anyway.", describe(&error));
         say(format_args!("Leaving without a drain: {}", describe(&error)));

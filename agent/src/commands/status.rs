@@ -37,8 +37,10 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
     }
     let agent = Agent::load(host)?;
     let host = &agent.host;
-    let (status, origin) = (Report::load(host)?.status, State::load(host)?.k3s);
-    let (service, k3s) = (systemd::state(host, systemd::AGENT).await?, systemd::state(host, systemd::K3S).await?);
+    let status = Report::load(host)?.status;
+    let origin = State::load(host)?.k3s;
+    let service = systemd::state(host, systemd::AGENT).await?;
+    let k3s = systemd::state(host, systemd::K3S).await?;
     let expires = Credentials::find(host)?.map(|credentials| credentials.expires);
     let servers = servers::known(&agent);
     if args.json {
@@ -49,11 +51,13 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
         say(format_args!("{all:#}"));
         return Ok(());
     }
-    let age = status.since.map(|since| format!(" for {}", Period::between(since.0, Timestamp::now())));
-    let stage =
-        status.stage.map_or("not connected yet".into(), |stage| format!("{stage:?}{}", age.unwrap_or_default()));
+    let stage = match (status.stage, status.since) {
+        (Some(stage), Some(since)) => format!("{stage:?} for {}", Period::between(since.0, Timestamp::now())),
+        (Some(stage), None) => format!("{stage:?}"),
+        (None, _) => "not connected yet".into(),
+    };
     let adopted = if origin == Some(Origin::Adopted) { ", adopted" } else { "" };
-    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+    let list = |items: Vec<String>| if items.is_empty() { None } else { Some(items.join(", ")) };
     let rows = [
         ("Machine", Some(agent.name.clone())),
         ("Server", list(servers)),
@@ -67,8 +71,10 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
         ("k3s", status.k3s_version.map(|version| format!("{version}, {k3s}{adopted}"))),
         ("Certificate", expires.map(|expires| format!("valid until {expires}"))),
     ];
-    for (title, value) in rows.into_iter().filter_map(|(title, value)| Some((title, value?))) {
-        say(format_args!("{title:<13}{value}"));
+    for (title, value) in rows {
+        if let Some(value) = value {
+            say(format_args!("{title:<13}{value}"));
+        }
     }
     Ok(())
 }

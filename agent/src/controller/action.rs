@@ -44,8 +44,9 @@ pub fn decide(spec: Option<&MachineSpec>, node: Option<&Node>, boot_id: Option<&
 fn is_ready(node: &Node, boot_id: Option<&str>) -> bool {
     let Some(status) = &node.status else { return false };
     let reported = status.node_info.as_ref().map(|info| info.boot_id.as_str()).filter(|id| !id.is_empty());
-    reported.zip(boot_id).is_none_or(|(reported, current)| reported == current.trim())
-        && status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    let is_of_this_boot = reported.zip(boot_id).is_none_or(|(reported, current)| reported == current.trim());
+    let mut conditions = status.conditions.iter().flatten();
+    is_of_this_boot && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 #[cfg(test)]

@@ -68,7 +68,10 @@ pub async fn keep_renewed(agent: &Agent) -> Infallible {
 async fn restart_if_due(agent: &Agent) -> Result<Duration> {
     let host = &agent.host;
     let has_node = identity::has_joined(host)?;
-    let Some(current) = Credentials::find(host)?.filter(|_| has_node) else { return Ok(PAUSE) };
+    let Some(current) = Credentials::find(host)? else { return Ok(PAUSE) };
+    if !has_node {
+        return Ok(PAUSE);
+    }
     if let Some(wait) = time_until_due(agent, &current) {
         return Ok(wait);
     }

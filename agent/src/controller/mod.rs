@@ -10,6 +10,7 @@ use std::pin::pin;
 
 use anyhow::{Context, Result};
 use futures::{FutureExt, Stream, TryStreamExt};
+use k8s_openapi::api::core::v1::Node;
 use muster_shared::resources::{DEFAULT_PROFILE, Machine, NodeProfile};
 use tokio::time::sleep;
 
@@ -32,8 +33,10 @@ pub async fn run(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     let cluster = Cluster::as_node(agent, &credentials).await?;
     // So that a failure of the watches can be reported, and not to a server that has gone.
     reporter.attach(Some(&cluster));
-    let (mut machines, mut nodes) = (pin!(cluster.watch(&agent.name)), pin!(cluster.watch(&agent.name)));
-    let (mut machine, mut node): (Option<Machine>, _) = (next(&mut machines).await?, next(&mut nodes).await?);
+    let mut machines = pin!(cluster.watch::<Machine>(&agent.name));
+    let mut nodes = pin!(cluster.watch::<Node>(&agent.name));
+    let mut machine = next(&mut machines).await?;
+    let mut node = next(&mut nodes).await?;
     let profile = profile_name(machine.as_ref()).to_owned();
     let mut profiles = pin!(cluster.watch::<NodeProfile>(&profile));
 
@@ -56,7 +59,10 @@ pub async fn run(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
                 shutdown::set_timeout(&agent.host, changed?.and_then(|profile| profile.spec.shutdown_timeout)).await?;
             }
             outcome = &mut commands => {
-                reconciler.after_join = outcome.map_or_else(|error| AfterJoin::Failed(describe(&error)), |()| AfterJoin::Done);
+                reconciler.after_join = match outcome {
+                    Ok(()) => AfterJoin::Done,
+                    Err(error) => AfterJoin::Failed(describe(&error)),
+                };
             }
             never = &mut refreshing => match never {},
             outcome = &mut renewal => return outcome,

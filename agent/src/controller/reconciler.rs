@@ -19,6 +19,8 @@ use super::{
 };
 use crate::{agent::Agent, cluster::Cluster, draining, drop_in, error::describe, report::Reporter, state::State};
 
+const CONFIGURE_RETRY: Duration = Duration::from_secs(30);
+
 /// The profile's commands for after the join. They run beside the reconciler, so that they cannot hold up a drain.
 pub enum AfterJoin {
     Running,
@@ -47,8 +49,8 @@ impl<'a> Reconciler<'a> {
         node: Option<&Node>,
         reporter: &mut Reporter<'_>,
     ) -> Result<Option<Duration>> {
-        let (agent, client) = (self.agent, &self.cluster.client);
-        let (spec, name) = (machine.map(|machine| &machine.spec), &agent.name);
+        let name = &self.agent.name;
+        let spec = machine.map(|machine| &machine.spec);
         reporter.attach(machine.map(|_| self.cluster));
         let mut requeue_after = None;
         let mut error = status::deletion_error(name, spec, node);
@@ -63,50 +65,63 @@ impl<'a> Reconciler<'a> {
                 }
             }
             status::copy_from_node(node, reporter.status());
-            self.apply_own_labels(spec, node).await?;
+            if let Some(spec) = spec
+                && self.configured.is_none()
+            {
+                self.apply_own_labels(spec, node).await?;
+            }
         }
-        if let Some(Err(failure)) = spec.map(|spec| self.configure(spec)) {
+        if let Some(spec) = spec
+            && let Err(failure) = self.configure(spec)
+        {
             // Reported, but no reason to hold up a drain.
-            (error, requeue_after) = (Some(describe(&failure)), Some(Duration::from_secs(30)));
+            error = Some(describe(&failure));
+            requeue_after = Some(CONFIGURE_RETRY);
         }
 
-        let boot_id = agent.host.read_text("/proc/sys/kernel/random/boot_id")?;
+        let boot_id = self.agent.host.read_text("/proc/sys/kernel/random/boot_id")?;
         match action::decide(spec, node, boot_id.as_deref(), reporter.status().stage) {
-            // The scaler saw this agent lag, and two that evict at once could not keep their order.
-            Action::Drain if machine.and_then(drain::taken_over_at).is_some() => {
-                if reporter.status().stage != Some(Stage::Drained) {
-                    reporter.enter(Stage::Draining);
-                }
-                reporter.status().drain = None;
-            }
-            Action::Drain => {
-                if reporter.status().stage != Some(Stage::Drained) {
-                    reporter.enter(Stage::Draining);
-                    reporter.publish().await?;
-                }
-                let removal = spec.and_then(|spec| spec.removal.as_ref());
-                let began = removal.map_or(self.started, |removal| removal.since.0);
-                let progress = draining::step(client, name, CordonCause::Removal, began).await?;
-                reporter.enter(if progress.remaining == 0 { Stage::Drained } else { Stage::Draining });
-                requeue_after = draining::pause_after(&progress).or(requeue_after);
-                reporter.status().drain = Some(progress);
-            }
+            Action::Drain => requeue_after = self.drain(machine, reporter).await?.or(requeue_after),
             // The change to the Node brings the next step.
-            Action::Uncordon(cause) => draining::uncordon(client, name, cause).await?,
-            // Ready is held back until the commands have ended.
-            Action::Report(Stage::Ready)
-                if matches!(self.after_join, AfterJoin::Running)
-                    && reporter.status().stage == Some(Stage::Registered) => {}
-            Action::Report(stage) => reporter.enter(stage),
+            Action::Uncordon(cause) => draining::uncordon(&self.cluster.client, name, cause).await?,
+            Action::Report(stage) => {
+                // Ready is held back until the commands have ended.
+                let turns_ready = stage == Stage::Ready && reporter.status().stage == Some(Stage::Registered);
+                if !(turns_ready && matches!(self.after_join, AfterJoin::Running)) {
+                    reporter.enter(stage);
+                }
+            }
         }
         reporter.set_error(error.as_deref());
         reporter.publish().await?;
         Ok(requeue_after)
     }
 
+    /// Returns when to evict again, unless that is over or is the scaler's job.
+    async fn drain(&self, machine: Option<&Machine>, reporter: &mut Reporter<'_>) -> Result<Option<Duration>> {
+        let was_drained = reporter.status().stage == Some(Stage::Drained);
+        if !was_drained {
+            reporter.enter(Stage::Draining);
+        }
+        // The scaler saw this agent lag, and two that evict at once could not keep their order.
+        if machine.and_then(drain::taken_over_at).is_some() {
+            reporter.status().drain = None;
+            return Ok(None);
+        }
+        if !was_drained {
+            reporter.publish().await?;
+        }
+        let removal = machine.and_then(|machine| machine.spec.removal.as_ref());
+        let began = removal.map_or(self.started, |removal| removal.since.0);
+        let progress = draining::step(&self.cluster.client, &self.agent.name, CordonCause::Removal, began).await?;
+        reporter.enter(if progress.remaining == 0 { Stage::Drained } else { Stage::Draining });
+        let pause = draining::pause_after(&progress);
+        reporter.status().drain = Some(progress);
+        Ok(pause)
+    }
+
     /// k3s sets these only when it starts, and an adopted one never does.
-    async fn apply_own_labels(&self, spec: Option<&MachineSpec>, node: &Node) -> Result<()> {
-        let Some(spec) = spec.filter(|_| self.configured.is_none()) else { return Ok(()) };
+    async fn apply_own_labels(&self, spec: &MachineSpec, node: &Node) -> Result<()> {
         let labels = status::missing_labels(&self.agent.settings.labels, spec, node);
         if !labels.is_empty() {
             let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));

@@ -56,7 +56,8 @@ impl Host {
     /// The paths in a folder, sorted.
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         let entries = unless_missing(fs::read_dir(self.path(folder))).map_err(|e| explain(e, "listing", folder))?;
-        let names = entries.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let Some(entries) = entries else { return Ok(Vec::new()) };
+        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
         let mut paths: Vec<_> = names.map(|name| format!("{folder}/{name}")).collect();
         paths.sort();
         Ok(paths)

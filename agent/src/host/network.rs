@@ -37,12 +37,15 @@ pub async fn addresses(host: &Host) -> Result<Vec<Address>> {
 
 fn parse(json: &str) -> Result<Vec<Address>> {
     let links: Vec<Link> = serde_json::from_str(json).context("reading the output of `ip -json address`")?;
-    let of_link = |Link { ifname, addr_info }| {
-        addr_info.into_iter().filter_map(move |address: LinkAddress| {
-            Some(Address { interface: ifname.clone(), ip: address.local?, prefix: address.prefixlen? })
-        })
-    };
-    Ok(links.into_iter().filter(|link| link.ifname != "lo").flat_map(of_link).collect())
+    let mut addresses = Vec::new();
+    for link in links.into_iter().filter(|link| link.ifname != "lo") {
+        for address in link.addr_info {
+            if let LinkAddress { local: Some(ip), prefixlen: Some(prefix) } = address {
+                addresses.push(Address { interface: link.ifname.clone(), ip, prefix });
+            }
+        }
+    }
+    Ok(addresses)
 }
 
 /// The address that packets to `peer` leave from. Connecting a UDP socket sends nothing.

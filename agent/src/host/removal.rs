@@ -23,14 +23,18 @@ fn mounts(host: &Host) -> Result<Vec<PathBuf>> {
     let unescape =
         |field: &str| field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
     let table = String::from_utf8_lossy(&table);
-    Ok(table.lines().filter_map(|line| line.split(' ').nth(1)).map(|field| host.path(&unescape(field))).collect())
+    let mount_points = table.lines().filter_map(|line| line.split(' ').nth(1));
+    Ok(mount_points.map(|field| host.path(&unescape(field))).collect())
 }
 
 /// The mount table names places by their real path, and /var/lib/rancher is often a link to another disk.
 fn resolved(host: &Host, folder: &str) -> PathBuf {
     let path = host.path(folder);
-    let real = path.parent().and_then(|parent| parent.canonicalize().ok()).zip(path.file_name());
-    real.map_or_else(|| path.clone(), |(parent, name)| parent.join(name))
+    let real_parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+    match (real_parent, path.file_name()) {
+        (Some(parent), Some(name)) => parent.join(name),
+        _ => path,
+    }
 }
 
 /// Removes `folder` but for mount points and `kept`, follows no link, and returns the mount points that it met.

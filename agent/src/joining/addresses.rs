@@ -39,7 +39,8 @@ pub fn of_server(
             anyhow!("the node is to use its {} address, and has none: check the pool's hetzner section", kind.as_str())
         })
     };
-    let (node, flannel) = (find(wanted.node_ip)?, find(wanted.flannel_interface)?);
+    let node = find(wanted.node_ip)?;
+    let flannel = find(wanted.flannel_interface)?;
 
     let ipv6 = ipv6.map(|address| address.ip);
     let (address, second_address) = families.in_order(Some(node.ip), ipv6);
@@ -64,8 +65,12 @@ pub fn of_joined(shared: Option<&Address>, addresses: &[Address], families: Fami
     let mut network = Network { interface: shared.interface.clone(), ..Network::default() };
     // k3s takes the interface's addresses by itself, and so follows DHCP. But a private interface may lack IPv6.
     let has_both = addresses.iter().any(|other| other.interface == shared.interface && is_usable_ipv6(other.ip));
-    if let Some(ipv6) = ipv6.filter(|_| !has_both) {
-        (network.address, network.second_address) = families.in_order(Some(shared.ip), Some(ipv6.ip));
+    if let Some(ipv6) = ipv6
+        && !has_both
+    {
+        let (first, second) = families.in_order(Some(shared.ip), Some(ipv6.ip));
+        network.address = first;
+        network.second_address = second;
         network.interface_address = Some(shared.ip);
     }
     Ok(Some(network))

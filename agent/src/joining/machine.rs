@@ -75,8 +75,9 @@ fn is_for(agent: &Agent, ticket: &Ticket, machine: &Machine) -> bool {
 
 /// Tells apart two machines with one host name and one ticket. The machine id itself is meant to stay private.
 fn fingerprint(agent: &Agent) -> String {
-    let (machine, server) = (identity::machine_id(&agent.host), identity::hetzner_id(&agent.host));
-    let text = format!("muster {} {}", machine.unwrap_or_default(), server.unwrap_or_default());
+    let machine = identity::machine_id(&agent.host).unwrap_or_default();
+    let server = identity::hetzner_id(&agent.host).unwrap_or_default();
+    let text = format!("muster {machine} {server}");
     sha256_hex(text.as_bytes()).chars().take(16).collect()
 }
 

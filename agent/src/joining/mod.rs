@@ -24,7 +24,8 @@ use crate::{
 };
 
 pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
-    let (host, ticket) = (&agent.host, agent.ticket()?);
+    let host = &agent.host;
+    let ticket = agent.ticket()?;
     preflight::check(agent, &ticket).await?;
     let origin = if Credentials::find(host)?.is_some() { Origin::Adopted } else { Origin::Installed };
 
@@ -47,7 +48,10 @@ pub async fn attempt(agent: &Agent, reporter: &mut Reporter<'_>) -> Result<()> {
     supervisor::refresh_servers(agent, &cluster).await;
 
     let cluster = match registered {
-        Some((cluster, node)) => adoption::adopt(agent, &cluster, &node).await.map(|()| cluster)?,
+        Some((cluster, node)) => {
+            adoption::adopt(agent, &cluster, &node).await?;
+            cluster
+        }
         None => installation::install(agent, &ticket, &cluster, reporter).await?,
     };
     reporter.attach(Some(&cluster));

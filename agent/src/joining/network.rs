@@ -74,9 +74,10 @@ pub async fn choose(
     let pods = supervisor::pod_network(cluster).await?;
     let peer = reach_servers(agent, cluster).await?;
     check_pod_range(&pods, &addresses)?;
-    let wanted = wanted.or(private.is_some().then_some(ON_PRIVATE_NETWORK));
+    let wanted = if wanted.is_none() && private.is_some() { Some(ON_PRIVATE_NETWORK) } else { wanted };
     // An image's configuration cannot know a bought server's address, so there only the profile overrules it.
-    if sets(if wanted.is_some() { &profile.k3s_config } else { &config }, ADDRESS_KEYS) {
+    let overruling = if wanted.is_some() { &profile.k3s_config } else { &config };
+    if sets(overruling, ADDRESS_KEYS) {
         return Ok(Choice { network: None, is_overlay: true });
     }
     let has_external = config.contains_key("node-external-ip");
@@ -89,7 +90,9 @@ pub async fn choose(
     }
 
     let source = peer.and_then(network::source_towards);
-    if let Some((source, peer)) = source.zip(peer).filter(|_| !has_external) {
+    if let (Some(source), Some(peer)) = (source, peer)
+        && !has_external
+    {
         check_return_path(&pods, source, peer.ip())?;
     }
     // Left to itself k3s takes the interface of the default route, which is not the one that the servers are on.

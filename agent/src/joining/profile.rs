@@ -66,8 +66,10 @@ async fn write_file(host: &Host, cluster: &Cluster, file: &ProfileFile) -> Resul
         Some(source) => (secret_value(cluster, &source.secret, &source.key).await?, 0o600),
         None => (file.content.clone().unwrap_or_default().into_bytes(), 0o644),
     };
-    let mode = file.mode.as_deref().map_or(Ok(default_mode), |mode| u32::from_str_radix(mode, 8));
-    let mode = mode.with_context(|| format!("the mode of {path} is not octal"))?;
+    let mode = match &file.mode {
+        Some(octal) => u32::from_str_radix(octal, 8).with_context(|| format!("the mode of {path} is not octal"))?,
+        None => default_mode,
+    };
     let is_theirs = path.starts_with(&format!("{}/", k3s::CONFIG_FOLDER)) && !managed_files::is_managed(host, path)?;
     if is_theirs && host.read(path)?.is_some_and(|present| present != bytes) {
         bail!(Refusal(format!(
@@ -81,24 +83,23 @@ async fn registries_config(cluster: &Cluster, registries: &Registries) -> Result
     let mut configs = serde_json::Map::new();
     for (registry, config) in &registries.configs {
         let mut entry = serde_json::Map::new();
-        entry.extend(config.tls.as_ref().map(|tls| ("tls".into(), json!(tls))));
+        if let Some(tls) = &config.tls {
+            entry.insert("tls".into(), json!(tls));
+        }
         if let Some(secret) = &config.auth_from {
-            let text = async |key| {
-                // A Secret made from a file usually ends in a newline that is no part of the password.
-                anyhow::Ok(
-                    String::from_utf8_lossy(&secret_value(cluster, secret, key).await?)
-                        .trim_end_matches(['\r', '\n'])
-                        .to_owned(),
-                )
-            };
-            entry.insert(
-                "auth".into(),
-                json!({"username": text("username").await?, "password": text("password").await?}),
-            );
+            let username = secret_line(cluster, secret, "username").await?;
+            let password = secret_line(cluster, secret, "password").await?;
+            entry.insert("auth".into(), json!({"username": username, "password": password}));
         }
         configs.insert(registry.clone(), entry.into());
     }
     Ok(Config::from([("mirrors".into(), json!(registries.mirrors)), ("configs".into(), configs.into())]))
+}
+
+/// A Secret made from a file usually ends in a newline that is no part of the password.
+async fn secret_line(cluster: &Cluster, secret: &SecretName, key: &str) -> Result<String> {
+    let bytes = secret_value(cluster, secret, key).await?;
+    Ok(String::from_utf8_lossy(&bytes).trim_end_matches(['\r', '\n']).to_owned())
 }
 
 async fn secret_value(cluster: &Cluster, SecretName { namespace, name }: &SecretName, key: &str) -> Result<Vec<u8>> {

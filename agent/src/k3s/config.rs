@@ -19,10 +19,11 @@ pub type Config = BTreeMap<String, Value>;
 
 /// The keys of k3s's configuration files but for the agent's own, each with its last value.
 pub fn other_config(host: &Host) -> Result<Config> {
-    let drop_ins = host.list(&format!("{CONFIG_FOLDER}/config.yaml.d"))?;
-    let drop_ins = drop_ins.into_iter().filter(|path| path.ends_with(".yaml") || path.ends_with(".yml"));
+    let mut paths = vec![format!("{CONFIG_FOLDER}/config.yaml")];
+    paths.extend(host.list(&format!("{CONFIG_FOLDER}/config.yaml.d"))?);
+    paths.retain(|path| path != DROP_IN && (path.ends_with(".yaml") || path.ends_with(".yml")));
     let mut config = Config::new();
-    for path in [format!("{CONFIG_FOLDER}/config.yaml")].into_iter().chain(drop_ins).filter(|path| path != DROP_IN) {
+    for path in paths {
         let text = host.read_text(&path)?.unwrap_or_default();
         config.extend(parse_yaml::<Config>(&text).with_context(|| format!("in k3s's {path}"))?);
     }
@@ -31,7 +32,8 @@ pub fn other_config(host: &Host) -> Result<Config> {
 
 pub fn data_folder(host: &Host) -> Result<String> {
     let config = other_config(host)?;
-    Ok(config.get("data-dir").and_then(Value::as_str).unwrap_or("/var/lib/rancher/k3s").trim_end_matches('/').into())
+    let folder = config.get("data-dir").and_then(Value::as_str).unwrap_or("/var/lib/rancher/k3s");
+    Ok(folder.trim_end_matches('/').into())
 }
 
 /// YAML with JSON values, so that `no`, `010` and `a: b` stay text under any YAML version.

@@ -21,18 +21,23 @@ impl Credentials {
     /// `None` also while k3s is in the middle of writing them.
     pub fn find(host: &Host) -> Result<Option<Self>> {
         let folder = format!("{}/agent", data_folder(host)?);
-        let (certificate, key) = (format!("{folder}/client-kubelet.crt"), format!("{folder}/client-kubelet.key"));
-        let (pem, server_ca) = (host.read(&certificate)?, host.read(&format!("{folder}/server-ca.crt"))?);
+        let certificate = format!("{folder}/client-kubelet.crt");
+        let key = format!("{folder}/client-kubelet.key");
+        let pem = host.read(&certificate)?.unwrap_or_default();
+        let server_ca = host.read(&format!("{folder}/server-ca.crt"))?.unwrap_or_default();
         let has_key = host.read(&key)?.is_some_and(|key| !key.is_empty());
+        if !has_key || server_ca.is_empty() {
+            return Ok(None);
+        }
         let parse = || {
-            let (_, block) = x509_parser::pem::parse_x509_pem(pem.as_ref().filter(|_| has_key)?).ok()?;
+            let (_, block) = x509_parser::pem::parse_x509_pem(&pem).ok()?;
             let parsed = block.parse_x509().ok()?;
             let user = parsed.subject().iter_common_name().next()?.as_str().ok()?;
             Some(Self {
                 node: user.strip_prefix("system:node:")?.into(),
                 certificate,
                 key,
-                server_ca: server_ca.filter(|bundle| !bundle.is_empty())?,
+                server_ca,
                 issued: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok()?,
                 expires: Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
             })

@@ -63,7 +63,8 @@ impl Release {
         }
         let (mut response, url) = self.get(&web, self.asset).await?;
         info!("downloading {url}");
-        let (mut file, mut hasher) = (host.create_atomic(BINARY)?, Hasher::new(&SHA256));
+        let mut file = host.create_atomic(BINARY)?;
+        let mut hasher = Hasher::new(&SHA256);
         while let Some(chunk) = response.chunk().await.with_context(|| format!("downloading {url}"))? {
             hasher.update(&chunk);
             file.append(&chunk)?;
@@ -87,7 +88,9 @@ impl Release {
     async fn get(&self, web: &Client, file: &str) -> Result<(Response, Url)> {
         let url = Url::parse(&format!("{}/{file}", self.folder)).context("the mirror is not a URL")?;
         let mut shown = url.clone();
-        let _ = (shown.set_username(""), shown.set_password(None));
+        // These fail only for a URL that can have no login.
+        let _ = shown.set_username("");
+        let _ = shown.set_password(None);
         let response = web.get(url).send().await.and_then(Response::error_for_status);
         let response = response.map_err(reqwest::Error::without_url).with_context(|| {
             format!("cannot download {shown} (a machine that cannot reach it needs `mirror` in its NodeProfile)")
@@ -110,10 +113,14 @@ fn minor(version: &str) -> Option<u32> {
 
 /// The whole name must match, since `k3s` begins the name of every other asset.
 fn checksum_of(asset: &str, sums: &str) -> Option<String> {
-    sums.trim_start_matches('\u{feff}').lines().find_map(|line| {
-        let (sum, name) = line.trim().split_once(char::is_whitespace)?;
-        (name.trim_start().trim_start_matches('*') == asset && sum.len() == 64).then(|| sum.to_lowercase())
-    })
+    for line in sums.trim_start_matches('\u{feff}').lines() {
+        let Some((sum, name)) = line.trim().split_once(char::is_whitespace) else { continue };
+        let name = name.trim_start().trim_start_matches('*');
+        if name == asset && sum.len() == 64 {
+            return Some(sum.to_lowercase());
+        }
+    }
+    None
 }
 
 /// From `k3s version v1.34.3+k3s1 (48ffa7b6)`.
@@ -124,7 +131,9 @@ async fn installed_version(host: &Host) -> Option<String> {
 }
 
 fn installed_checksum(host: &Host) -> std::io::Result<String> {
-    let (mut file, mut hasher, mut buffer) = (File::open(host.path(BINARY))?, Hasher::new(&SHA256), vec![0; 1 << 16]);
+    let mut file = File::open(host.path(BINARY))?;
+    let mut hasher = Hasher::new(&SHA256);
+    let mut buffer = vec![0; 1 << 16];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hex::encode(hasher.finish())),

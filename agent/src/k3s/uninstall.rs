@@ -47,7 +47,8 @@ pub async fn remove_state(host: &Host) -> Result<Vec<PathBuf>> {
     for folder in RUNTIME_FOLDERS.into_iter().chain(own.iter().map(String::as_str)) {
         mounts.extend(removal::remove_tree(host, folder, &kept)?);
     }
-    forget_identity(host).map(|()| mounts)
+    forget_identity(host)?;
+    Ok(mounts)
 }
 
 /// Makes k3s join as a new node at its next start.

@@ -153,11 +153,10 @@ impl FromStr for Taint {
             let (pair, effect) = text.rsplit_once(':')?;
             let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
             let effect = TaintEffect::from_name(effect)?;
-            (keys::is_label_key(key) && keys::is_label_value(value)).then(|| Self {
-                key: key.into(),
-                value: value.into(),
-                effect,
-            })
+            if !keys::is_label_key(key) || !keys::is_label_value(value) {
+                return None;
+            }
+            Some(Self { key: key.into(), value: value.into(), effect })
         };
         parse().ok_or_else(|| BadValue::new(text, "a taint: key=value:NoSchedule, :PreferNoSchedule or :NoExecute"))
     }

@@ -59,12 +59,14 @@ impl fmt::Display for Quantity {
         if !self.millis.is_multiple_of(1000) {
             return write!(f, "{}m", self.millis);
         }
-        let (mut number, mut suffix) = (self.millis / 1000, "");
+        let mut number = self.millis / 1000;
+        let mut suffix = "";
         for unit in BINARY {
             if number == 0 || !number.is_multiple_of(1024) {
                 break;
             }
-            (number, suffix) = (number / 1024, unit);
+            number /= 1024;
+            suffix = unit;
         }
         write!(f, "{number}{suffix}")
     }

@@ -11,6 +11,7 @@ mod objects;
 pub mod pool_rules;
 mod replicas;
 pub mod text;
+mod workloads;
 
 use std::path::{Path, PathBuf};
 

@@ -9,7 +9,7 @@ use k8s_openapi::api::{
 use kube::Resource;
 use muster_shared::resources::{Machine, NodePool, NodeProfile};
 
-use super::{document::Document, pool_rules, replicas};
+use super::{document::Document, pool_rules, workloads};
 use crate::snapshot::{Cluster, Table};
 
 #[derive(Default)]
@@ -64,8 +64,8 @@ impl Objects {
         kinds!(decode, Scope::Cluster, nodes, namespaces, volumes, storage_classes, csi_nodes, attachments);
         kinds!(decode, Scope::Cluster, priority_classes, runtime_classes);
         kinds!(decode, Scope::Namespace, pods: has_containers, leases, daemon_sets, budgets, claims, limit_ranges);
-        kinds!(decode, Scope::Namespace, deployments: replicas::check, replica_sets: replicas::check);
-        kinds!(decode, Scope::Namespace, stateful_sets: replicas::check, jobs: replicas::check);
+        kinds!(decode, Scope::Namespace, deployments: workloads::check, replica_sets: workloads::check);
+        kinds!(decode, Scope::Namespace, stateful_sets: workloads::check, jobs: workloads::check);
         if document.group() == NodePool::group(&()) {
             bail!("kind: write NodePool, NodeProfile or Machine");
         }

@@ -2,98 +2,31 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use k8s_openapi::{
-    api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core},
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+    api::{apps::v1 as apps, core::v1 as core},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::{Resource, ResourceExt};
 
-use super::objects::Objects;
-use crate::snapshot::{Selector, Table, job_width, pod_from};
-
-/// Two thirds of what Kubernetes supports in one cluster.
-const MOST_REPLICAS: usize = 100_000;
-
-/// What a workload asks for.
-pub struct Wanted<'w> {
-    count: i32,
-    template: Option<&'w core::PodTemplateSpec>,
-    selector: Option<&'w LabelSelector>,
-    /// A label with which its controller tells its pods from others.
-    mark: Option<&'static str>,
-    first_ordinal: i32,
-    claims: &'w [core::PersistentVolumeClaim],
-}
-
-pub trait Workload: Resource<DynamicType = ()> + Sized {
-    fn wanted(&self) -> Option<Wanted<'_>>;
-}
-
-const PLAIN: Wanted = Wanted { count: 1, template: None, selector: None, mark: None, first_ordinal: 0, claims: &[] };
-
-impl Workload for apps::Deployment {
-    fn wanted(&self) -> Option<Wanted<'_>> {
-        let spec = self.spec.as_ref()?;
-        let (template, selector) = (Some(&spec.template), Some(&spec.selector));
-        Some(Wanted { count: spec.replicas.unwrap_or(1), template, selector, mark: Some("pod-template-hash"), ..PLAIN })
-    }
-}
-
-impl Workload for apps::ReplicaSet {
-    fn wanted(&self) -> Option<Wanted<'_>> {
-        let spec = self.spec.as_ref()?;
-        Some(Wanted {
-            count: spec.replicas.unwrap_or(1),
-            template: spec.template.as_ref(),
-            selector: Some(&spec.selector),
-            ..PLAIN
-        })
-    }
-}
-
-impl Workload for apps::StatefulSet {
-    fn wanted(&self) -> Option<Wanted<'_>> {
-        let spec = self.spec.as_ref()?;
-        Some(Wanted {
-            count: spec.replicas.unwrap_or(1),
-            template: Some(&spec.template),
-            selector: Some(&spec.selector),
-            mark: Some("controller-revision-hash"),
-            first_ordinal: spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0),
-            claims: spec.volume_claim_templates.as_deref().unwrap_or_default(),
-        })
-    }
-}
-
-impl Workload for batch::Job {
-    fn wanted(&self) -> Option<Wanted<'_>> {
-        let template = Some(&self.spec.as_ref()?.template);
-        Some(Wanted { count: job_width(self).max(0), template, mark: Some("job-name"), ..PLAIN })
-    }
-}
-
-pub fn check(workload: &impl Workload) -> Result<()> {
-    let wanted = workload.wanted().context("spec is missing")?;
-    let in_range = usize::try_from(wanted.count).is_ok_and(|count| count <= MOST_REPLICAS);
-    ensure!(in_range, "spec.replicas or spec.parallelism is {}: use a number from 0 to {MOST_REPLICAS}", wanted.count);
-    let pod = wanted.template.and_then(|template| template.spec.as_ref());
-    ensure!(pod.is_some_and(|pod| !pod.containers.is_empty()), "spec.template.spec.containers is missing");
-    Ok(())
-}
+use super::{
+    objects::Objects,
+    workloads::{Desired, MOST_REPLICAS, Workload},
+};
+use crate::snapshot::{Selector, Table, pod_from};
 
 pub fn add(objects: &mut Objects) -> Result<()> {
     let Objects { pods, claims, deployments, replica_sets, stateful_sets, jobs, .. } = objects;
-    let given = Given::new(pods, replica_sets);
-    let speaks_for_itself = |set: &&apps::ReplicaSet| {
+    let existing = ExistingPods::new(pods, replica_sets);
+    let has_no_deployment = |set: &&apps::ReplicaSet| {
         controller(set.meta()).is_none_or(|owner| !deployments.contains_key(&key_beside(set.meta(), &owner.name)))
     };
-    let mut maker = Maker { given, pods, claims, made: 0 };
+    let mut controllers = Controllers { existing, pods, claims, made: 0 };
     // A StatefulSet's pods really have these names, so it chooses first.
-    stateful_sets.values().try_for_each(|it| maker.make(it))?;
-    deployments.values().try_for_each(|it| maker.make(it))?;
-    replica_sets.values().filter(speaks_for_itself).try_for_each(|it| maker.make(it))?;
-    jobs.values().try_for_each(|it| maker.make(it))?;
+    stateful_sets.values().try_for_each(|it| controllers.create_pods(it))?;
+    deployments.values().try_for_each(|it| controllers.create_pods(it))?;
+    replica_sets.values().filter(has_no_deployment).try_for_each(|it| controllers.create_pods(it))?;
+    jobs.values().try_for_each(|it| controllers.create_pods(it))?;
     pods.values().for_each(|pod| add_ephemeral_claims(pod, claims));
     Ok(())
 }
@@ -108,36 +41,36 @@ fn key_beside(neighbour: &ObjectMeta, name: &str) -> String {
 }
 
 /// Whose pods the input has.
-struct Given {
+struct ExistingPods {
     /// By kind and key.
     owners: HashSet<(String, String)>,
     /// A controller adopts those that its selector matches.
     ownerless: Vec<ObjectMeta>,
 }
 
-impl Given {
+impl ExistingPods {
     fn new(pods: &Table<core::Pod>, replica_sets: &Table<apps::ReplicaSet>) -> Self {
-        let mut given = Self { owners: HashSet::new(), ownerless: Vec::new() };
+        let mut existing = Self { owners: HashSet::new(), ownerless: Vec::new() };
         for pod in pods.values().map(Resource::meta) {
             let Some(owner) = controller(pod) else {
-                given.ownerless.push(pod.clone());
+                existing.ownerless.push(pod.clone());
                 continue;
             };
-            given.owners.insert((owner.kind.clone(), key_beside(pod, &owner.name)));
+            existing.owners.insert((owner.kind.clone(), key_beside(pod, &owner.name)));
             if owner.kind == "ReplicaSet" {
                 // A Deployment names its ReplicaSets after itself, with a hash.
                 let deployment = match replica_sets.get(&key_beside(pod, &owner.name)) {
                     Some(set) => controller(set.meta()).map(|owner| owner.name.as_str()),
                     None => Some(owner.name.rsplit_once('-').map_or(owner.name.as_str(), |(name, _)| name)),
                 };
-                given.owners.extend(deployment.map(|name| ("Deployment".into(), key_beside(pod, name))));
+                existing.owners.extend(deployment.map(|name| ("Deployment".into(), key_beside(pod, name))));
             }
         }
-        given
+        existing
     }
 
-    fn has_pod_of<W: Workload>(&self, workload: &W, wanted: &Wanted) -> bool {
-        let selector = wanted.selector.map(Selector::from_label_selector).filter(|selector| !selector.0.is_empty());
+    fn has_pod_of<W: Workload>(&self, workload: &W, desired: &Desired) -> bool {
+        let selector = desired.selector.map(Selector::from_label_selector).filter(|selector| !selector.0.is_empty());
         let is_adopted = |pod: &ObjectMeta| {
             pod.namespace == workload.meta().namespace
                 && selector.as_ref().zip(pod.labels.as_ref()).is_some_and(|(selector, labels)| selector.matches(labels))
@@ -147,38 +80,38 @@ impl Given {
     }
 }
 
-struct Maker<'o> {
-    given: Given,
+struct Controllers<'o> {
+    existing: ExistingPods,
     pods: &'o mut Table<core::Pod>,
     claims: &'o mut Table<core::PersistentVolumeClaim>,
     made: usize,
 }
 
-impl Maker<'_> {
-    fn make<W: Workload>(&mut self, workload: &W) -> Result<()> {
+impl Controllers<'_> {
+    fn create_pods<W: Workload>(&mut self, workload: &W) -> Result<()> {
         let (metadata, name) = (workload.meta(), workload.name_any());
-        let wanted = workload
-            .wanted()
-            .filter(|it| metadata.deletion_timestamp.is_none() && !self.given.has_pod_of(workload, it));
-        let Some(wanted @ Wanted { template: Some(template), .. }) = wanted else { return Ok(()) };
-        self.made += wanted.count.unsigned_abs() as usize;
+        let desired = workload
+            .desired()
+            .filter(|it| metadata.deletion_timestamp.is_none() && !self.existing.has_pod_of(workload, it));
+        let Some(desired @ Desired { template: Some(template), .. }) = desired else { return Ok(()) };
+        self.made += desired.count.unsigned_abs() as usize;
         ensure!(
             self.made <= MOST_REPLICAS,
             "with {} {}, the workloads stand for more than {MOST_REPLICAS} pods: plan fewer at once",
             W::kind(&()),
             key_beside(metadata, &name)
         );
-        for ordinal in (i64::from(wanted.first_ordinal)..).take(wanted.count.unsigned_abs() as usize) {
+        for ordinal in (i64::from(desired.first_ordinal)..).take(desired.count.unsigned_abs() as usize) {
             let mut pod_name = format!("{name}-{ordinal}");
             // Workloads of two kinds may share a name.
             while self.pods.contains_key(&key_beside(metadata, &pod_name)) {
                 pod_name = format!("{pod_name}-{}", W::kind(&()).to_lowercase());
             }
             let mut pod = pod_from(workload, pod_name.clone(), template.clone());
-            if let Some(mark) = wanted.mark {
-                pod.labels_mut().entry(mark.into()).or_insert_with(|| name.clone());
+            if let Some(controller_label) = desired.controller_label {
+                pod.labels_mut().entry(controller_label.into()).or_insert_with(|| name.clone());
             }
-            wanted.claims.iter().for_each(|claim| self.mount(&mut pod, claim));
+            desired.claims.iter().for_each(|claim| self.mount(&mut pod, claim));
             self.pods.insert(key_beside(metadata, &pod_name), pod);
         }
         Ok(())

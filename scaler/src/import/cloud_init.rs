@@ -1,27 +1,28 @@
 //! What Cluster Autoscaler's user data says of a node. The rest of it installs k3s with a token, and is never copied.
 
-use std::io::Read;
-
-use anyhow::{Context, Result, bail, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use flate2::read::GzDecoder;
+use anyhow::{Context, Result, ensure};
 use muster_shared::keys;
 
 use super::{
+    commands,
     draft::{Draft, SYSTEMS, is_debian_or_ubuntu},
     fields::{self, Fields},
-    kube_hetzner, kubelet,
+    kubelet,
     notes::Notes,
-    registries, steps, yaml,
+    registries,
+    write_files::{content_of, from_base64, unpack},
+    yaml,
 };
 
-/// Hetzner takes 32 KiB of user data, which no honest text grows to this from.
-const MOST_BYTES: u64 = 4 << 20;
 const WANTED: [&str; 3] = ["node-label", "node-taint", "kubelet-arg"];
 /// kube-hetzner has k3s's configuration in the first, until its script moves it.
 const K3S_CONFIGS: [&str; 2] = ["/tmp/config.yaml", "/etc/rancher/k3s/config.yaml"];
 const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
 const PREPARES_MICROOS: [&str; 3] = ["/var/pre_install/", "btrfs filesystem resize", "transactional-update"];
+
+pub const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready";
+pub const NO_UPGRADE_PLAN: &str =
+    "No upgrade Plan selects new nodes. Muster replaces a server that it bought when the cluster's version changes";
 
 const THE_REST: &str = "It holds the join token, and the agent installs k3s. Only its labels, taints, kubelet \
                         arguments, packages and registries.yaml are looked for: put any other step in a NodeProfile";
@@ -81,7 +82,7 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
     }
     let packages = config.texts("packages")?.unwrap_or_default();
     if is_usual_system {
-        draft.profile.before_join.extend(steps::installation(&packages)?);
+        draft.profile.before_join.extend(commands::install_packages(&packages)?);
     } else if !packages.is_empty() {
         notes.left_out("the packages of cloud-init", "They may be another system's: install them in a NodeProfile");
     }
@@ -135,7 +136,7 @@ fn add_setting(notes: &mut Notes, draft: &mut Draft, flag: &str, value: &str) ->
         draft.kubelet.push(value.into());
     } else if flag == "node-taint" {
         for taint in fields::taints_in(flag, value)? {
-            if taint.key == kube_hetzner::CILIUM_TAINT {
+            if taint.key == CILIUM_TAINT {
                 draft.spec.node.startup_taints = vec![taint];
             } else {
                 draft.add_to_node(&Default::default(), &[taint]);
@@ -145,7 +146,7 @@ fn add_setting(notes: &mut Notes, draft: &mut Draft, flag: &str, value: &str) ->
         for (key, value) in fields::labels_in(value) {
             ensure!(keys::is_label_key(&key) && keys::is_label_value(&value), "a node-label is not valid");
             match key.as_str() {
-                "k3s_upgrade" => notes.left_out("the label k3s_upgrade", kube_hetzner::NO_UPGRADE_PLAN),
+                "k3s_upgrade" => notes.left_out("the label k3s_upgrade", NO_UPGRADE_PLAN),
                 "node.kubernetes.io/server-swap" => {
                     notes.left_out(format!("the label {key}"), "New servers have no swap")
                 }
@@ -154,31 +155,4 @@ fn add_setting(notes: &mut Notes, draft: &mut Draft, flag: &str, value: &str) ->
         }
     }
     Ok(())
-}
-
-/// Of an entry of `write_files`.
-pub fn content_of(file: &mut Fields) -> Result<String> {
-    let (path, content) = (file.path_of("content"), file.verbatim("content")?.unwrap_or_default());
-    match file.text("encoding")?.unwrap_or_default().to_lowercase().as_str() {
-        "" | "text/plain" => Ok(content),
-        "b64" | "base64" | "gz+b64" | "gz+base64" | "gzip+b64" | "gzip+base64" => {
-            unpack(from_base64(&content).with_context(|| format!("{path} is not base64"))?).context(path)
-        }
-        _ => bail!("{} is neither base64 nor gzip+base64", file.path_of("encoding")),
-    }
-}
-
-fn from_base64(text: &str) -> Option<Vec<u8>> {
-    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
-}
-
-/// As text, whether it is compressed or not.
-fn unpack(bytes: Vec<u8>) -> Result<String> {
-    if !bytes.starts_with(&[0x1f, 0x8b]) {
-        return String::from_utf8(bytes).ok().context("it is not text");
-    }
-    let mut text = String::new();
-    GzDecoder::new(bytes.as_slice()).take(MOST_BYTES).read_to_string(&mut text).context("it is not compressed text")?;
-    ensure!((text.len() as u64) < MOST_BYTES, "it unpacks to more than 4 MiB");
-    Ok(text)
 }

@@ -5,12 +5,12 @@ use muster_shared::{resources::HetznerSettings, values::NameOrId};
 use serde_json::{Map, Value};
 
 use super::{
-    cloud_init,
-    draft::{Draft, Import, Size},
+    Import, cloud_init,
+    draft::{Draft, Size},
     fields::Fields,
     flags,
     notes::Notes,
-    scale_down::{self, Rules},
+    scale_down::{self, ScaleDownFlags},
     variables::Variables,
 };
 
@@ -23,13 +23,13 @@ struct Shared {
     hetzner: HetznerSettings,
     images: Value,
     cloud_init: Option<String>,
-    rules: Rules,
+    scale_down: ScaleDownFlags,
 }
 
 pub fn import(variables: &Variables) -> Result<Import> {
     let mut import = Import::default();
     let notes = &mut import.notes;
-    let (groups, rules) = read_flags(notes, variables)?;
+    let (groups, scale_down) = read_flags(notes, variables)?;
     let mut environment = environment(notes, variables)?;
     let json = variables.cluster_config()?.map(|json| serde_json::from_slice::<Value>(&json)).transpose();
     let json = json.map_err(|error| anyhow!("the cluster config is not JSON, at line {}", error.line()))?;
@@ -45,15 +45,15 @@ pub fn import(variables: &Variables) -> Result<Import> {
         subnet: config.text("defaultSubnetIPRange")?,
         firewalls: environment.text("HCLOUD_FIREWALL")?.map(|firewall| vec![NameOrId(firewall)]),
         ssh_keys: environment.text("HCLOUD_SSH_KEY")?.map(|key| vec![NameOrId(key)]),
-        public_ipv4: environment.switch("HCLOUD_PUBLIC_IPV4")?.filter(|on| !on),
-        public_ipv6: environment.switch("HCLOUD_PUBLIC_IPV6")?.filter(|on| !on),
+        public_ipv4: environment.boolean("HCLOUD_PUBLIC_IPV4")?.filter(|on| !on),
+        public_ipv6: environment.boolean("HCLOUD_PUBLIC_IPV6")?.filter(|on| !on),
         ..HetznerSettings::default()
     };
     if hetzner.network.is_none() {
         notes.add("no HCLOUD_NETWORK was found, so the pools take the scaler's default. `network: \"\"` attaches none");
     }
     let images = config.take("imagesForArch").unwrap_or_default();
-    let shared = Shared { hetzner, images, cloud_init: environment.text("HCLOUD_CLOUD_INIT")?, rules };
+    let shared = Shared { hetzner, images, cloud_init: environment.text("HCLOUD_CLOUD_INIT")?, scale_down };
     let mut configs = config.section("nodeConfigs")?;
 
     for (number, group) in (1..).zip(groups) {
@@ -63,15 +63,15 @@ pub fn import(variables: &Variables) -> Result<Import> {
         configure(&mut import.notes, &mut draft, &shared, own)?;
         import.add(draft)?;
     }
-    for unused in configs.rest() {
+    for unused in configs.unread() {
         import.notes.left_out(unused, "No --nodes flag has that name, so no pool is made from it");
     }
-    import.notes.all_left_out([config.rest(), environment.rest()].concat(), scale_down::OUTCOMES);
+    import.notes.all_left_out([config.unread(), environment.unread()].concat(), scale_down::UNSUPPORTED);
     Ok(import)
 }
 
 /// The values of `--nodes`, and what the other flags say.
-fn read_flags(notes: &mut Notes, variables: &Variables) -> Result<(Vec<String>, Rules)> {
+fn read_flags(notes: &mut Notes, variables: &Variables) -> Result<(Vec<String>, ScaleDownFlags)> {
     let arguments = variables.container.command.iter().chain(&variables.container.args).flatten();
     let arguments = arguments.map(|argument| variables.expand(argument)).collect::<Result<Vec<_>>>()?;
     let (mut groups, mut others) = (Vec::new(), Vec::new());
@@ -83,7 +83,7 @@ fn read_flags(notes: &mut Notes, variables: &Variables) -> Result<(Vec<String>, 
         }
     }
     ensure!(!groups.is_empty(), "it has no --nodes flag, so it names no pool");
-    Ok((groups, Rules::from_flags(notes, others)?))
+    Ok((groups, ScaleDownFlags::from_flags(notes, others)?))
 }
 
 fn environment(notes: &mut Notes, variables: &Variables) -> Result<Fields> {
@@ -116,7 +116,7 @@ fn draft(group: &str, hetzner: &HetznerSettings) -> Option<Draft> {
 
 /// `own` is the group's entry in `nodeConfigs`.
 fn configure(notes: &mut Notes, draft: &mut Draft, shared: &Shared, mut own: Fields) -> Result<()> {
-    shared.rules.apply_to(&mut draft.spec);
+    shared.scale_down.apply_to(&mut draft.spec);
     let hetzner = &mut draft.hetzner;
     let is_arm = hetzner.server_types.iter().any(|server_type| server_type.starts_with("cax"));
     let arch = if is_arm { "arm64" } else { "amd64" };
@@ -148,6 +148,6 @@ fn configure(notes: &mut Notes, draft: &mut Draft, shared: &Shared, mut own: Fie
         cloud_init::add(notes, draft, user_data);
     }
     draft.add_to_node(&own.labels("labels")?, &own.taints("taints")?);
-    notes.all_left_out(own.rest(), &[]);
+    notes.all_left_out(own.unread(), &[]);
     Ok(())
 }

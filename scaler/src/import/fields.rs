@@ -107,7 +107,7 @@ impl Fields {
     }
 
     /// As [`Self::text`], for a setting of which an empty value says nothing that could be followed.
-    pub fn word(&mut self, key: &str) -> Result<Option<String>> {
+    pub fn non_empty_text(&mut self, key: &str) -> Result<Option<String>> {
         ensure!(!self.has(key) || !self.is_blank(key), "{} is empty: give it a value, or remove it", self.path_of(key));
         self.text(key)
     }
@@ -119,11 +119,11 @@ impl Fields {
     }
 
     pub fn required(&mut self, key: &str) -> Result<String> {
-        self.word(key)?.ok_or_else(|| anyhow!("{} is missing", self.path_of(key)))
+        self.non_empty_text(key)?.ok_or_else(|| anyhow!("{} is missing", self.path_of(key)))
     }
 
     pub fn count(&mut self, key: &str) -> Result<Option<Count>> {
-        let count = self.word(key)?.map(|text| text.strip_suffix(".0").unwrap_or(&text).parse()).transpose();
+        let count = self.non_empty_text(key)?.map(|text| text.strip_suffix(".0").unwrap_or(&text).parse()).transpose();
         count.map_err(|_| anyhow!("{} is not a whole number from 0 to 99999", self.path_of(key)))
     }
 
@@ -131,8 +131,8 @@ impl Fields {
         self.count(key)?.ok_or_else(|| anyhow!("{} is missing", self.path_of(key)))
     }
 
-    pub fn switch(&mut self, key: &str) -> Result<Option<bool>> {
-        match self.word(key)?.map(|text| text.to_lowercase()).as_deref() {
+    pub fn boolean(&mut self, key: &str) -> Result<Option<bool>> {
+        match self.non_empty_text(key)?.map(|text| text.to_lowercase()).as_deref() {
             None => Ok(None),
             Some("true" | "yes" | "on" | "t" | "y" | "1") => Ok(Some(true)),
             Some("false" | "no" | "off" | "f" | "n" | "0") => Ok(Some(false)),
@@ -182,7 +182,7 @@ impl Fields {
                     }
                     let mut pair = Self::new(format!("{path}[{index}]"), item)?;
                     labels.insert(pair.required("key")?, pair.text("value")?.unwrap_or_default());
-                    pair.refuse_rest()?;
+                    pair.refuse_unread()?;
                 }
             }
             other => {
@@ -207,7 +207,7 @@ impl Fields {
                     if let Some(effect) = parts.text("effect")? {
                         text = format!("{}:{effect}", text.trim_end_matches(&format!(":{effect}")));
                     }
-                    parts.refuse_rest()?;
+                    parts.refuse_unread()?;
                     text
                 }
             };
@@ -217,14 +217,14 @@ impl Fields {
     }
 
     /// A misspelt `value` would otherwise pass for an empty one.
-    fn refuse_rest(self) -> Result<()> {
-        let rest = self.rest();
+    fn refuse_unread(self) -> Result<()> {
+        let rest = self.unread();
         ensure!(rest.is_empty(), "{} is unknown: correct or remove it", rest.join(", "));
         Ok(())
     }
 
     /// The paths of the fields that were not read, and say something.
-    pub fn rest(self) -> Vec<String> {
+    pub fn unread(self) -> Vec<String> {
         self.entries.iter().filter(|(_, value)| !is_blank(value)).map(|(key, _)| self.path_of(key)).collect()
     }
 }

@@ -4,14 +4,15 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Container, Volume};
 use serde_json::{Value, json};
 
-use super::{draft::Import, fields::Fields, notes::Outcome, scale_down, yaml};
+use super::{Import, fields::Fields, notes::Unsupported, scale_down, yaml};
 
 pub const ADVICE: &str = "give the output of `helm template` instead, or import from the live cluster";
 /// Where k3s's HelmChart, Argo CD's Application and Flux's ConfigMaps have values as text.
 const HOLD_TEXT: [&str; 3] = ["valuesContent", "values", "values.yaml"];
 /// Beside the values, these bring in others.
 const OVERRIDES: [&str; 5] = ["valuesFrom", "valuesSecrets", "set", "parameters", "valueFiles"];
-const OF_THE_PROCESS: Outcome = Outcome { names: "*", instead: "That is about Cluster Autoscaler's own process" };
+const OF_THE_PROCESS: Unsupported =
+    Unsupported { names: "*", instead: "That is about Cluster Autoscaler's own process" };
 
 pub struct Values {
     fields: Fields,
@@ -81,7 +82,7 @@ impl Values {
         Ok(Release {
             container: serde_json::from_value(pod["container"].take()).ok().with_context(malformed)?,
             volumes: serde_json::from_value(pod["volumes"].take()).ok().with_context(malformed)?,
-            unread: values.rest(),
+            unread: values.unread(),
             unread_in_groups,
             overrides: self.overrides,
         })
@@ -101,7 +102,7 @@ impl Release {
             .iter()
             .cloned()
             .partition(|key| ["expanderPriorities", "autoDiscovery"].contains(&key.as_str()));
-        import.notes.all_left_out(of_pools, scale_down::OUTCOMES);
+        import.notes.all_left_out(of_pools, scale_down::UNSUPPORTED);
         import.notes.all_left_out(others, &[OF_THE_PROCESS]);
     }
 }
@@ -131,7 +132,7 @@ fn arguments(values: &mut Fields, unread: &mut Vec<String>) -> Result<Vec<String
         let (min, max) = (group.required_count("minSize")?.0, group.required_count("maxSize")?.0);
         let (server_type, location) = (group.required("instanceType")?, group.required("region")?);
         arguments.push(format!("--nodes={min}:{max}:{server_type}:{location}:{}", group.required("name")?));
-        unread.extend(group.rest());
+        unread.extend(group.unread());
     }
     let mut extra = values.section("extraArgs")?;
     for key in extra.keys() {

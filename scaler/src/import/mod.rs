@@ -5,6 +5,7 @@
 
 mod cloud_init;
 pub mod cluster_autoscaler;
+mod commands;
 mod draft;
 mod fields;
 mod flags;
@@ -14,15 +15,17 @@ mod k3s;
 pub mod kube_hetzner;
 mod kubelet;
 mod notes;
+mod output;
 mod registries;
 mod scale_down;
 mod secrets;
-mod steps;
 pub mod terraform;
 pub mod variables;
+mod write_files;
 pub mod yaml;
 
-pub use draft::{Import, StaticPools};
+pub use draft::StaticPools;
+pub use output::Import;
 
 /// On Cluster Autoscaler's servers: their pool.
 pub const NODE_GROUP: &str = "hcloud/node-group";

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::fields::Computed;
 
 /// What happens in place of some settings.
-pub struct Outcome {
+pub struct Unsupported {
     /// Their names, with spaces between. A `*` stands for any beginning or end.
     pub names: &'static str,
     pub instead: &'static str,
@@ -30,19 +30,19 @@ impl Notes {
 
     pub fn left_out(&mut self, setting: impl Into<String>, instead: &str) {
         let setting = setting.into();
-        match self.left_out.iter_mut().find(|(outcome, _)| outcome == instead) {
+        match self.left_out.iter_mut().find(|(known, _)| known == instead) {
             Some((_, settings)) if settings.contains(&setting) => {}
             Some((_, settings)) => settings.push(setting),
             None => self.left_out.push((instead.into(), vec![setting])),
         }
     }
 
-    /// Each path goes with the first outcome that has its last part.
-    pub fn all_left_out(&mut self, paths: Vec<String>, outcomes: &[Outcome]) {
+    /// Each path goes with the first entry that has its last part.
+    pub fn all_left_out(&mut self, paths: Vec<String>, unsupported: &[Unsupported]) {
         for path in paths {
             let name = path.rsplit('.').next().unwrap_or_default();
-            let outcome = outcomes.iter().find(|it| it.names.split_whitespace().any(|pattern| matches(pattern, name)));
-            self.left_out(path, outcome.map_or(NO_EFFECT, |outcome| outcome.instead));
+            let entry = unsupported.iter().find(|it| it.names.split_whitespace().any(|pattern| matches(pattern, name)));
+            self.left_out(path, entry.map_or(NO_EFFECT, |entry| entry.instead));
         }
     }
 

@@ -30,7 +30,7 @@ pub fn read(notes: &mut Notes, setting: &str, text: &str) -> Result<Registries> 
         } else {
             registries.mirrors.insert(host, mirror);
         }
-        notes.all_left_out(fields.rest(), &[]);
+        notes.all_left_out(fields.unread(), &[]);
     }
     for host in configs.keys() {
         let mut fields = configs.section(&host)?;
@@ -43,12 +43,12 @@ pub fn read(notes: &mut Notes, setting: &str, text: &str) -> Result<Registries> 
         } else if tls != RegistryTls::default() {
             registries.configs.insert(host, RegistryConfig { auth_from: None, tls: Some(tls) });
         }
-        notes.all_left_out(fields.rest(), &[]);
+        notes.all_left_out(fields.unread(), &[]);
     }
     if file.take("auths").is_some() {
         notes.left_out(file.path_of("auths"), NO_LOGIN);
     }
-    notes.all_left_out(file.rest(), &[]);
+    notes.all_left_out(file.unread(), &[]);
     Ok(registries)
 }
 
@@ -62,13 +62,13 @@ fn tls(notes: &mut Notes, mut fields: Fields) -> Result<RegistryTls> {
         ca_file: fields.text("ca_file")?,
         cert_file: fields.text("cert_file")?,
         key_file: fields.text("key_file")?,
-        insecure_skip_verify: fields.switch("insecure_skip_verify")?,
+        insecure_skip_verify: fields.boolean("insecure_skip_verify")?,
     };
     if tls.ca_file.is_some() || tls.cert_file.is_some() || tls.key_file.is_some() {
         notes.add(
             "a registry's tls names files: pulls from it fail unless the NodeProfile's files or commands write them",
         );
     }
-    notes.all_left_out(fields.rest(), &[]);
+    notes.all_left_out(fields.unread(), &[]);
     Ok(tls)
 }

@@ -2,7 +2,7 @@
 
 mod addons;
 mod networking;
-mod outcomes;
+mod unsupported;
 
 use anyhow::{Context, Result, ensure};
 use muster_shared::{
@@ -11,15 +11,14 @@ use muster_shared::{
 };
 use serde_json::{Value, json};
 
-use self::outcomes::OUTCOMES;
+use self::unsupported::UNSUPPORTED;
 use super::{
-    cloud_init,
-    draft::{Draft, Import, Size, StaticPools},
+    Import, cloud_init, commands,
+    draft::{Draft, Size, StaticPools},
     fields::Fields,
     k3s,
     notes::Notes,
-    scale_down::Rules,
-    steps,
+    scale_down::ScaleDownFlags,
 };
 
 /// Version 2 moved these under `networking`, or dropped them.
@@ -55,21 +54,21 @@ struct Cluster {
     image: Option<String>,
     autoscaling_image: Option<String>,
     is_microos: bool,
-    steps: Steps,
+    setup: Setup,
     k3s_config: Value,
     registries: Option<Registries>,
-    rules: Rules,
+    scale_down: ScaleDownFlags,
 }
 
 /// The file may give these for all pools, and a pool in their place.
 #[derive(Clone, Default)]
-struct Steps {
+struct Setup {
     packages: Vec<String>,
     before: [Vec<String>; 2],
     after: Vec<String>,
 }
 
-impl Steps {
+impl Setup {
     fn overridden_by(mut self, fields: &mut Fields) -> Result<Self> {
         if let Some(packages) = fields.texts("additional_packages")? {
             self.packages = packages;
@@ -77,7 +76,7 @@ impl Steps {
         for (key, commands) in
             COMMANDS_BEFORE.into_iter().zip(&mut self.before).chain([(COMMANDS_AFTER, &mut self.after)])
         {
-            if let Some(own) = steps::read_commands(fields, key)? {
+            if let Some(own) = commands::read(fields, key)? {
                 *commands = own;
             }
         }
@@ -86,16 +85,11 @@ impl Steps {
 
     fn add_to(self, notes: &mut Notes, draft: &mut Draft) -> Result<()> {
         let profile = &mut draft.profile;
-        profile.before_join.extend(steps::installation(&self.packages)?);
+        profile.before_join.extend(commands::install_packages(&self.packages)?);
         for (key, commands) in COMMANDS_BEFORE.into_iter().zip(self.before) {
-            profile.before_join.extend(steps::usable_commands(
-                notes,
-                &format!("{key} of pool {}", draft.name),
-                commands,
-            ));
+            profile.before_join.extend(commands::usable(notes, &format!("{key} of pool {}", draft.name), commands));
         }
-        profile.after_join =
-            steps::usable_commands(notes, &format!("{COMMANDS_AFTER} of pool {}", draft.name), self.after);
+        profile.after_join = commands::usable(notes, &format!("{COMMANDS_AFTER} of pool {}", draft.name), self.after);
         Ok(())
     }
 }
@@ -105,11 +99,11 @@ pub fn import(document: Value, statics: StaticPools) -> Result<Import> {
     let cluster = read_cluster(&mut import.notes, &mut file)?;
     for mut pool in file.sections("worker_node_pools")? {
         let draft = read_pool(&mut import.notes, &cluster, &mut pool, statics)?;
-        import.notes.all_left_out(pool.rest(), OUTCOMES);
+        import.notes.all_left_out(pool.unread(), UNSUPPORTED);
         import.add(draft)?;
     }
     file.ignore(&["hetzner_token", "kubeconfig_path", "config_format_version"]);
-    import.notes.all_left_out(file.rest(), OUTCOMES);
+    import.notes.all_left_out(file.unread(), UNSUPPORTED);
     Ok(import)
 }
 
@@ -117,22 +111,22 @@ fn read_cluster(notes: &mut Notes, file: &mut Fields) -> Result<Cluster> {
     ensure!(file.has("cluster_name"), "it is not a hetzner-k3s configuration: cluster_name is missing");
     let name = file.required("cluster_name")?;
     let is_before_version_2 = !file.has("networking") && ONLY_BEFORE_VERSION_2.iter().any(|key| file.has(key));
-    let (rules, registries) = addons::read(notes, file, is_before_version_2)?;
+    let (scale_down, registries) = addons::read(notes, file, is_before_version_2)?;
     Ok(Cluster {
         prefixes_groups: !is_before_version_2,
-        location: file.word("location")?,
+        location: file.non_empty_text("location")?,
         hetzner: networking::read(notes, file, &name)?,
         image: file.text("image")?,
         autoscaling_image: file.text("autoscaling_image")?,
         is_microos: file.text("snapshot_os")?.is_some_and(|system| system.eq_ignore_ascii_case("microos")),
-        steps: Steps::default().overridden_by(file)?,
+        setup: Setup::default().overridden_by(file)?,
         k3s_config: json!({
             "kubelet-arg": file.texts("kubelet_args")?,
             "kube-proxy-arg": file.texts("kube_proxy_args")?,
         }),
         name,
         registries,
-        rules,
+        scale_down,
     })
 }
 
@@ -154,7 +148,7 @@ fn read_pool(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, statics: S
     draft.set_offer(&server_type, &locations);
 
     let image = if matches!(draft.size, Size::Autoscaled { .. }) {
-        cluster.rules.apply_to(&mut draft.spec);
+        cluster.scale_down.apply_to(&mut draft.spec);
         cluster.autoscaling_image.clone()
     } else {
         pool.text("image")?
@@ -165,7 +159,7 @@ fn read_pool(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, statics: S
     }
 
     draft.add_to_node(&pool.labels("labels")?, &pool.taints("taints")?);
-    cluster.steps.clone().overridden_by(pool)?.add_to(notes, &mut draft)?;
+    cluster.setup.clone().overridden_by(pool)?.add_to(notes, &mut draft)?;
     draft.profile.registries.clone_from(&cluster.registries);
     k3s::add_config(notes, &mut draft, Fields::new("", cluster.k3s_config.clone())?)?;
     Ok(draft)
@@ -179,9 +173,9 @@ fn read_size(
     statics: StaticPools,
 ) -> Result<Size> {
     let mut autoscaling = pool.section("autoscaling")?;
-    let is_prefixed = pool.switch("include_cluster_name_as_prefix")?;
-    if autoscaling.switch("enabled")? != Some(true) {
-        for path in autoscaling.rest() {
+    let is_prefixed = pool.boolean("include_cluster_name_as_prefix")?;
+    if autoscaling.boolean("enabled")? != Some(true) {
+        for path in autoscaling.unread() {
             notes.left_out(path, "Without `enabled: true` the pool is static, as it is for hetzner-k3s");
         }
         return Ok(Size::Static(pool.count("instance_count")?.unwrap_or(Count(1)), statics));
@@ -198,6 +192,6 @@ fn read_size(
     }
     let min = autoscaling.count("min_instances")?.unwrap_or_default();
     let max = autoscaling.required_count("max_instances").with_context(|| format!("pool {name}"))?;
-    notes.all_left_out(autoscaling.rest(), &[]);
+    notes.all_left_out(autoscaling.unread(), &[]);
     Ok(Size::Autoscaled { min, max, group })
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use muster_shared::{resources::HetznerSettings, values::NameOrId};
 
-use super::OUTCOMES;
+use super::UNSUPPORTED;
 use crate::import::{fields::Fields, notes::Notes};
 
 pub fn read(notes: &mut Notes, file: &mut Fields, cluster: &str) -> Result<HetznerSettings> {
@@ -13,15 +13,15 @@ pub fn read(notes: &mut Notes, file: &mut Fields, cluster: &str) -> Result<Hetzn
 
     // The second of each pair is the name before version 2.
     let network = private.text("existing_network_name")?.or(file.text("existing_network")?);
-    let ipv4 = public.switch("ipv4")?.or(file.switch("enable_public_net_ipv4")?);
-    let ipv6 = public.switch("ipv6")?.or(file.switch("enable_public_net_ipv6")?);
+    let ipv4 = public.boolean("ipv4")?.or(file.boolean("enable_public_net_ipv4")?);
+    let ipv6 = public.boolean("ipv6")?.or(file.boolean("enable_public_net_ipv6")?);
     let port = ssh.text("port")?.or(file.text("ssh_port")?);
 
     if port.is_some_and(|port| port != "22") {
         notes.left_out("the SSH port", "New servers listen on port 22, which the cluster's firewall may not admit");
     }
-    let has_network = private.switch("enabled")? != Some(false);
-    let has_local_firewall = public.switch("use_local_firewall")? == Some(true);
+    let has_network = private.boolean("enabled")? != Some(false);
+    let has_local_firewall = public.boolean("use_local_firewall")? == Some(true);
     if has_local_firewall {
         notes.left_out(
             "the local firewall",
@@ -36,6 +36,6 @@ pub fn read(notes: &mut Notes, file: &mut Fields, cluster: &str) -> Result<Hetzn
         public_ipv6: ipv6.filter(|on| !on),
         ..HetznerSettings::default()
     };
-    notes.all_left_out([public.rest(), private.rest(), ssh.rest(), all.rest()].concat(), OUTCOMES);
+    notes.all_left_out([public.unread(), private.unread(), ssh.unread(), all.unread()].concat(), UNSUPPORTED);
     Ok(settings)
 }

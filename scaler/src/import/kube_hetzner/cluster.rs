@@ -7,14 +7,15 @@ use muster_shared::{
 };
 use serde_json::Value;
 
-use super::{outcomes::NO_UPGRADE_PLAN, version::Version};
+use super::version::Version;
 use crate::import::{
+    cloud_init::NO_UPGRADE_PLAN,
+    commands,
     fields::{self, Fields, KNOWN_PARTS},
     flags, k3s,
     notes::Notes,
     registries,
-    scale_down::Rules,
-    steps,
+    scale_down::ScaleDownFlags,
 };
 
 pub const DEFAULT_NETWORK: &str = "Until then the pools take the scaler's default network, which is the k3s server's";
@@ -46,7 +47,7 @@ pub struct Autoscaler {
     pub taints: Vec<Taint>,
     pub addresses: [Option<bool>; 2],
     pub kubelet_args: Vec<String>,
-    pub rules: Rules,
+    pub scale_down: ScaleDownFlags,
 }
 
 impl Cluster {
@@ -57,19 +58,19 @@ impl Cluster {
             "kubernetes_distribution is not k3s, and Muster joins no other"
         );
         let version = Version::read(notes, module)?;
-        let name = module.word("cluster_name")?.unwrap_or("k3s".into());
-        let is_prefixed = module.switch("use_cluster_name_in_node_name")?.unwrap_or(true);
+        let name = module.non_empty_text("cluster_name")?.unwrap_or("k3s".into());
+        let is_prefixed = module.boolean("use_cluster_name_in_node_name")?.unwrap_or(true);
 
         let mut labels = Labels::new();
         if is_on(notes, module, "exclude_agents_from_external_load_balancers")? {
             labels.insert(NO_LOAD_BALANCERS.into(), "true".into());
         }
         let key = module.spelling(&["automatically_upgrade_kubernetes", "automatically_upgrade_k3s"]);
-        if !matches!(module.switch(key), Ok(Some(false))) {
+        if !matches!(module.boolean(key), Ok(Some(false))) {
             notes.left_out("the label k3s_upgrade", NO_UPGRADE_PLAN);
         }
         let cni = notes.unless_computed(module.text("cni_plugin"), "Until then the pools have no startupTaints")?;
-        let spread = notes.unless_computed(module.switch("enable_placement_groups"), "Until then they are used")?;
+        let spread = notes.unless_computed(module.boolean("enable_placement_groups"), "Until then they are used")?;
         let key = module.spelling(&["kubelet_config", "k3s_kubelet_config"]);
         let kubelet_config = notes.unless_computed(module.verbatim(key), NO_ARGUMENTS)?.flatten();
         Ok(Self {
@@ -90,7 +91,7 @@ impl Cluster {
 }
 
 fn is_on(notes: &mut Notes, module: &mut Fields, key: &str) -> Result<bool> {
-    Ok(notes.unless_computed(module.switch(key), "Until then it counts as false")?.flatten() == Some(true))
+    Ok(notes.unless_computed(module.boolean(key), "Until then it counts as false")?.flatten() == Some(true))
 }
 
 fn kubelet_args(notes: &mut Notes, module: &mut Fields, names: &[&str]) -> Result<Vec<String>> {
@@ -100,24 +101,24 @@ fn kubelet_args(notes: &mut Notes, module: &mut Fields, names: &[&str]) -> Resul
 
 fn autoscaler(notes: &mut Notes, module: &mut Fields) -> Result<Autoscaler> {
     let instead = "They may forbid scale-down, so until then it is off: the pools have scaleDown.maxAtOnce: 0";
-    let rules = match notes.unless_computed(module.texts("cluster_autoscaler_extra_args"), instead)? {
-        Some(arguments) => Rules::from_flags(notes, flags::parse(&arguments.unwrap_or_default()))?,
-        None => Rules::off(),
+    let scale_down = match notes.unless_computed(module.texts("cluster_autoscaler_extra_args"), instead)? {
+        Some(arguments) => ScaleDownFlags::from_flags(notes, flags::parse(&arguments.unwrap_or_default()))?,
+        None => ScaleDownFlags::off(),
     };
     Ok(Autoscaler {
         labels: module.labels("autoscaler_labels")?,
         taints: module.taints("autoscaler_taints")?,
         addresses: public_addresses(module, "autoscaler_")?,
         kubelet_args: kubelet_args(notes, module, &["autoscaler_kubelet_args", "k3s_autoscaler_kubelet_args"])?,
-        rules,
+        scale_down,
     })
 }
 
 /// `Some(false)` for an address that is turned off. Version 2 of the module says `disable`, and version 3 `enable`.
 pub fn public_addresses(fields: &mut Fields, prefix: &str) -> Result<[Option<bool>; 2]> {
     let mut read = |family: &str| {
-        let disabled = fields.switch(&format!("{prefix}disable_{family}"))?;
-        let enabled = fields.switch(&format!("{prefix}enable_public_{family}"))?;
+        let disabled = fields.boolean(&format!("{prefix}disable_{family}"))?;
+        let enabled = fields.boolean(&format!("{prefix}enable_public_{family}"))?;
         anyhow::Ok((disabled == Some(true) || enabled == Some(false)).then_some(false))
     };
     Ok([read("ipv4")?, read("ipv6")?])
@@ -169,7 +170,7 @@ fn profile(notes: &mut Notes, module: &mut Fields) -> Result<NodeProfileSpec> {
     ];
     let packages: Vec<_> =
         needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name.to_owned()).collect();
-    profile.before_join.extend(steps::installation(&packages)?);
+    profile.before_join.extend(commands::install_packages(&packages)?);
     if has_iscsi {
         profile.before_join.push("systemctl enable --now iscsid".into());
     }
@@ -182,8 +183,8 @@ fn profile(notes: &mut Notes, module: &mut Fields) -> Result<NodeProfileSpec> {
 
     // The module runs both before it starts k3s.
     for key in ["preinstall_exec", "postinstall_exec"] {
-        let commands = notes.unless_computed(steps::read_commands(module, key), GO_WITHOUT)?;
-        profile.before_join.extend(steps::usable_commands(notes, key, commands.flatten().unwrap_or_default()));
+        let commands = notes.unless_computed(commands::read(module, key), GO_WITHOUT)?;
+        profile.before_join.extend(commands::usable(notes, key, commands.flatten().unwrap_or_default()));
     }
     let key = module.spelling(&["prefer_bundled_bin", "k3s_prefer_bundled_bin"]);
     if is_on(notes, module, key)? {
@@ -214,10 +215,10 @@ fn read_registries(notes: &mut Notes, module: &mut Fields) -> Result<Registries>
 
 fn add_embedded_mirror(module: &mut Fields, registries: &mut Registries, profile: &mut NodeProfileSpec) -> Result<()> {
     let mut mirror = module.section("embedded_registry_mirror")?;
-    if mirror.switch("enabled")? != Some(true) {
+    if mirror.boolean("enabled")? != Some(true) {
         return Ok(());
     }
-    let is_only_source = mirror.switch("disable_default_endpoint")? == Some(true);
+    let is_only_source = mirror.boolean("disable_default_endpoint")? == Some(true);
     for host in mirror.texts("registries")?.unwrap_or(MIRRORED_BY_DEFAULT.map(String::from).into()) {
         registries.mirrors.entry(host).or_default();
     }

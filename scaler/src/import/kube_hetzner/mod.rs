@@ -1,21 +1,20 @@
 //! The `kube.tf` of the kube-hetzner Terraform module. Where a setting has two names, the first is that of version 3.
 
 mod cluster;
-mod outcomes;
 mod pools;
+mod unsupported;
 mod version;
 
 use anyhow::Result;
 
-pub use self::outcomes::NO_UPGRADE_PLAN;
-use self::{cluster::Cluster, outcomes::OUTCOMES};
+use self::{cluster::Cluster, unsupported::UNSUPPORTED};
 use super::{
-    draft::{Import, SYSTEMS, StaticPools},
+    Import,
+    draft::{SYSTEMS, StaticPools},
     fields::Fields,
     terraform::{self, Sources},
 };
 
-pub const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready";
 const AUTOSCALED: &str = "autoscaler_nodepools";
 const STATIC: &str = "agent_nodepools";
 
@@ -29,12 +28,12 @@ pub fn import(sources: &Sources, statics: StaticPools) -> Result<Import> {
     let cluster = Cluster::read(&mut import.notes, &mut arguments)?;
 
     for pool in arguments.sections(AUTOSCALED)? {
-        if let Some(draft) = pools::autoscaled(&mut import.notes, &cluster, pool)? {
+        if let Some(draft) = pools::autoscaled_pool(&mut import.notes, &cluster, pool)? {
             import.add(draft)?;
         }
     }
     for pool in arguments.sections(STATIC)? {
-        if let Some(draft) = pools::fixed(&mut import.notes, &cluster, pool, statics)? {
+        if let Some(draft) = pools::static_pool(&mut import.notes, &cluster, pool, statics)? {
             import.add(draft)?;
         }
     }
@@ -45,6 +44,6 @@ pub fn import(sources: &Sources, statics: StaticPools) -> Result<Import> {
         }
     }
     arguments.ignore(&["providers", "hcloud_token", "ssh_private_key"]);
-    import.notes.all_left_out(arguments.rest(), OUTCOMES);
+    import.notes.all_left_out(arguments.unread(), UNSUPPORTED);
     Ok(import)
 }

@@ -7,19 +7,21 @@ use muster_shared::{
 };
 
 use super::{
-    CILIUM_TAINT, OUTCOMES,
+    UNSUPPORTED,
     cluster::{Cluster, DEFAULT_NETWORK, GO_WITHOUT, NO_ARGUMENTS, public_addresses},
     version::Kind,
 };
 use crate::import::{
+    cloud_init::CILIUM_TAINT,
+    commands,
     draft::{Draft, Size, StaticPools, host_label},
     fields::Fields,
     k3s, kubelet,
     notes::Notes,
-    steps,
+    write_files,
 };
 
-pub fn autoscaled(notes: &mut Notes, cluster: &Cluster, mut pool: Fields) -> Result<Option<Draft>> {
+pub fn autoscaled_pool(notes: &mut Notes, cluster: &Cluster, mut pool: Fields) -> Result<Option<Draft>> {
     let (min, max) = (pool.count("min_nodes")?.unwrap_or_default(), pool.required_count("max_nodes")?);
     if is_placeholder(notes, &pool, max) {
         return Ok(None);
@@ -30,12 +32,17 @@ pub fn autoscaled(notes: &mut Notes, cluster: &Cluster, mut pool: Fields) -> Res
     draft.add_to_node(&cluster.autoscaler.labels, &cluster.autoscaler.taints);
     draft.hetzner.labels = pool.labels("server_labels")?;
     turn_off(&mut draft, cluster.autoscaler.addresses);
-    cluster.autoscaler.rules.apply_to(&mut draft.spec);
-    notes.all_left_out(pool.rest(), OUTCOMES);
+    cluster.autoscaler.scale_down.apply_to(&mut draft.spec);
+    notes.all_left_out(pool.unread(), UNSUPPORTED);
     Ok(Some(draft))
 }
 
-pub fn fixed(notes: &mut Notes, cluster: &Cluster, mut pool: Fields, statics: StaticPools) -> Result<Option<Draft>> {
+pub fn static_pool(
+    notes: &mut Notes,
+    cluster: &Cluster,
+    mut pool: Fields,
+    statics: StaticPools,
+) -> Result<Option<Draft>> {
     let (nodes, count) = (pool.section("nodes")?, pool.count("count"));
     let count = match (nodes.keys().len(), statics) {
         // A pool that buys nothing has no use for the number.
@@ -56,20 +63,20 @@ pub fn fixed(notes: &mut Notes, cluster: &Cluster, mut pool: Fields, statics: St
     } else {
         let of_servers = ["hcloud_labels", "disable_ipv4", "disable_ipv6", "enable_public_ipv4", "enable_public_ipv6"];
         pool.ignore(&of_servers);
-        for path in nodes.rest() {
+        for path in nodes.unread() {
             let instead =
                 "Give a node's labels and taints to `muster invite`. With --buy-static each node becomes a member";
             notes.left_out(path, instead);
         }
     }
 
-    let files = steps::read_files(notes, &mut pool, "extra_write_files");
+    let files = write_files::read(notes, &mut pool, "extra_write_files");
     draft.profile.files.extend(notes.unless_computed(files, GO_WITHOUT)?.unwrap_or_default());
-    let commands = notes.unless_computed(steps::read_commands(&mut pool, "extra_runcmd"), GO_WITHOUT)?;
-    let commands = steps::usable_commands(notes, &pool.path_of("extra_runcmd"), commands.flatten().unwrap_or_default());
+    let commands = notes.unless_computed(commands::read(&mut pool, "extra_runcmd"), GO_WITHOUT)?;
+    let commands = commands::usable(notes, &pool.path_of("extra_runcmd"), commands.flatten().unwrap_or_default());
     // These are part of cloud-init, which has ended when the module runs any other command.
     draft.profile.before_join.splice(..0, commands);
-    notes.all_left_out(pool.rest(), OUTCOMES);
+    notes.all_left_out(pool.unread(), UNSUPPORTED);
     Ok(Some(draft))
 }
 
@@ -163,10 +170,10 @@ fn members(notes: &mut Notes, pool: &str, mut nodes: Fields) -> Result<Vec<Membe
             name: host_label(&format!("{pool}-{key}")),
             labels: node.labels("labels")?,
             taints: node.taints("taints")?,
-            server_type: node.word("server_type")?.map(|name| name.to_lowercase()),
-            location: node.word("location")?.map(|name| name.to_lowercase()),
+            server_type: node.non_empty_text("server_type")?.map(|name| name.to_lowercase()),
+            location: node.non_empty_text("location")?.map(|name| name.to_lowercase()),
         });
-        for path in node.rest() {
+        for path in node.unread() {
             notes.left_out(
                 path,
                 "A member has its own type, location, labels and taints, and is otherwise like its pool",

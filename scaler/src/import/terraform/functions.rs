@@ -28,7 +28,7 @@ fn first_unknown(value: &Value) -> Option<&str> {
 }
 
 /// An unknown value that needs what one of its inputs does, or else `otherwise`.
-pub fn blame(inputs: &[Value], otherwise: &str) -> Value {
+pub fn unknown_from(inputs: &[Value], otherwise: &str) -> Value {
     unknown(inputs.iter().find_map(first_unknown).unwrap_or(otherwise))
 }
 
@@ -40,7 +40,7 @@ pub fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-pub fn truth(value: &Value) -> Option<bool> {
+pub fn as_bool(value: &Value) -> Option<bool> {
     scalar(value)?.parse().ok()
 }
 
@@ -54,7 +54,7 @@ fn mapping(value: &Value) -> Option<&Map<String, Value>> {
 
 pub fn index(mut collection: Value, key: Value) -> Value {
     let Some(name) = scalar(&key).filter(|_| !is_unknown(&collection)) else {
-        return blame(&[if is_unknown(&collection) { collection } else { key }], "an index");
+        return unknown_from(&[if is_unknown(&collection) { collection } else { key }], "an index");
     };
     let entry = match name.parse::<usize>() {
         Ok(position) if collection.is_array() => collection.get_mut(position),
@@ -65,14 +65,14 @@ pub fn index(mut collection: Value, key: Value) -> Value {
 
 pub fn unary(operator: UnaryOperator, operand: Value) -> Value {
     let value = match operator {
-        UnaryOperator::Not => truth(&operand).map(|truth| json!(!truth)),
+        UnaryOperator::Not => as_bool(&operand).map(|truth| json!(!truth)),
         UnaryOperator::Neg => whole_number(&operand).and_then(i64::checked_neg).map(Value::from),
     };
-    value.unwrap_or_else(|| blame(&[operand], "an operator"))
+    value.unwrap_or_else(|| unknown_from(&[operand], "an operator"))
 }
 
 pub fn binary(operator: BinaryOperator, operands: [Value; 2]) -> Value {
-    known_binary(operator, &operands[0], &operands[1]).unwrap_or_else(|| blame(&operands, "an operator"))
+    known_binary(operator, &operands[0], &operands[1]).unwrap_or_else(|| unknown_from(&operands, "an operator"))
 }
 
 fn known_binary(operator: BinaryOperator, left: &Value, right: &Value) -> Option<Value> {
@@ -80,8 +80,8 @@ fn known_binary(operator: BinaryOperator, left: &Value, right: &Value) -> Option
     Some(match operator {
         BinaryOperator::Eq => json!(are_equal(left, right)?),
         BinaryOperator::NotEq => json!(!are_equal(left, right)?),
-        BinaryOperator::And => json!(truth(left)? & truth(right)?),
-        BinaryOperator::Or => json!(truth(left)? | truth(right)?),
+        BinaryOperator::And => json!(as_bool(left)? & as_bool(right)?),
+        BinaryOperator::Or => json!(as_bool(left)? | as_bool(right)?),
         BinaryOperator::Less => json!(numbers.map(|(a, b)| a < b)?),
         BinaryOperator::LessEq => json!(numbers.map(|(a, b)| a <= b)?),
         BinaryOperator::Greater => json!(numbers.map(|(a, b)| a > b)?),
@@ -107,7 +107,7 @@ fn are_equal(left: &Value, right: &Value) -> Option<bool> {
 }
 
 pub fn call(name: &str, arguments: &[Value]) -> Value {
-    known_call(name, arguments).unwrap_or_else(|| blame(arguments, &format!("the function {name}")))
+    known_call(name, arguments).unwrap_or_else(|| unknown_from(arguments, &format!("the function {name}")))
 }
 
 fn known_call(name: &str, arguments: &[Value]) -> Option<Value> {
@@ -115,7 +115,7 @@ fn known_call(name: &str, arguments: &[Value]) -> Option<Value> {
         ("tolist" | "tomap", [value]) => value.clone(),
         ("tostring", [value]) => scalar(value)?.into(),
         ("tonumber", [value]) => whole_number(value)?.into(),
-        ("tobool", [value]) => truth(value)?.into(),
+        ("tobool", [value]) => as_bool(value)?.into(),
         ("lower", [text]) => scalar(text)?.to_lowercase().into(),
         ("upper", [text]) => scalar(text)?.to_uppercase().into(),
         ("trimspace", [text]) => scalar(text)?.trim().into(),

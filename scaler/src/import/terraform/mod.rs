@@ -3,7 +3,6 @@
 mod functions;
 mod scope;
 mod sources;
-mod types;
 
 use std::collections::BTreeSet;
 
@@ -11,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use hcl::{Block, Body};
 use serde_json::{Map, Value};
 
-use self::scope::Scope;
 pub use self::sources::Sources;
+use self::{scope::Scope, sources::blocks};
 
 pub struct Module {
     pub arguments: Value,
@@ -21,13 +20,13 @@ pub struct Module {
 }
 
 /// The one module of the main file that has one of these arguments.
-pub fn module(sources: &Sources, telltales: &[&str]) -> Result<Module> {
-    let modules = modules_in(&sources.main, telltales);
+pub fn module(sources: &Sources, argument_names: &[&str]) -> Result<Module> {
+    let modules = modules_in(&sources.main, argument_names);
     ensure!(modules.len() <= 1, "it has {} such modules: import a copy of the file for each", modules.len());
-    let module = modules.first().with_context(|| format!("it has no module with {}", telltales.join(" or ")))?;
+    let module = modules.first().with_context(|| format!("it has no module with {}", argument_names.join(" or ")))?;
 
     // Where another file has such a module too, the folder may be a mere collection of files.
-    let is_one_configuration = sources.beside.iter().all(|body| modules_in(body, telltales).is_empty());
+    let is_one_configuration = sources.beside.iter().all(|body| modules_in(body, argument_names).is_empty());
     let beside = sources.beside.iter().filter(|_| is_one_configuration);
     let mut scope = Scope::new(beside.chain([&sources.main]), &sources.values);
 
@@ -41,11 +40,7 @@ pub fn module(sources: &Sources, telltales: &[&str]) -> Result<Module> {
     Ok(Module { arguments: arguments.into(), defaults_taken })
 }
 
-fn modules_in<'b>(body: &'b Body, telltales: &[&str]) -> Vec<&'b Block> {
-    let is_meant = |block: &&Block| block.body.attributes().any(|argument| telltales.contains(&argument.key()));
+fn modules_in<'b>(body: &'b Body, argument_names: &[&str]) -> Vec<&'b Block> {
+    let is_meant = |block: &&Block| block.body.attributes().any(|argument| argument_names.contains(&argument.key()));
     blocks(body, "module").filter(is_meant).collect()
-}
-
-fn blocks<'b>(body: &'b Body, kind: &'static str) -> impl Iterator<Item = &'b Block> {
-    body.blocks().filter(move |block| block.identifier() == kind)
 }

@@ -12,9 +12,8 @@ use hcl::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    blocks,
     functions::{self, is_unknown, scalar, unknown},
-    types,
+    sources::blocks,
 };
 use crate::import::{
     fields::{COMPUTED, KNOWN_PARTS},
@@ -48,7 +47,7 @@ impl<'b> Scope<'b> {
         Self { locals, variables, given, bound: Vec::new(), work: 0, defaults_taken: BTreeSet::new() }
     }
 
-    pub fn spend(&mut self, bytes: usize, depth: usize) -> Result<()> {
+    fn spend(&mut self, bytes: usize, depth: usize) -> Result<()> {
         self.work += bytes + size_of::<Value>();
         ensure!(depth <= DEEPEST && self.work <= MOST_WORK, "its values nest or expand too far: write them out");
         Ok(())
@@ -80,10 +79,10 @@ impl<'b> Scope<'b> {
             Expression::Traversal(path) => self.traversal(path, depth),
             Expression::Conditional(choice) => {
                 let condition = self.resolve(&choice.cond_expr, depth)?;
-                match functions::truth(&condition) {
+                match functions::as_bool(&condition) {
                     Some(true) => self.resolve(&choice.true_expr, depth),
                     Some(false) => self.resolve(&choice.false_expr, depth),
-                    None => Ok(functions::blame(&[condition], "a condition")),
+                    None => Ok(functions::unknown_from(&[condition], "a condition")),
                 }
             }
             Expression::Operation(operation) => match operation.as_ref() {
@@ -148,9 +147,41 @@ impl<'b> Scope<'b> {
         }
         let mut value = self.resolve(expression, depth)?;
         if let Some(kind) = field("type") {
-            types::fill_in(self, kind, &mut value, depth)?;
+            self.fill_defaults(kind, &mut value, depth)?;
         }
         Ok(value)
+    }
+
+    /// Fills in each `optional(type, default)` of a variable's type that `value` leaves out.
+    fn fill_defaults(&mut self, kind: &Expression, value: &mut Value, depth: usize) -> Result<()> {
+        let Expression::FuncCall(call) = kind else { return Ok(()) };
+        self.spend(0, depth)?;
+        if is_unknown(value) {
+            return Ok(());
+        }
+        if let ("optional", [_, default], Value::Null) = (call.name.name.as_str(), call.args.as_slice(), &value) {
+            *value = self.resolve(default, depth + 1)?;
+        }
+        match (call.name.name.as_str(), call.args.as_slice(), value) {
+            ("optional", [inner, ..], value) => self.fill_defaults(inner, value, depth + 1)?,
+            ("list" | "set", [inner], Value::Array(items)) => {
+                for item in items {
+                    self.fill_defaults(inner, item, depth + 1)?;
+                }
+            }
+            ("map", [inner], Value::Object(entries)) => {
+                for entry in entries.values_mut() {
+                    self.fill_defaults(inner, entry, depth + 1)?;
+                }
+            }
+            ("object", [Expression::Object(attributes)], Value::Object(entries)) => {
+                for (name, inner) in attributes {
+                    self.fill_defaults(inner, entries.entry(name.to_string()).or_insert(Value::Null), depth + 1)?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn object(&mut self, entries: &hcl::Object<ObjectKey, Expression>, depth: usize) -> Result<Value> {
@@ -160,7 +191,7 @@ impl<'b> Scope<'b> {
                 ObjectKey::Expression(key) => self.resolve(key, depth)?,
                 name => name.to_string().into(),
             };
-            let Some(name) = scalar(&key) else { return Ok(functions::blame(&[key], "a key")) };
+            let Some(name) = scalar(&key) else { return Ok(functions::unknown_from(&[key], "a key")) };
             self.spend(name.len(), depth)?;
             object.insert(name, self.resolve(value, depth)?);
         }
@@ -185,7 +216,7 @@ impl<'b> Scope<'b> {
                 Some(part) => text.push_str(&part),
                 None => {
                     text.push_str(COMPUTED);
-                    gap.get_or_insert(functions::blame(&[part], "a template"));
+                    gap.get_or_insert(functions::unknown_from(&[part], "a template"));
                 }
             }
         }
@@ -200,7 +231,7 @@ impl<'b> Scope<'b> {
         if call.expand_final {
             match arguments.pop().unwrap_or_default() {
                 Value::Array(items) => arguments.extend(items),
-                other => return Ok(functions::blame(&[other], "an expression")),
+                other => return Ok(functions::unknown_from(&[other], "an expression")),
             }
         }
         let value = functions::call(&call.name.to_string(), &arguments);
@@ -210,7 +241,7 @@ impl<'b> Scope<'b> {
     fn for_each(&mut self, each: &ForExpr, depth: usize) -> Result<Value> {
         let entries: Vec<(Value, Value)> = match self.resolve(&each.collection_expr, depth)? {
             Value::Array(items) => items.into_iter().enumerate().map(|(index, item)| (json!(index), item)).collect(),
-            collection if is_unknown(&collection) => return Ok(functions::blame(&[collection], "a for")),
+            collection if is_unknown(&collection) => return Ok(functions::unknown_from(&[collection], "a for")),
             Value::Object(entries) => entries.into_iter().map(|(key, value)| (json!(key), value)).collect(),
             _ => return Ok(unknown("a for")),
         };
@@ -223,13 +254,13 @@ impl<'b> Scope<'b> {
             let key = each.key_expr.as_ref().map(|it| self.resolve(it, depth)).transpose()?;
             let value = self.resolve(&each.value_expr, depth)?;
             self.bound.truncate(outer);
-            match (functions::truth(&condition), key) {
-                (None, _) => return Ok(functions::blame(&[condition], "a condition")),
+            match (functions::as_bool(&condition), key) {
+                (None, _) => return Ok(functions::unknown_from(&[condition], "a condition")),
                 (Some(false), _) => {}
                 (Some(true), None) => items.push(value),
                 (Some(true), Some(key)) => match scalar(&key).filter(|_| !each.grouping) {
                     Some(name) => drop(object.insert(name, value)),
-                    None => return Ok(functions::blame(&[key], "a for")),
+                    None => return Ok(functions::unknown_from(&[key], "a for")),
                 },
             }
         }

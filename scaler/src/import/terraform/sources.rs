@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hcl::{Attribute, Body};
+use hcl::{Attribute, Block, Body};
 use serde_json::{Map, Value};
 
 use crate::files::text;
@@ -37,6 +37,10 @@ impl Sources {
         }
         Ok(sources)
     }
+}
+
+pub fn blocks<'b>(body: &'b Body, kind: &'static str) -> impl Iterator<Item = &'b Block> {
+    body.blocks().filter(move |block| block.identifier() == kind)
 }
 
 /// In the order of their names. Standard input and pipes have none.

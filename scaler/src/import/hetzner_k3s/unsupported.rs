@@ -1,9 +1,9 @@
 //! What happens in place of the settings of hetzner-k3s that are not carried over.
 
-use crate::import::notes::Outcome;
+use crate::import::notes::Unsupported;
 
-pub const OUTCOMES: &[Outcome] = &[
-    Outcome {
+pub const UNSUPPORTED: &[Unsupported] = &[
+    Unsupported {
         names: "masters masters_pool schedule_workloads_on_masters datastore protect_against_deletion \
                 create_load_balancer_for_the_kubernetes_api api_server_hostname kube_api_server_args \
                 kube_scheduler_args kube_controller_manager_args kube_cloud_controller_manager_args \
@@ -14,23 +14,23 @@ pub const OUTCOMES: &[Outcome] = &[
                 use_agent use_ssh_agent use_private_ip verify_host_key private_key_path private_ssh_key_path",
         instead: "That is about the cluster or hetzner-k3s itself, and stays as it is",
     },
-    Outcome { names: "k3s_version", instead: "New nodes take the version of the cluster's oldest server" },
-    Outcome {
+    Unsupported { names: "k3s_version", instead: "New nodes take the version of the cluster's oldest server" },
+    Unsupported {
         names: "public_key_path public_ssh_key_path ssh_key_path",
         instead: "Unless hetzner.sshKeys says otherwise, new servers get the key that is named after the cluster",
     },
-    Outcome {
+    Unsupported {
         names: "instance_count image",
         instead: "hetzner-k3s ignores that for such a pool too. An autoscaled one has min, max and the file's \
                   autoscaling_image or image",
     },
-    Outcome {
+    Unsupported {
         names: "include_instance_type_in_instance_name legacy_instance_type",
         instead: "New servers are named by hetzner.nameTemplate",
     },
-    Outcome {
+    Unsupported {
         names: "grow_root_partition_automatically",
         instead: "The root partition of a new server fills its disk",
     },
-    Outcome { names: "external", instead: "Join each of those machines with `muster invite`" },
+    Unsupported { names: "external", instead: "Join each of those machines with `muster invite`" },
 ];

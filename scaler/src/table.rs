@@ -17,12 +17,13 @@ pub fn changes(plan: &Plan) -> Option<String> {
     let remove =
         plan.remove.iter().map(|it| [it.machine.clone(), format!("{:?}", it.why.reason), it.why.detail.clone()]);
     let keep = plan.keep.iter().map(|it| [it.machine.clone(), it.why.reason.as_str().into(), it.why.detail.clone()]);
-    let parts = [
+    let sections = [
         section("Create", ["POOL", "TYPE", "LOCATION", "MONTHLY", "FOR"], create),
         section("Remove", ["MACHINE", "REASON", "DETAIL"], remove),
         section("Keep", ["MACHINE", "REASON", "DETAIL"], keep),
     ];
-    Some(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
+    let sections: Vec<_> = sections.into_iter().flatten().collect();
+    if sections.is_empty() { None } else { Some(sections.join("\n\n")) }
 }
 
 pub fn render(plan: &Plan) -> String {
@@ -31,16 +32,15 @@ pub fn render(plan: &Plan) -> String {
         let Waiting { why, .. } = alike.first()?;
         Some([some_of(alike.iter().map(|it| it.pod.as_str()), 1), why.reason.as_str().into(), why.detail.clone()])
     });
-    let idle = plan.create.is_empty() && plan.remove.is_empty();
     let cost = &plan.monthly_cost;
     let currency = if cost.currency.is_empty() { String::new() } else { format!(" {}", cost.currency) };
-    let parts = [
-        changes(plan),
-        section("Unplaceable", ["POD", "REASON", "DETAIL"], unplaceable),
-        idle.then(|| "No server to create or remove.".into()),
-        Some(format!("Monthly cost: {}{currency} before, {}{currency} after", cost.before, cost.after)),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    let mut parts = Vec::from_iter(changes(plan));
+    parts.extend(section("Unplaceable", ["POD", "REASON", "DETAIL"], unplaceable));
+    if plan.create.is_empty() && plan.remove.is_empty() {
+        parts.push("No server to create or remove.".into());
+    }
+    parts.push(format!("Monthly cost: {}{currency} before, {}{currency} after", cost.before, cost.after));
+    parts.join("\n\n")
 }
 
 pub fn section<const N: usize>(
@@ -50,7 +50,7 @@ pub fn section<const N: usize>(
 ) -> Option<String> {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
-    (!table.is_empty()).then(|| format!("{title}\n{}", table.trim_fmt()))
+    if table.is_empty() { None } else { Some(format!("{title}\n{}", table.trim_fmt())) }
 }
 
 fn purpose(server: &Create) -> String {

@@ -28,15 +28,12 @@ pub fn apply_defaults(objects: &mut Objects) {
         spec.priority = spec.priority.or_else(|| priority(spec, priority_classes));
         if is_new {
             tolerate_outages(spec);
-            spec.runtime_class_name
-                .as_ref()
-                .and_then(|name| runtime_classes.get(name))
-                .into_iter()
-                .for_each(|class| use_runtime(spec, class));
-            limit_ranges
-                .values()
-                .filter(|range| range.metadata.namespace == metadata.namespace)
-                .for_each(|range| fill_requests(spec, range));
+            if let Some(class) = spec.runtime_class_name.as_ref().and_then(|name| runtime_classes.get(name)) {
+                use_runtime(spec, class);
+            }
+            for range in limit_ranges.values().filter(|range| range.metadata.namespace == metadata.namespace) {
+                fill_requests(spec, range);
+            }
         }
     }
     for name in namespaces {

@@ -50,9 +50,10 @@ pub fn all_in(values: Vec<Value>) -> Result<Vec<Document>> {
 /// The items of a typed list, such as a PodList, take their API version and kind from it.
 fn collect(value: Value, implied: (&str, &str), documents: &mut Vec<Document>) -> Result<()> {
     let each = |items: Vec<Value>, implied: (&str, &str), documents: &mut Vec<Document>| {
-        (0..)
-            .zip(items)
-            .try_for_each(|(index, item)| collect(item, implied, documents).with_context(|| format!("items[{index}]")))
+        for (index, item) in items.into_iter().enumerate() {
+            collect(item, implied, documents).with_context(|| format!("items[{index}]"))?;
+        }
+        Ok(())
     };
     let mut fields = match value {
         Value::Null => return Ok(()),
@@ -159,10 +160,9 @@ fn normalise(value: &mut Value, path: &mut String) -> Result<()> {
             ) => {}
             // A RuntimeClass and a CSINode use these two names for other things.
             ("overhead", Value::Object(overhead)) if length == 0 => {
-                overhead
-                    .values_mut()
-                    .filter_map(Value::as_object_mut)
-                    .try_for_each(|fixed| as_quantities(fixed, path))?;
+                for fixed in overhead.values_mut().filter_map(Value::as_object_mut) {
+                    as_quantities(fixed, path)?;
+                }
             }
             ("drivers", _) => {}
             (key, Value::Object(amounts)) if QUANTITY_MAPS.contains(&key) => as_quantities(amounts, path)?,

@@ -94,13 +94,16 @@ fn store<K: Resource>(table: &mut Table<K>, mut object: K, scope: Scope) -> Resu
     let name =
         metadata.name.clone().filter(|name| !name.is_empty()).or_else(generated).context("metadata.name is missing")?;
     let namespace = metadata.namespace.take().filter(|namespace| !namespace.is_empty());
-    metadata.namespace = (scope == Scope::Namespace).then(|| namespace.unwrap_or_else(|| "default".into()));
+    if scope == Scope::Namespace {
+        metadata.namespace = Some(namespace.unwrap_or("default".into()));
+    }
     for (field, text) in [("name", Some(&name)), ("namespace", metadata.namespace.as_ref())] {
         let is_plain = |text: &String| text.len() <= 253 && text.chars().all(|c| c.is_ascii_graphic() && c != '/');
         ensure!(text.is_none_or(is_plain), "metadata.{field}: use up to 253 lower-case letters, digits, '-' and '.'");
     }
     let key = metadata.namespace.as_ref().map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}"));
-    (metadata.name, metadata.managed_fields) = (Some(name), None);
+    metadata.name = Some(name);
+    metadata.managed_fields = None;
     Ok(table.entry(key).insert_entry(object).into_mut())
 }
 

@@ -90,10 +90,10 @@ struct Controllers<'o> {
 impl Controllers<'_> {
     fn create_pods<W: Workload>(&mut self, workload: &W) -> Result<()> {
         let (metadata, name) = (workload.meta(), workload.name_any());
-        let desired = workload
-            .desired()
-            .filter(|it| metadata.deletion_timestamp.is_none() && !self.existing.has_pod_of(workload, it));
-        let Some(desired @ Desired { template: Some(template), .. }) = desired else { return Ok(()) };
+        let Some(desired @ Desired { template: Some(template), .. }) = workload.desired() else { return Ok(()) };
+        if metadata.deletion_timestamp.is_some() || self.existing.has_pod_of(workload, &desired) {
+            return Ok(());
+        }
         self.made += desired.count.unsigned_abs() as usize;
         ensure!(
             self.made <= MOST_REPLICAS,

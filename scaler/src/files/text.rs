@@ -40,15 +40,11 @@ pub fn parse(text: &str) -> Result<Vec<Value>> {
     // JSON is read several times faster as such, and may be several values with nothing between them.
     let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     as_json.or_else(|not_json| {
-        parse_yaml(text).map_err(|not_yaml| {
+        parse_yaml_with(text, NonFiniteFloatPolicy::Reject).map_err(|not_yaml| {
             let opening: String = text.chars().filter(|c| !c.is_whitespace()).take(2).collect();
             if opening == "{\"" { anyhow!("it is not valid JSON: {not_json}") } else { not_yaml }
         })
     })
-}
-
-fn parse_yaml(text: &str) -> Result<Vec<Value>> {
-    parse_yaml_with(text, NonFiniteFloatPolicy::Reject)
 }
 
 /// `too_large` says what becomes of a number such as `1e999`, which JSON cannot hold.

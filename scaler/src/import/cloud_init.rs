@@ -65,7 +65,8 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
     let lines: Vec<_> = config.lines().skip(1).take_while(|line| !line.starts_with("--") || *line == "---").collect();
     let mut config = Fields::new("", yaml::document(&lines.join("\n"))?)?;
     for mut file in config.sections("write_files")? {
-        let (path, is_encoded) = (file.text("path")?.unwrap_or_default(), file.has("encoding"));
+        let path = file.text("path")?.unwrap_or_default();
+        let is_encoded = file.has("encoding");
         let content = content_of(&mut file)?;
         if K3S_CONFIGS.iter().any(|config| path.starts_with(config)) {
             let mut config = Fields::new("", yaml::document(&content).context(path)?)?;
@@ -150,7 +151,9 @@ fn add_setting(notes: &mut Notes, draft: &mut Draft, flag: &str, value: &str) ->
                 "node.kubernetes.io/server-swap" => {
                     notes.left_out(format!("the label {key}"), "New servers have no swap")
                 }
-                _ => drop(draft.spec.node.labels.insert(key, value)),
+                _ => {
+                    draft.spec.node.labels.insert(key, value);
+                }
             }
         }
     }

@@ -97,7 +97,7 @@ fn environment(notes: &mut Notes, variables: &Variables) -> Result<Fields> {
             Err(error) => notes.add(format!("{error:#}. {SCALERS_DEFAULT}")),
         }
     }
-    for (store, _) in variables.whole().filter(|(store, _)| !variables.stores.contains_key(store)) {
+    for (store, _) in variables.env_from().filter(|(store, _)| !variables.stores.contains_key(store)) {
         notes.add(format!("cannot read what envFrom sets: {}. {SCALERS_DEFAULT}", store.missing()));
     }
     Fields::new("", values.into())

@@ -16,8 +16,8 @@ const OF_OTHER_SYSTEMS: [&str; 8] =
 pub fn install_packages(packages: &[String]) -> Result<Option<String>> {
     let names = packages.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
     let words = shlex::try_join(names).context("the name of a package has a NUL in it")?;
-    Ok((!words.is_empty())
-        .then(|| format!("apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y -- {words}")))
+    let command = format!("apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y -- {words}");
+    Ok(if words.is_empty() { None } else { Some(command) })
 }
 
 /// Each is a line for a shell or, as cloud-init also has it, a list of words.

@@ -98,7 +98,9 @@ impl Fields {
 
     /// For fields that are of no concern to a node pool.
     pub fn ignore(&mut self, keys: &[&str]) {
-        keys.iter().for_each(|key| drop(self.take(key)));
+        for key in keys {
+            self.take(key);
+        }
     }
 
     pub fn text(&mut self, key: &str) -> Result<Option<String>> {

@@ -66,14 +66,14 @@ impl Values {
             let source = json!({"secretName": store_name(&mut secret)?, "items": secret.take("items")});
             volumes.push(json!({"name": name, "secret": source}));
         }
-        let mut whole = Vec::new();
+        let mut env_from = Vec::new();
         for (key, field) in [("envFromSecret", "secretRef"), ("envFromConfigMap", "configMapRef")] {
-            whole.extend(values.text(key)?.map(|name| json!({field: {"name": name}})));
+            env_from.extend(values.text(key)?.map(|name| json!({field: {"name": name}})));
         }
         let mut unread_in_groups = Vec::new();
         let (args, env) = (arguments(&mut values, &mut unread_in_groups)?, variables(&mut values)?);
         let mut pod = json!({
-            "container": {"name": "main", "args": args, "env": env, "envFrom": whole, "volumeMounts": mounts},
+            "container": {"name": "main", "args": args, "env": env, "envFrom": env_from, "volumeMounts": mounts},
             "volumes": volumes,
         });
         keep_only_text(&mut pod);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use muster_shared::{
     keys,
-    resources::{API_VERSION, NodePool, NodeProfile, NodeProfileSpec},
+    resources::{API_VERSION, NodePool, NodePoolSpec, NodeProfile, NodeProfileSpec},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -51,10 +51,10 @@ impl Import {
                         min.0
                     ));
                 }
-                (spec.min, spec.max, spec.hetzner) = (min, Some(max), Some(hetzner));
+                spec = NodePoolSpec { min, max: Some(max), hetzner: Some(hetzner), ..spec };
             }
             Size::Static(count, StaticPools::Bought) => {
-                (spec.min, spec.max, spec.hetzner) = (count, Some(count), Some(hetzner));
+                spec = NodePoolSpec { min: count, max: Some(count), hetzner: Some(hetzner), ..spec };
             }
             Size::Static(_, StaticPools::Joined) => self.notes.add(format!(
                 "pool {name} is static, so it buys nothing: join its servers with `muster invite`, \
@@ -73,10 +73,12 @@ impl Import {
 
     fn name_for(&mut self, draft: &Draft) -> Result<String> {
         let is_taken = |name: &str| self.pools.iter().any(|pool| pool.name_any() == name);
-        let (mut name, mut reason) = (host_label(&draft.name), "the name becomes part of host names");
+        let mut name = host_label(&draft.name);
+        let mut reason = "the name becomes part of host names";
         // kube-hetzner lets a static pool have the name of an autoscaled one.
         if is_taken(&name) && matches!(draft.size, Size::Static(..)) {
-            (name, reason) = (host_label(&format!("{name}-static")), "another pool has its name");
+            name = host_label(&format!("{name}-static"));
+            reason = "another pool has its name";
         }
         ensure!(!is_taken(&name), "two pools would be named {name}: rename one");
         if name != draft.name {

@@ -54,7 +54,7 @@ pub fn read(notes: &mut Notes, setting: &str, text: &str) -> Result<Registries> 
 
 /// For a profile, which is better without an empty section: that would hide the machine's own file.
 pub fn unless_empty(registries: Registries) -> Option<Registries> {
-    (registries != Registries::default()).then_some(registries)
+    if registries == Registries::default() { None } else { Some(registries) }
 }
 
 fn tls(notes: &mut Notes, mut fields: Fields) -> Result<RegistryTls> {

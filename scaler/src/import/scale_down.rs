@@ -102,7 +102,8 @@ impl ScaleDownFlags {
     }
 
     pub fn apply_to(self, spec: &mut NodePoolSpec) {
-        (spec.scale_down, spec.repair) = (self.scale_down, self.repair);
+        spec.scale_down = self.scale_down;
+        spec.repair = self.repair;
     }
 }
 

@@ -54,11 +54,11 @@ impl Variables<'_> {
     pub fn sources(&self) -> Vec<Store> {
         let variables = self.container.env.iter().flatten().filter(|variable| variable.name != "HCLOUD_TOKEN");
         let keyed = variables.filter_map(|variable| Some(self.reference(&variable.name)?.0));
-        keyed.chain(self.whole().map(|(store, _)| store)).chain(self.volumes.iter().filter_map(store_of)).collect()
+        keyed.chain(self.env_from().map(|(store, _)| store)).chain(self.volumes.iter().filter_map(store_of)).collect()
     }
 
     /// Those of `envFrom`, with their prefixes.
-    pub fn whole(&self) -> impl DoubleEndedIterator<Item = (Store, &str)> {
+    pub fn env_from(&self) -> impl DoubleEndedIterator<Item = (Store, &str)> {
         self.container.env_from.iter().flatten().filter_map(|source| {
             let secret = source.secret_ref.as_ref().map(|it| Store::Secret(it.name.clone()));
             let store = secret.or_else(|| Some(Store::ConfigMap(source.config_map_ref.as_ref()?.name.clone())))?;
@@ -67,12 +67,16 @@ impl Variables<'_> {
     }
 
     fn reference(&self, name: &str) -> Option<(Store, &str)> {
-        let source =
-            self.container.env.as_ref()?.iter().rfind(|variable| variable.name == name)?.value_from.as_ref()?;
-        let secret = source.secret_key_ref.as_ref().map(|it| (Store::Secret(it.name.clone()), it.key.as_str()));
-        secret.or_else(|| {
-            source.config_map_key_ref.as_ref().map(|it| (Store::ConfigMap(it.name.clone()), it.key.as_str()))
-        })
+        let source = self.own(name)?.value_from.as_ref()?;
+        if let Some(secret) = &source.secret_key_ref {
+            return Some((Store::Secret(secret.name.clone()), &secret.key));
+        }
+        let map = source.config_map_key_ref.as_ref()?;
+        Some((Store::ConfigMap(map.name.clone()), &map.key))
+    }
+
+    fn own(&self, name: &str) -> Option<&EnvVar> {
+        self.container.env.iter().flatten().rfind(|variable| variable.name == name)
     }
 
     fn entry(&self, store: &Store, key: &str) -> Result<Option<String>> {
@@ -80,7 +84,7 @@ impl Variables<'_> {
     }
 
     pub fn get(&self, name: &str) -> Result<Option<String>> {
-        let own = self.container.env.iter().flatten().rfind(|variable| variable.name == name);
+        let own = self.own(name);
         let value = match (self.reference(name), own) {
             (Some((store, key)), _) => {
                 let value = self.entry(&store, key).with_context(|| format!("cannot read {name}"))?;
@@ -89,7 +93,7 @@ impl Variables<'_> {
                 value
             }
             (None, Some(variable)) => variable.value.clone(),
-            (None, None) => (self.whole().rev())
+            (None, None) => (self.env_from().rev())
                 .find_map(|(store, prefix)| self.stores.get(&store)?.get(name.strip_prefix(prefix)?).cloned()),
         };
         Ok(value.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
@@ -97,7 +101,7 @@ impl Variables<'_> {
 
     pub fn names(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<_> = self.container.env.iter().flatten().map(|it| it.name.clone()).collect();
-        for (store, prefix) in self.whole() {
+        for (store, prefix) in self.env_from() {
             names.extend(self.stores.get(&store).into_iter().flatten().map(|(key, _)| format!("{prefix}{key}")));
         }
         names

@@ -87,9 +87,11 @@ impl Setup {
         let profile = &mut draft.profile;
         profile.before_join.extend(commands::install_packages(&self.packages)?);
         for (key, commands) in COMMANDS_BEFORE.into_iter().zip(self.before) {
-            profile.before_join.extend(commands::usable(notes, &format!("{key} of pool {}", draft.name), commands));
+            let setting = format!("{key} of pool {}", draft.name);
+            profile.before_join.extend(commands::usable(notes, &setting, commands));
         }
-        profile.after_join = commands::usable(notes, &format!("{COMMANDS_AFTER} of pool {}", draft.name), self.after);
+        let setting = format!("{COMMANDS_AFTER} of pool {}", draft.name);
+        profile.after_join = commands::usable(notes, &setting, self.after);
         Ok(())
     }
 }

@@ -119,7 +119,8 @@ pub fn public_addresses(fields: &mut Fields, prefix: &str) -> Result<[Option<boo
     let mut read = |family: &str| {
         let disabled = fields.boolean(&format!("{prefix}disable_{family}"))?;
         let enabled = fields.boolean(&format!("{prefix}enable_public_{family}"))?;
-        anyhow::Ok((disabled == Some(true) || enabled == Some(false)).then_some(false))
+        let is_off = disabled == Some(true) || enabled == Some(false);
+        anyhow::Ok(if is_off { Some(false) } else { None })
     };
     Ok([read("ipv4")?, read("ipv6")?])
 }
@@ -140,7 +141,8 @@ fn hetzner(notes: &mut Notes, module: &mut Fields, cluster: &str) -> Result<Hetz
     if module.has("nat_router") {
         // This refuses a value that Terraform might yet find to be null.
         module.section("nat_router")?;
-        (settings.public_ipv4, settings.public_ipv6) = (Some(false), Some(false));
+        settings.public_ipv4 = Some(false);
+        settings.public_ipv6 = Some(false);
         notes.add("with nat_router the servers have no public address. The router itself stays with Terraform");
     }
     if !matches!(module.text("ssh_port").as_ref().map(Option::as_deref), Ok(None | Some("22"))) {

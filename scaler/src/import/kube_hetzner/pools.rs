@@ -99,7 +99,8 @@ fn turn_off(draft: &mut Draft, [ipv4, ipv6]: [Option<bool>; 2]) {
 
 /// Adds what both kinds of pool have.
 fn draft(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, mut draft: Draft, kind: Kind) -> Result<Draft> {
-    (draft.hetzner, draft.profile) = (cluster.hetzner.clone(), cluster.profile.clone());
+    draft.hetzner = cluster.hetzner.clone();
+    draft.profile = cluster.profile.clone();
     if draft.buys() {
         draft.set_offer(&pool.required("server_type")?, &[pool.required("location")?]);
         draft.hetzner.subnet = pool.text("subnet_ip_range")?;

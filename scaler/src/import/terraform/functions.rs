@@ -103,7 +103,7 @@ fn are_equal(left: &Value, right: &Value) -> Option<bool> {
     }
     // Whether "1" is 1 depends on a variable's type, and so does whether two lists are equal.
     let is_spelt_alike = scalar(left)? == scalar(right)?;
-    (left == right || !is_spelt_alike).then_some(is_spelt_alike)
+    if is_spelt_alike && left != right { None } else { Some(is_spelt_alike) }
 }
 
 pub fn call(name: &str, arguments: &[Value]) -> Value {

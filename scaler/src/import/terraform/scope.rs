@@ -259,7 +259,9 @@ impl<'b> Scope<'b> {
                 (Some(false), _) => {}
                 (Some(true), None) => items.push(value),
                 (Some(true), Some(key)) => match scalar(&key).filter(|_| !each.grouping) {
-                    Some(name) => drop(object.insert(name, value)),
+                    Some(name) => {
+                        object.insert(name, value);
+                    }
                     None => return Ok(functions::unknown_from(&[key], "a for")),
                 },
             }

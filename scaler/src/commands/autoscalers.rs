@@ -22,22 +22,23 @@ pub fn cluster_autoscaler(deployment: &Deployment) -> Option<&Container> {
 }
 
 /// One that has been scaled to zero counts until its last pod is gone.
-pub fn running(deployments: &[Deployment]) -> impl Iterator<Item = Rival> {
-    deployments.iter().filter_map(|deployment| {
-        cluster_autoscaler(deployment).or_else(|| container_of(deployment, "karpenter"))?;
-        let wanted = deployment.spec.as_ref()?.replicas.unwrap_or(1);
+pub fn running(deployments: &[Deployment]) -> impl Iterator<Item = Autoscaler> {
+    let is_running = |deployment: &&Deployment| {
+        let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
         let present = deployment.status.as_ref().and_then(|status| status.replicas).unwrap_or(0);
-        let namespace = deployment.namespace().unwrap_or_default();
-        (wanted > 0 || present > 0).then(|| Rival { namespace, name: deployment.name_any() })
-    })
+        wanted > 0 || present > 0
+    };
+    let is_autoscaler = |it: &&Deployment| cluster_autoscaler(it).is_some() || container_of(it, "karpenter").is_some();
+    let running = deployments.iter().filter(is_autoscaler).filter(is_running);
+    running.map(|it| Autoscaler { namespace: it.namespace().unwrap_or_default(), name: it.name_any() })
 }
 
-pub struct Rival {
+pub struct Autoscaler {
     pub namespace: String,
     pub name: String,
 }
 
-impl Rival {
+impl Autoscaler {
     pub fn describe(&self) -> String {
         format!("the autoscaler {}/{} is still running", self.namespace, self.name)
     }

@@ -14,7 +14,7 @@ use crate::{cluster, connection::Connection};
 
 const NAMESPACE: &str = "muster-system";
 const SECRET: &str = "muster-kubeconfig";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(60);
 /// The policies come first, so that the rights are never in force without them.
 const MANIFESTS: [&str; 3] = [
     include_str!("../../../packaging/manifests/policies.yaml"),
@@ -32,7 +32,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (config, client) = (args.connection.config().await?, args.connection.client().await?);
+    let config = args.connection.config().await?;
+    let client = args.connection.client().await?;
     for manifest in MANIFESTS {
         for object in serde_saphyr::from_str_multiple::<DynamicObject, Vec<_>>(manifest)? {
             apply(&client, object).await?;
@@ -83,6 +84,6 @@ async fn token(client: &Client) -> Result<String> {
         token_in(secret).is_some()
     });
     let missing = || format!("the Secret {NAMESPACE}/{SECRET} got no token: check that the controller manager runs");
-    let secret = tokio::time::timeout(PATIENCE, filled).await.with_context(missing)??;
+    let secret = tokio::time::timeout(TOKEN_TIMEOUT, filled).await.with_context(missing)??;
     Ok(String::from_utf8(token_in(secret.as_ref()).with_context(missing)?)?)
 }

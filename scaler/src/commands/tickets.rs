@@ -60,8 +60,8 @@ struct Entry {
 impl Entry {
     fn new(secret: &Secret, machines: &[Machine]) -> Option<Self> {
         let field = |key: &str| String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok();
-        let (id, reusable) =
-            (field("token-id")?, field("auth-extra-groups")?.split(',').any(|it| it == REUSABLE_GROUP));
+        let id = field("token-id")?;
+        let reusable = field("auth-extra-groups")?.split(',').any(|group| group == REUSABLE_GROUP);
         let machine = machines.iter().find(|machine| !reusable && machine.spec.tickets.contains(&id));
         Some(Self {
             id,

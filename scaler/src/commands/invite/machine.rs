@@ -29,7 +29,13 @@ pub fn new_name(pool: &str) -> String {
 }
 
 /// Creates the Machine, or lets one whose node has lost its place in the cluster join again.
-pub async fn expect(client: &Client, name: &str, pool: &str, additions: Additions, ticket: &Ticket) -> Result<()> {
+pub async fn create_or_renew(
+    client: &Client,
+    name: &str,
+    pool: &str,
+    additions: Additions,
+    ticket: &Ticket,
+) -> Result<()> {
     let machines = Api::<Machine>::all(client.clone());
     let additions = Some(additions).filter(|additions| *additions != Additions::default());
     let node = Api::<Node>::all(client.clone()).get_opt(name).await.with_context(|| format!("reading Node {name}"))?;
@@ -65,8 +71,10 @@ pub async fn expect(client: &Client, name: &str, pool: &str, additions: Addition
     let annotations = json!({REUSABLE: null, keys::INVITED_AT: format!("{:.0}", Timestamp::now())});
     let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}, "spec": spec}));
     machines.patch(name, &options, &patch).await.with_context(subject)?;
-    for replaced in known.spec.tickets.iter().filter(|_| !known.annotations().contains_key(REUSABLE)) {
-        delete_ticket(client, replaced).await?;
+    if !known.annotations().contains_key(REUSABLE) {
+        for replaced in &known.spec.tickets {
+            delete_ticket(client, replaced).await?;
+        }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{io::Write, net::Ipv4Addr, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::{Api, Client, ResourceExt, api::PostParams};
@@ -28,7 +28,7 @@ mod servers;
 /// Time enough to log in to a machine, or for Terraform to make one.
 const SINGLE_TTL: Period = Period::minutes(60);
 /// How long user data goes on trying to get the agent.
-const BOOT_PATIENCE: Duration = Duration::from_secs(30 * 60);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,7 +69,11 @@ pub struct Args {
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {
-    keys::is_node_name(text).then(|| text.into()).ok_or("use at most 63 lower-case letters, digits, '-' and '.'")
+    if keys::is_node_name(text) {
+        Ok(text.into())
+    } else {
+        Err("use at most 63 lower-case letters, digits, '-' and '.'")
+    }
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -81,7 +85,7 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn provider_id(text: &str) -> Result<String, &'static str> {
-    keys::is_provider_id(text).then(|| text.into()).ok_or("write it as scheme://id, such as hrobot://321")
+    if keys::is_provider_id(text) { Ok(text.into()) } else { Err("write it as scheme://id, such as hrobot://321") }
 }
 
 pub async fn run(mut args: Args) -> Result<()> {
@@ -99,7 +103,7 @@ pub async fn run(mut args: Args) -> Result<()> {
         args.agent.service = installed_service(&client).await?;
     }
 
-    let name = (!args.reusable).then(|| args.name.clone().unwrap_or_else(|| machine::new_name(pool)));
+    let name = if args.reusable { None } else { Some(args.name.clone().unwrap_or_else(|| machine::new_name(pool))) };
     let ca_bundle = ca_bundle(&client).await?;
     let ticket = Ticket::mint(&ca_bundle)?;
     // Before anything is written, so that a mistake in the arguments leaves nothing behind.
@@ -109,7 +113,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     let expires = ttl.after(Timestamp::now());
     let secret = match &name {
         Some(name) => {
-            machine::expect(&client, name, pool, additions, &ticket).await?;
+            machine::create_or_renew(&client, name, pool, additions, &ticket).await?;
             ticket.to_secret(pool, name, expires)
         }
         None => ticket.to_reusable_secret(pool, "any machine", expires),
@@ -126,7 +130,9 @@ async fn installed_service(client: &Client) -> Result<Option<AgentService>> {
     let service = AgentService { namespace: "muster-system".into(), name: "muster".into(), port: "http".into() };
     let found = Api::<Service>::namespaced(client.clone(), &service.namespace).get_metadata_opt(&service.name).await;
     let found = found.context("looking for the scaler's Service: pass --agent-url or --agent-service")?;
-    Ok(found.filter(|found| found.labels().get(keys::SERVES_AGENT).is_none_or(|it| it != "false")).map(|_| service))
+    let Some(found) = found else { return Ok(None) };
+    let serves_agent = found.labels().get(keys::SERVES_AGENT).is_none_or(|value| value != "false");
+    Ok(if serves_agent { Some(service) } else { None })
 }
 
 async fn check_pool(client: &Client, name: &str) -> Result<()> {
@@ -147,8 +153,10 @@ impl Args {
             ensure!(!is_repeated, "--taint {taint} repeats a key and effect: keep one of them");
         }
         // With a reusable ticket the machine declares them itself.
-        for key in labels.keys().filter(|_| self.reusable) {
-            ensure!(keys::kubelet_may_set(key), "a machine may not give itself the label {key}: put it on the pool");
+        if self.reusable
+            && let Some(key) = labels.keys().find(|key| !keys::kubelet_may_set(key))
+        {
+            bail!("a machine may not give itself the label {key}: put it on the pool");
         }
         Ok(Additions { labels, taints: self.taints.clone() })
     }
@@ -179,7 +187,7 @@ impl Args {
         arguments.extend(servers.peers.iter().map(|peer| format!("--peer={peer}")));
         let agent = self.agent.source(ca_bundle);
         let bootstrap = Bootstrap { ticket, servers: urls, arguments, agent, gateway: self.gateway };
-        if self.user_data { bootstrap.script(None, BOOT_PATIENCE) } else { bootstrap.line() }
+        if self.user_data { bootstrap.script(None, DOWNLOAD_TIMEOUT) } else { bootstrap.line() }
     }
 
     /// On standard error, so that standard output can go to a file or to Terraform.

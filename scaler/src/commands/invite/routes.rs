@@ -12,10 +12,11 @@ pub async fn warning(client: &Client) -> Option<String> {
     let pods = Api::<Pod>::namespaced(client.clone(), "kube-system").list(&ListParams::default()).await.ok()?;
     let servers = ListParams::default().labels(keys::CONTROL_PLANE);
     let servers = Api::<Node>::all(client.clone()).list(&servers).await.ok()?;
-    cloud_controller::routes_are_on(&pods.items, &servers.items).then(|| {
-        format!(
-            "Warning: Hetzner's cloud controller makes routes here, and only for cloud servers in its network. Any other \
+    if !cloud_controller::routes_are_on(&pods.items, &servers.items) {
+        return None;
+    }
+    Some(format!(
+        "Warning: Hetzner's cloud controller makes routes here, and only for cloud servers in its network. Any other \
              machine will join and take no pods. For those, first {WITHOUT_ROUTES}."
-        )
-    })
+    ))
 }

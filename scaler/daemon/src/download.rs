@@ -24,13 +24,13 @@ pub struct AgentService {
 }
 
 fn service(text: &str) -> Result<AgentService, &'static str> {
-    let parse = || {
-        let (namespace, (name, port)) =
-            text.split_once('/').and_then(|(first, rest)| Some((first, rest.split_once(':')?)))?;
-        let is_valid = [namespace, name, port].into_iter().all(keys::is_host_label);
-        is_valid.then(|| AgentService { namespace: namespace.into(), name: name.into(), port: port.into() })
-    };
-    parse().ok_or("write it as in muster-system/muster:http")
+    const ADVICE: &str = "write it as in muster-system/muster:http";
+    let (namespace, rest) = text.split_once('/').ok_or(ADVICE)?;
+    let (name, port) = rest.split_once(':').ok_or(ADVICE)?;
+    if ![namespace, name, port].into_iter().all(keys::is_host_label) {
+        return Err(ADVICE);
+    }
+    Ok(AgentService { namespace: namespace.into(), name: name.into(), port: port.into() })
 }
 
 impl AgentDownload {

@@ -93,12 +93,15 @@ impl Bootstrap<'_> {
             ("@seconds@", deadline.as_secs().to_string()),
             ("@arguments@", self.quoted_arguments()?),
         ];
-        // One field a line at most, so a value that looks like a field stays text.
-        let fill = |line: &str| {
-            let filled = fields.iter().find_map(|(field, value)| Some([line.strip_suffix(field)?, value].concat()));
-            filled.unwrap_or_else(|| line.to_owned()) + "\n"
-        };
-        Ok(format!("#!/bin/sh\n{}", self.code(USER_DATA).map(fill).collect::<String>()).into())
+        let mut script = String::from("#!/bin/sh\n");
+        for line in self.code(USER_DATA) {
+            // One field a line at most, so a value that looks like a field stays text.
+            match fields.iter().find(|(field, _)| line.ends_with(field)) {
+                Some((field, value)) => script.extend([line.trim_end_matches(field), value, "\n"]),
+                None => script.extend([line, "\n"]),
+            }
+        }
+        Ok(script.into())
     }
 
     /// As one line to paste into a shell. `echo` is built in, so the ticket shows in no process list.
@@ -141,11 +144,14 @@ impl Bootstrap<'_> {
     /// The template's lines that apply, without comments and indentation.
     fn code(&self, template: &'static str) -> impl Iterator<Item = &'static str> {
         let lines = template.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines.filter_map(|line| match line.rsplit_once(" # ") {
-            Some((code, "scaler")) => self.is_from_scaler().then_some(code),
-            Some((code, "web")) => (!self.is_from_scaler()).then_some(code),
-            Some((code, "servers")) => self.lists_servers().then_some(code),
-            _ => Some(line),
+        lines.filter_map(|line| {
+            let (code, applies) = match line.rsplit_once(" # ") {
+                Some((code, "scaler")) => (code, self.is_from_scaler()),
+                Some((code, "web")) => (code, !self.is_from_scaler()),
+                Some((code, "servers")) => (code, self.lists_servers()),
+                _ => (line, true),
+            };
+            if applies { Some(code) } else { None }
         })
     }
 }

@@ -17,8 +17,9 @@ pub struct Connection {
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
-        Client::try_from(self.config().await?)
-            .context("cannot set up a connection to the cluster: check the kubeconfig")
+        let client = Client::try_from(self.config().await?)
+            .context("cannot set up a connection to the cluster: check the kubeconfig")?;
+        Ok(muster_daemon::cluster::with_timeouts(client))
     }
 
     pub async fn config(&self) -> Result<Config> {

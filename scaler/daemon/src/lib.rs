@@ -6,14 +6,18 @@ pub mod download;
 pub mod executor;
 pub mod http;
 mod leader;
+mod liveness;
 pub mod metrics;
 mod scaler;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod testing;
 pub mod user_data;
 
 pub use clock::Clock;
 pub use leader::Daemon;
+pub use liveness::exit_on_panic;
 use muster_model as snapshot;
 use muster_planner as planner;
 use muster_providers::{hetzner, project};

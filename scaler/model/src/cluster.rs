@@ -1,6 +1,9 @@
 //! The Kubernetes objects that matter, each cut down as it arrives.
 
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::SocketAddr,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -99,9 +102,10 @@ impl Cluster {
         self.unreadable.remove(&key).is_some() | K::table(self).remove(&key.1).is_some()
     }
 
-    pub fn clear<K: Kind>(&mut self) -> bool {
-        self.unreadable.retain(|(kind, _), _| *kind != K::kind(&()));
-        !std::mem::take(K::table(self)).is_empty()
+    /// Drops every object of this kind whose key is not given.
+    pub fn retain<K: Kind>(&mut self, keys: &HashSet<String>) {
+        self.unreadable.retain(|(kind, key), _| *kind != K::kind(&()) || keys.contains(key));
+        K::table(self).retain(|key, _| keys.contains(key));
     }
 }
 

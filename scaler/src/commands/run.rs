@@ -47,6 +47,7 @@ pub async fn run(args: Args) -> Result<()> {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
+    muster_daemon::exit_on_panic();
     let cluster_name = settings.cluster_name.clone().context("the cluster has no name: give --cluster-name")?;
     let hetzner = hetzner.connect()?.context(crate::hetzner::NO_TOKEN)?;
     let client = connection.client().await?;

@@ -2,107 +2,126 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
+use crate::clock::Clock;
+
 const NAME: &str = "muster";
-/// Others take over after this long without a renewal. The leader gives up well before.
-const LASTS: Duration = Duration::from_secs(15);
-const GIVE_UP: Duration = Duration::from_secs(10);
-const RENEW: Duration = Duration::from_secs(3);
+/// Others take over after this long without a renewal.
+const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// The leader gives up well before.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Election {
     leases: Api<Lease>,
     identity: String,
+    clock: Clock,
 }
 
-/// The Lease as it was written, and when that write was sent.
-pub struct Tenure(Lease, Instant);
+/// The Lease as this replica wrote it.
+pub struct HeldLease {
+    lease: Lease,
+    /// Counted from when the write was sent.
+    renew_by: Instant,
+}
+
+/// The version of the Lease that was last seen, and since when.
+struct Observed {
+    version: String,
+    since: Instant,
+}
+
+enum Attempt {
+    Acquired(Box<HeldLease>),
+    HeldBy(String),
+}
 
 fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
 impl Election {
-    pub fn new(client: &Client, namespace: &str, identity: String) -> Self {
-        Self { leases: Api::namespaced(client.clone(), namespace), identity }
+    pub fn new(client: &Client, namespace: &str, identity: String, clock: Clock) -> Self {
+        Self { leases: Api::namespaced(client.clone(), namespace), identity, clock }
     }
 
-    pub async fn win(&self) -> Tenure {
-        let (mut watched, mut said) = (None, String::new());
+    pub async fn acquire(&self) -> HeldLease {
+        let mut observed = None;
+        let mut logged = String::new();
         loop {
-            let news = match timeout(GIVE_UP, self.try_to_win(&mut watched)).await {
-                Ok(Ok(Ok(tenure))) => {
+            let state = match timeout(RENEW_DEADLINE, self.try_acquire(&mut observed)).await {
+                Ok(Ok(Attempt::Acquired(held))) => {
                     info!("leading as {}", self.identity);
-                    return tenure;
+                    return *held;
                 }
-                Ok(Ok(Err(leader))) => format!("standing by while {leader} leads"),
+                Ok(Ok(Attempt::HeldBy(leader))) => format!("standing by while {leader} leads"),
                 Ok(Err(error)) => format!("cannot take the Lease {NAME}: {error}"),
                 Err(_) => format!("cannot take the Lease {NAME}: the API server does not answer"),
             };
-            if said != news {
-                info!("{news}");
-                said = news;
+            if logged != state {
+                info!("{state}");
+                logged = state;
             }
             sleep(RETRY).await;
         }
     }
 
-    /// `watched` is the version that was last seen, and since when. The inner error names the leader.
-    async fn try_to_win(
-        &self,
-        watched: &mut Option<(Option<String>, Instant)>,
-    ) -> kube::Result<Result<Tenure, String>> {
+    async fn try_acquire(&self, observed: &mut Option<Observed>) -> kube::Result<Attempt> {
         let lease = self.leases.get_opt(NAME).await?.unwrap_or_default();
-        // A Lease that somebody deleted may have had a holder, who needs the same time to notice.
-        let was_held = watched.as_ref().is_some_and(|(version, _)| version.is_some());
-        let version = lease.resource_version();
-        if watched.as_ref().is_none_or(|(seen, _)| *seen != version && (version.is_some() || !was_held)) {
-            *watched = Some((version.clone(), Instant::now()));
-        }
-        let has_lapsed = watched.as_ref().is_some_and(|(_, since)| since.elapsed() >= LASTS);
-        match holder(&lease) {
-            Some(leader) if leader != self.identity && !has_lapsed => Ok(Err(leader.into())),
-            None if version.is_none() && was_held && !has_lapsed => Ok(Err("another replica".into())),
-            _ => self.write(lease, Some(&self.identity)).await.map(Ok),
+        let leader = match lease.resource_version() {
+            Some(version) => {
+                if observed.as_ref().is_none_or(|observed| observed.version != version) {
+                    *observed = Some(Observed { version, since: Instant::now() });
+                }
+                holder(&lease).filter(|holder| *holder != self.identity)
+            }
+            // A Lease that somebody deleted may have had a holder, who needs the same time to notice.
+            None => Some("another replica"),
+        };
+        let is_current = observed.as_ref().is_some_and(|observed| observed.since.elapsed() < LEASE_DURATION);
+        match leader {
+            Some(leader) if is_current => Ok(Attempt::HeldBy(leader.into())),
+            _ => Ok(Attempt::Acquired(Box::new(self.write(lease, Some(&self.identity)).await?))),
         }
     }
 
-    async fn write(&self, mut lease: Lease, new_holder: Option<&str>) -> kube::Result<Tenure> {
-        let (sent, now, changes_hands) =
-            (Instant::now(), Some(MicroTime(Timestamp::now())), holder(&lease) != new_holder);
+    async fn write(&self, mut lease: Lease, new_holder: Option<&str>) -> kube::Result<HeldLease> {
+        let renew_by = Instant::now() + RENEW_DEADLINE;
+        let now = MicroTime(self.clock.now());
+        let changes_hands = holder(&lease) != new_holder;
         lease.metadata.name = Some(NAME.into());
         let spec = lease.spec.get_or_insert_default();
         if changes_hands {
-            (spec.holder_identity, spec.acquire_time) = (new_holder.map(String::from), now.clone());
+            spec.holder_identity = new_holder.map(String::from);
+            spec.acquire_time = Some(now.clone());
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(LASTS.as_secs() as i32));
-        let written = match lease.metadata.resource_version {
+        spec.renew_time = Some(now);
+        spec.lease_duration_seconds = Some(LEASE_DURATION.as_secs() as i32);
+        let lease = match lease.metadata.resource_version {
             Some(_) => self.leases.replace(NAME, &PostParams::default(), &lease).await?,
             None => self.leases.create(&PostParams::default(), &lease).await?,
         };
-        Ok(Tenure(written, sent))
+        Ok(HeldLease { lease, renew_by })
     }
 
     /// Returns as soon as the lead is lost, or can no longer be counted on.
-    pub async fn keep(&self, mut tenure: Tenure) {
-        // After the process was suspended, the deadline must be looked at before anything else.
-        while let Ok(Some(renewed)) =
-            timeout_at(tenure.1 + GIVE_UP, self.renew(tenure.0.clone(), tenure.1 + GIVE_UP)).await
-        {
-            tenure = renewed;
+    pub async fn hold(&self, mut held: HeldLease) {
+        while let Ok(Some(renewed)) = timeout_at(held.renew_by, self.renew(held)).await {
+            held = renewed;
         }
     }
 
-    async fn renew(&self, mut lease: Lease, deadline: Instant) -> Option<Tenure> {
-        sleep(RENEW).await;
-        while Instant::now() < deadline && holder(&lease) == Some(&self.identity) {
+    async fn renew(&self, HeldLease { mut lease, renew_by }: HeldLease) -> Option<HeldLease> {
+        sleep(RENEW_INTERVAL).await;
+        // After the process was suspended, the deadline must be looked at before anything else.
+        while Instant::now() < renew_by && holder(&lease) == Some(&self.identity) {
             match self.write(lease.clone(), Some(&self.identity)).await {
-                Ok(tenure) => return Some(tenure),
+                Ok(renewed) => return Some(renewed),
                 Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => {
                     lease = self.leases.get(NAME).await.ok()?
                 }
@@ -113,15 +132,66 @@ impl Election {
     }
 
     /// Spares the next leader its wait.
-    pub async fn resign(&self) {
+    pub async fn release(&self) {
         let release = async {
             match self.leases.get_opt(NAME).await?.filter(|lease| holder(lease) == Some(&self.identity)) {
                 Some(lease) => self.write(lease, None).await.map(drop),
                 None => Ok(()),
             }
         };
-        if !matches!(timeout(RENEW, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(RENEW_INTERVAL, release).await, Ok(Ok(()))) {
             warn!("cannot give the Lease {NAME} back; it lapses by itself");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{ApiServer, CLOCK, Mode};
+
+    fn replicas(server: &ApiServer) -> [Election; 2] {
+        ["first", "second"].map(|name| Election::new(&server.client(), "muster-system", name.into(), CLOCK))
+    }
+
+    async fn seconds_for<T>(work: impl Future<Output = T>) -> u64 {
+        let began = Instant::now();
+        work.await;
+        began.elapsed().as_secs()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_standby_takes_over_only_from_a_leader_that_has_stopped() {
+        let [first, second] = replicas(&ApiServer::default());
+        let held = first.acquire().await;
+        tokio::select! {
+            () = first.hold(held) => panic!("the leader lost its Lease"),
+            _ = second.acquire() => panic!("two lead"),
+            () = sleep(Duration::from_secs(100)) => {}
+        }
+        assert_eq!(seconds_for(second.acquire()).await, 15);
+        second.release().await;
+        assert_eq!(seconds_for(first.acquire()).await, 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_gets_no_answer_stops_before_its_lease_lapses() {
+        let server = ApiServer::default();
+        let [first, _] = replicas(&server);
+        let held = first.acquire().await;
+        server.set(Mode::Silent);
+        assert_eq!(seconds_for(first.hold(held)).await, 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deleted_lease_is_waited_out_like_a_held_one() {
+        let server = ApiServer::default();
+        let [first, second] = replicas(&server);
+        first.acquire().await;
+        let delete = async {
+            sleep(Duration::from_secs(2)).await;
+            server.remove("leases", NAME);
+        };
+        assert_eq!(tokio::join!(seconds_for(second.acquire()), delete).0, 15);
     }
 }

@@ -1,138 +1,115 @@
 //! Keeps a [`Cluster`] up to date, and knows when it is not.
 
-use std::{collections::BTreeMap, future::ready, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use futures::{
     FutureExt, StreamExt,
-    stream::{self, BoxStream, SelectAll},
+    stream::{BoxStream, SelectAll},
 };
 use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1 as apps, batch::v1 as batch, coordination::v1::Lease, core::v1 as core, discovery::v1::EndpointSlice,
     policy, storage::v1 as storage,
 };
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject},
-    runtime::watcher::{self, Event},
-};
-use muster_shared::resources::{Machine, NodePool, NodeProfile};
-use serde::de::DeserializeOwned;
-
-use crate::{
-    clock::Clock,
-    snapshot::{Cluster, Kind},
+use kube::{Api, Client, runtime::watcher::Config};
+use muster_model::{Cluster, Kind};
+use muster_shared::{
+    resources::{Machine, NodePool, NodeProfile},
+    values::Period,
 };
 
-/// One page of full objects of each kind is in memory at a time, and a decoded pod takes tens of KiB.
-const PAGE: u32 = 40;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+use super::changes::{self, Change};
+use crate::clock::Clock;
+
+/// Idle and repair timers run on through a gap of up to this long. After a longer one they start again.
+const SHORT_GAP: Period = Period::minutes(2);
+/// A live node's Lease always has 30 seconds left, and a dead connection must show before they are over.
+const LEASE_WATCH_SECONDS: u32 = 20;
+/// While the loop is busy it reads no watch. From this long on, that counts as not having looked.
+const LONG_ABSENCE: Period = Period::seconds(5);
 /// A flood of changes must not keep the planner from ever running.
 const MOST_AT_ONCE: usize = 5000;
 
-/// Returns whether a new plan is called for.
-type Edit = Box<dyn FnOnce(&mut Cluster, Timestamp) -> bool + Send>;
-
-enum Change {
-    Listing(Edit),
-    Listed,
-    Edited(Edit),
-    Broken(String),
-}
-
 pub struct Watches {
     changes: SelectAll<BoxStream<'static, (String, Change)>>,
-    /// By kind: those that are not whole, with the last error.
-    incomplete: BTreeMap<String, Option<String>>,
+    /// By kind: those that are not whole.
+    gaps: BTreeMap<String, Gap>,
+    /// Since when there has always been a gap in one kind or another.
+    incomplete_since: Option<Timestamp>,
+    /// The end of the last gap that was not short.
     complete_since: Option<Timestamp>,
+    /// When the loop last turned to other work.
+    absent_since: Option<Timestamp>,
+    /// So that no time is added to the Leases twice.
+    leases_extended_at: Timestamp,
     clock: Clock,
+}
+
+struct Gap {
+    since: Timestamp,
+    error: Option<String>,
 }
 
 impl Watches {
     pub fn start(client: &Client, clock: Clock) -> Self {
-        let mut watches = Self { changes: SelectAll::new(), incomplete: BTreeMap::new(), complete_since: None, clock };
-        watches.add_own::<NodePool>(client);
-        watches.add_own::<NodeProfile>(client);
-        watches.add_own::<Machine>(client);
-        watches.add::<Lease>(Api::namespaced(client.clone(), "kube-node-lease"));
-        watches.add::<core::Node>(Api::all(client.clone()));
-        watches.add::<core::Pod>(Api::all(client.clone()));
-        watches.add::<core::Namespace>(Api::all(client.clone()));
-        watches.add::<core::PersistentVolume>(Api::all(client.clone()));
-        watches.add::<core::PersistentVolumeClaim>(Api::all(client.clone()));
-        watches.add::<apps::DaemonSet>(Api::all(client.clone()));
-        watches.add::<apps::ReplicaSet>(Api::all(client.clone()));
-        watches.add::<batch::Job>(Api::all(client.clone()));
-        watches.add::<policy::v1::PodDisruptionBudget>(Api::all(client.clone()));
-        watches.add::<storage::StorageClass>(Api::all(client.clone()));
-        watches.add::<storage::CSINode>(Api::all(client.clone()));
-        watches.add::<storage::VolumeAttachment>(Api::all(client.clone()));
-        let of_api_server = watcher::Config::default().fields("metadata.name=kubernetes");
-        watches.follow::<EndpointSlice, _>(
+        let mut watches = Self {
+            changes: SelectAll::new(),
+            gaps: BTreeMap::new(),
+            incomplete_since: None,
+            complete_since: None,
+            absent_since: None,
+            leases_extended_at: clock.now(),
+            clock,
+        };
+        watches.add::<NodePool>(changes::of_custom::<NodePool>(client));
+        watches.add::<NodeProfile>(changes::of_custom::<NodeProfile>(client));
+        watches.add::<Machine>(changes::of_custom::<Machine>(client));
+        watches.add_some::<Lease>(
+            Api::namespaced(client.clone(), "kube-node-lease"),
+            Config::default().timeout(LEASE_WATCH_SECONDS),
+        );
+        watches.add_all::<core::Node>(client);
+        watches.add_all::<core::Pod>(client);
+        watches.add_all::<core::Namespace>(client);
+        watches.add_all::<core::PersistentVolume>(client);
+        watches.add_all::<core::PersistentVolumeClaim>(client);
+        watches.add_all::<apps::DaemonSet>(client);
+        watches.add_all::<apps::ReplicaSet>(client);
+        watches.add_all::<batch::Job>(client);
+        watches.add_all::<policy::v1::PodDisruptionBudget>(client);
+        watches.add_all::<storage::StorageClass>(client);
+        watches.add_all::<storage::CSINode>(client);
+        watches.add_all::<storage::VolumeAttachment>(client);
+        watches.add_some::<EndpointSlice>(
             Api::namespaced(client.clone(), "default"),
-            of_api_server,
-            Cluster::apply::<EndpointSlice>,
+            Config::default().fields("metadata.name=kubernetes"),
         );
         watches
     }
 
-    fn add<K: Kind>(&mut self, api: Api<K>) {
-        self.follow::<K, K>(api, watcher::Config::default(), Cluster::apply);
+    fn add_all<K: Kind>(&mut self, client: &Client) {
+        self.add_some::<K>(Api::all(client.clone()), Config::default());
     }
 
-    /// Our own objects are read loosely, so that one that is malformed cannot fail the list of all.
-    fn add_own<K: Kind>(&mut self, client: &Client) {
-        self.follow::<K, DynamicObject>(
-            Api::all_with(client.clone(), &ApiResource::erase::<K>(&())),
-            watcher::Config::default(),
-            apply_own::<K>,
-        );
+    fn add_some<K: Kind>(&mut self, api: Api<K>, config: Config) {
+        self.add::<K>(changes::of_built_in(api, config));
     }
 
-    fn follow<K: Kind, Raw>(
-        &mut self,
-        api: Api<Raw>,
-        config: watcher::Config,
-        apply: fn(&mut Cluster, Raw, Timestamp) -> bool,
-    ) where
-        Raw: Resource + DeserializeOwned + Clone + std::fmt::Debug + Send + 'static,
-    {
+    fn add<K: Kind>(&mut self, changes: BoxStream<'static, Change>) {
         let kind = K::kind(&()).into_owned();
-        self.incomplete.insert(kind.clone(), None);
-        let change = move |event: watcher::Result<Event<Raw>>| match event {
-            Ok(Event::Init) => Change::Listing(Box::new(|cluster, _| cluster.clear::<K>())),
-            Ok(Event::InitDone) => Change::Listed,
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                Change::Edited(Box::new(move |cluster, now| apply(cluster, object, now)))
-            }
-            Ok(Event::Delete(object)) => Change::Edited(Box::new(move |cluster, _| cluster.delete::<K>(object.meta()))),
-            Err(error) => Change::Broken(error.to_string()),
-        };
-        // A watcher that resumes after an error does not say when it has caught up, so each error begins a new list.
-        let attempt = move || {
-            let events = watcher::watcher(api.clone(), config.clone().page_size(PAGE));
-            let until_error = stream::unfold(Some(events.boxed()), async |events| {
-                let mut events = events?;
-                let event = events.next().await?;
-                let rest = event.is_ok().then_some(events);
-                Some((event, rest))
-            });
-            until_error
-                .chain(stream::once(async { tokio::time::sleep(PAUSE_AFTER_ERROR).await }).filter_map(|()| ready(None)))
-        };
-        self.changes
-            .push(stream::repeat_with(attempt).flatten().map(move |event| (kind.clone(), change(event))).boxed());
+        self.open_gap(kind.clone(), self.clock.now());
+        self.changes.push(changes.map(move |change| (kind.clone(), change)).boxed());
     }
 
-    /// Since when every kind has been listed in full and watched without a break.
+    /// Since when every kind has been watched with none but short gaps. `None` during any gap.
     pub fn complete_since(&self) -> Option<Timestamp> {
-        self.complete_since
+        self.complete_since.filter(|_| self.gaps.is_empty())
     }
 
     /// Why the view is incomplete, if for a worse reason than that a list is under way.
     pub fn trouble(&self) -> Option<String> {
-        let (kind, error) = self.incomplete.iter().find_map(|(kind, error)| Some((kind, error.as_ref()?)))?;
+        let (kind, error) = self.gaps.iter().find_map(|(kind, gap)| Some((kind, gap.error.as_ref()?)))?;
         Some(format!(
             "cannot watch {kind} objects: {error}; check the API server, and that Muster's CRDs and RBAC are applied"
         ))
@@ -140,8 +117,9 @@ impl Watches {
 
     /// Waits for a change that calls for a new plan. It can be cancelled without losing any.
     pub async fn news(&mut self, cluster: &mut Cluster) {
-        while let Some(change) = self.changes.next().await {
-            if self.note(cluster, change) {
+        self.end_absence(cluster);
+        while let Some((kind, change)) = self.changes.next().await {
+            if self.note(cluster, kind, change) {
                 return;
             }
         }
@@ -149,20 +127,22 @@ impl Watches {
 
     /// Takes in what has arrived already.
     pub async fn catch_up(&mut self, cluster: &mut Cluster) {
+        self.end_absence(cluster);
         for _ in 0..MOST_AT_ONCE {
-            let mut change = self.changes.next().now_or_never();
-            if change.is_none() {
+            let mut next = self.changes.next().now_or_never();
+            if next.is_none() {
                 // Lets the connections hand over what they have received.
                 tokio::task::yield_now().await;
-                change = self.changes.next().now_or_never();
+                next = self.changes.next().now_or_never();
             }
-            let Some(Some(change)) = change else { return };
-            self.note(cluster, change);
+            let Some(Some((kind, change))) = next else { break };
+            self.note(cluster, kind, change);
         }
+        self.absent_since = Some(self.clock.now());
     }
 
     pub async fn read_once(&mut self, cluster: &mut Cluster) -> Result<()> {
-        while self.complete_since.is_none() {
+        while self.complete_since().is_none() {
             self.news(cluster).await;
             if let Some(trouble) = self.trouble() {
                 bail!(trouble);
@@ -171,30 +151,73 @@ impl Watches {
         Ok(())
     }
 
-    fn note(&mut self, cluster: &mut Cluster, (kind, change): (String, Change)) -> bool {
+    /// Returns whether a new plan is called for.
+    fn note(&mut self, cluster: &mut Cluster, kind: String, change: Change) -> bool {
         let now = self.clock.now();
-        match change {
-            Change::Edited(edit) => return edit(cluster, now) && self.incomplete.is_empty(),
-            Change::Listing(clear) => {
-                clear(cluster, now);
-                self.incomplete.entry(kind).or_default();
-            }
-            Change::Listed => drop(self.incomplete.remove(&kind)),
-            Change::Broken(error) => drop(self.incomplete.insert(kind, Some(error))),
+        if kind == "Lease"
+            && let Some(gap) = self.gaps.get(&kind)
+        {
+            self.extend_leases(cluster, gap.since);
         }
-        self.complete_since = self.incomplete.is_empty().then(|| self.complete_since.unwrap_or(now));
+        match change {
+            Change::Object(edit) => return edit(cluster, now) && self.gaps.is_empty(),
+            Change::Failed { error, unnoticed_for } => {
+                let since = now.saturating_sub(unnoticed_for).unwrap_or(now);
+                self.open_gap(kind, since).error = Some(error);
+            }
+            Change::ListBegan { clear } => {
+                // What was seen that long ago proves nothing: a Lease's last renewal may be an hour old.
+                if !is_short(self.open_gap(kind, now).since, now) {
+                    clear(cluster);
+                }
+            }
+            Change::ListEnded(drop_unlisted) => {
+                drop_unlisted(cluster, now);
+                self.close_gap(&kind, now);
+            }
+        }
         true
+    }
+
+    fn open_gap(&mut self, kind: String, since: Timestamp) -> &mut Gap {
+        let gap = self.gaps.entry(kind).or_insert(Gap { since, error: None });
+        self.incomplete_since = Some(self.incomplete_since.map_or(gap.since, |earlier| earlier.min(gap.since)));
+        gap
+    }
+
+    fn close_gap(&mut self, kind: &str, now: Timestamp) {
+        self.gaps.remove(kind);
+        if self.gaps.is_empty() {
+            let was_short = self.incomplete_since.take().is_some_and(|since| is_short(since, now));
+            if !was_short || self.complete_since.is_none() {
+                self.complete_since = Some(now);
+            }
+        }
+    }
+
+    fn end_absence(&mut self, cluster: &mut Cluster) {
+        if let Some(since) = self.absent_since.take()
+            && LONG_ABSENCE.after(since) <= self.clock.now()
+        {
+            self.extend_leases(cluster, since);
+        }
+    }
+
+    /// A Lease ages only while it is watched. When the scaler cannot reach the API server, nodes may not either.
+    fn extend_leases(&mut self, cluster: &mut Cluster, unwatched_since: Timestamp) {
+        let now = self.clock.now();
+        let since = unwatched_since.max(self.leases_extended_at);
+        let unwatched = Period(now.duration_since(since).try_into().unwrap_or_default());
+        for lease in cluster.leases.values_mut().filter(|lease| lease.fresh_until > since) {
+            lease.fresh_until = unwatched.after(lease.fresh_until);
+        }
+        self.leases_extended_at = now;
     }
 }
 
-fn apply_own<K: Kind>(cluster: &mut Cluster, object: DynamicObject, now: Timestamp) -> bool {
-    let key = (K::kind(&()).into_owned(), object.name_any());
-    match super::parse_own::<K>(serde_json::to_value(&object).unwrap_or_default()) {
-        Ok(parsed) => cluster.unreadable.remove(&key).is_some() | cluster.apply(parsed, now),
-        Err(error) => {
-            cluster.delete::<K>(&object.metadata);
-            cluster.unreadable.insert(key, error.to_string());
-            true
-        }
-    }
+fn is_short(gap_began: Timestamp, now: Timestamp) -> bool {
+    now <= SHORT_GAP.after(gap_began)
 }
+
+#[cfg(test)]
+mod tests;

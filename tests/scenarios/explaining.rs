@@ -41,6 +41,10 @@ async fn a_live_plan_changes_nothing_and_each_reason_is_one_event() {
     }
     assert!(lab.event("giant", "TooLarge").await.contains("64"));
     assert!(lab.event(&node, "NoController").await.contains("default/web"));
+    for (kind, name, reason) in [("pod", "giant", "TooLarge"), ("node", &node, "NoController")] {
+        let described = lab.kubectl(&["describe", kind, name]).await.stdout;
+        assert!(described.lines().any(|line| line.contains(reason) && line.contains(" muster ")), "{described}");
+    }
     explained.push((&node, "NoController"));
     for _ in 0..3 {
         lab.scaler_has_looked().await;

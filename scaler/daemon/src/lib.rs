@@ -3,6 +3,7 @@
 mod clock;
 pub mod cluster;
 pub mod download;
+mod events;
 pub mod executor;
 pub mod http;
 mod leader;

@@ -10,6 +10,7 @@ use tracing::{info, warn};
 use crate::{
     clock::Clock,
     cluster::{Inquiries, Watches},
+    events::Events,
     executor::{Executor, Progress},
     hetzner::Hetzner,
     metrics::Metrics,
@@ -24,6 +25,7 @@ const SLOW: Period = Period::seconds(1);
 pub struct Scaler<H> {
     watches: Watches,
     inquiries: Inquiries,
+    events: Events,
     metrics: Metrics,
     hetzner: H,
     tracker: Tracker,
@@ -47,6 +49,7 @@ impl<H: Hetzner> Scaler<H> {
         Self {
             watches: Watches::start(client, clock),
             inquiries: Inquiries::new(client.clone()),
+            events: Events::start(client.clone()),
             metrics,
             hetzner,
             tracker: Tracker::default(),
@@ -105,14 +108,16 @@ impl<H: Hetzner> Scaler<H> {
         let plan = planner::plan(&self.snapshot, now);
         let rest = started.elapsed();
         self.metrics.note_plan(&self.snapshot, &plan, rest);
-        let retry = match self.executor.carry_out(&plan, &mut self.snapshot, now).await {
+        let progress = self.executor.carry_out(&plan, &mut self.snapshot, now).await;
+        let events_due = self.events.record(&plan, &self.snapshot.cluster, self.clock.now());
+        let retry = match progress {
             Progress::Wrote => return Some(now),
             Progress::Failed => Some(RETRY.after(self.clock.now())),
             Progress::Idle => None,
         };
         // However busy the cluster, plans that come to nothing take at most half of one core.
         tokio::time::sleep(rest).await;
-        [plan.next_look, self.tracker.next_read, retry].into_iter().flatten().min()
+        [plan.next_look, self.tracker.next_read, retry, events_due].into_iter().flatten().min()
     }
 
     fn report(&mut self, trouble: String) {

@@ -1,7 +1,6 @@
 //! Carries out a plan, and decides nothing. A step that fails is not retried here: the next plan names it again.
 
 mod calls;
-mod events;
 mod objects;
 mod tickets;
 
@@ -20,7 +19,6 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 pub use self::calls::{Request, change_groups};
-use self::events::Announcer;
 use crate::{
     hetzner::Hetzner,
     planner::{EVICTION_INTERVAL, Plan, Step},
@@ -35,7 +33,6 @@ pub struct Executor<H> {
     client: Client,
     hetzner: H,
     joining: Joining,
-    announcer: Announcer,
     /// Requests to Hetzner run on while the scaler plans.
     calls: JoinSet<(String, Outcome)>,
     evicted_at: HashMap<String, Timestamp>,
@@ -63,16 +60,7 @@ struct Overtaken;
 
 impl<H: Hetzner> Executor<H> {
     pub fn new(client: Client, hetzner: H, joining: Joining) -> Self {
-        let announcer = Announcer::start(client.clone());
-        Self {
-            client,
-            hetzner,
-            joining,
-            announcer,
-            calls: JoinSet::new(),
-            evicted_at: HashMap::new(),
-            errors: HashSet::new(),
-        }
+        Self { client, hetzner, joining, calls: JoinSet::new(), evicted_at: HashMap::new(), errors: HashSet::new() }
     }
 
     pub fn finished_call(&mut self) -> Option<(String, Outcome)> {
@@ -98,7 +86,6 @@ impl<H: Hetzner> Executor<H> {
             let call = change_groups(self.hetzner.clone(), step);
             self.calls.spawn(async move { (GROUP_CALL.into(), call.await) });
         }
-        self.announcer.announce(plan, snapshot, now);
 
         let failed = !errors.is_empty();
         let errors: HashSet<_> =

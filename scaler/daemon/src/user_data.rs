@@ -208,8 +208,10 @@ mod tests {
     #[test]
     fn every_download_gives_up_on_an_address_that_does_not_answer() {
         let bake = include_str!("../../../cloud-init/bake.sh");
-        for line in [USER_DATA, PASTE, bake].iter().flat_map(|script| script.lines()) {
-            assert!(!line.contains("curl -") || line.contains("--connect-timeout"), "{line}");
+        for script in [USER_DATA, PASTE, bake] {
+            let downloads: Vec<_> = script.lines().filter(|line| line.contains("curl -")).collect();
+            assert!(!downloads.is_empty(), "{script}");
+            assert!(downloads.iter().all(|line| line.contains("--connect-timeout")), "{downloads:?}");
         }
     }
 

@@ -1,8 +1,8 @@
 //! Runs `muster` under its own service account.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,29 +11,35 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::process::{Process, lock, read_log, tail};
 
 pub struct Scaler {
-    binary: PathBuf,
+    binary: Mutex<PathBuf>,
     log: PathBuf,
     environment: Mutex<BTreeMap<String, String>>,
     arguments: Mutex<Vec<String>>,
     /// With the length that the log had when it started.
     run: Mutex<Option<(Arc<Process>, usize)>>,
+    /// How each earlier run ended that nobody had asked to.
+    exits: Mutex<Vec<ExitStatus>>,
 }
 
 impl Scaler {
     pub(crate) fn new(binary: PathBuf, log: PathBuf, environment: BTreeMap<String, String>) -> Self {
         Self {
-            binary,
+            binary: Mutex::new(binary),
             log,
             environment: Mutex::new(environment),
             arguments: Mutex::new(vec!["run".into()]),
             run: Mutex::default(),
+            exits: Mutex::default(),
         }
     }
 
     /// A further replica with the same settings, which has yet to be started.
     pub fn replica(&self, identity: &str) -> Self {
-        let replica =
-            Self::new(self.binary.clone(), self.log.with_file_name(format!("{identity}.log")), self.environment());
+        let replica = Self::new(
+            lock(&self.binary).clone(),
+            self.log.with_file_name(format!("{identity}.log")),
+            self.environment(),
+        );
         replica.set_env("MUSTER_IDENTITY", identity);
         replica
     }
@@ -51,6 +57,11 @@ impl Scaler {
         };
     }
 
+    /// Replaces `muster` from the next start on.
+    pub fn set_binary(&self, binary: &Path) {
+        *lock(&self.binary) = binary.to_owned();
+    }
+
     /// Replaces `run` from the next start on.
     pub fn set_arguments(&self, arguments: Vec<String>) {
         *lock(&self.arguments) = arguments;
@@ -58,7 +69,7 @@ impl Scaler {
 
     /// `muster`, with the scaler's environment and no arguments yet.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.binary);
+        let mut command = Command::new(&*lock(&self.binary));
         command.env_clear().envs(self.environment());
         command
     }
@@ -103,16 +114,33 @@ impl Scaler {
         }
     }
 
+    /// Every panic and every exit that nobody asked for, over all its runs.
+    pub fn crashes(&self) -> Vec<String> {
+        let mut exits = lock(&self.exits).clone();
+        exits.extend(lock(&self.run).as_ref().and_then(|(process, _)| process.status()));
+        let mut crashes: Vec<_> = exits.iter().map(|status| format!("the scaler ended with {status}")).collect();
+        // A debug build outlives the panic of a task, where a release would abort.
+        crashes.extend(self.log().lines().filter(|line| line.contains("panicked at")).map(str::to_owned));
+        crashes
+    }
+
+    /// Takes the current run, to end it. If it has ended already, a restart must not hide that.
+    fn take_run(&self) -> Option<Arc<Process>> {
+        let (process, _) = lock(&self.run).take()?;
+        lock(&self.exits).extend(process.status());
+        Some(process)
+    }
+
     /// Sends SIGTERM, and waits for it to end.
-    pub async fn stop(&self) -> Result<std::process::ExitStatus> {
-        let (process, _) = lock(&self.run).take().context("the scaler is not running")?;
+    pub async fn stop(&self) -> Result<ExitStatus> {
+        let process = self.take_run().context("the scaler is not running")?;
         process.terminate();
         tokio::time::timeout(crate::patience(), process.ended()).await.context("the scaler ignores SIGTERM")
     }
 
     /// `kill -9`.
     pub fn kill(&self) {
-        *lock(&self.run) = None;
+        drop(self.take_run());
     }
 
     pub fn pid(&self) -> Option<u32> {
@@ -122,5 +150,46 @@ impl Scaler {
     /// The output of all its runs.
     pub fn log(&self) -> String {
         read_log(&self.log)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scaler_that_runs(script: &str, folder: &Path) -> Scaler {
+        let scaler = Scaler::new("/bin/sh".into(), folder.join("scaler.log"), std::env::vars().collect());
+        scaler.set_arguments(vec!["-c".to_owned(), script.to_owned()]);
+        scaler
+    }
+
+    #[tokio::test]
+    async fn an_exit_is_a_crash_even_with_status_0_and_after_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let scaler = scaler_that_runs("exit 0", folder.path());
+        scaler.start().await.unwrap_err();
+        assert_eq!(scaler.crashes(), ["the scaler ended with exit status: 0"]);
+
+        scaler.set_arguments(vec!["-c".to_owned(), "echo ready; exec sleep 600".to_owned()]);
+        scaler.start().await.unwrap();
+        assert_eq!(scaler.crashes(), ["the scaler ended with exit status: 0"]);
+    }
+
+    #[tokio::test]
+    async fn a_panic_that_it_outlives_is_a_crash() {
+        let folder = tempfile::tempdir().unwrap();
+        let scaler = scaler_that_runs("echo thread 7 panicked at x.rs >&2; echo ready; exec sleep 600", folder.path());
+        scaler.start().await.unwrap();
+        assert_eq!(scaler.crashes(), ["thread 7 panicked at x.rs"]);
+    }
+
+    #[tokio::test]
+    async fn being_killed_or_stopped_is_no_crash() {
+        let folder = tempfile::tempdir().unwrap();
+        let scaler = scaler_that_runs("echo ready; exec sleep 600", folder.path());
+        scaler.start().await.unwrap();
+        scaler.start().await.unwrap();
+        scaler.stop().await.unwrap();
+        assert_eq!(scaler.crashes(), [""; 0]);
     }
 }

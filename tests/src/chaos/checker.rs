@@ -19,6 +19,7 @@ pub enum Invariant {
     BudgetsRespected,
     ForeignUntouched,
     NoSecretShown,
+    NoCrash,
     EveryPodRuns,
     OneToOne,
 }
@@ -37,7 +38,7 @@ impl Invariant {
 
 /// What must never happen, even for a moment.
 pub fn harm(record: &Record) -> Vec<Violation> {
-    [limits(record), undrained(record), unevicted(record), trespasses(record), leaks(record)].concat()
+    [limits(record), undrained(record), unevicted(record), trespasses(record), leaks(record), crashes(record)].concat()
 }
 
 /// What must hold once the faults have stopped for long enough.
@@ -162,6 +163,10 @@ fn trespasses(record: &Record) -> Vec<Violation> {
 fn leaks(record: &Record) -> Vec<Violation> {
     let leaking = record.published.iter().filter(|(_, text)| record.secrets.iter().any(|secret| text.contains(secret)));
     leaking.map(|(place, _)| Invariant::NoSecretShown.broken(format!("there is a secret in {place}"))).collect()
+}
+
+fn crashes(record: &Record) -> Vec<Violation> {
+    record.crashes.iter().map(|crash| Invariant::NoCrash.broken(crash.clone())).collect()
 }
 
 #[cfg(test)]

@@ -36,7 +36,9 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
     for _ in 0..storm.as_secs() / 2 {
         say(&Mischief::draw(&mut rng).commit(&lab, rng.fork()).await?);
         tokio::time::sleep(Duration::from_millis(rng.u64(..4000))).await;
-        revive_scaler(&lab)?;
+        if !lab.scaler.crashes().is_empty() {
+            break;
+        }
     }
 
     say("the faults stop");
@@ -48,7 +50,6 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
     let calm = Instant::now();
     let record = loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
-        revive_scaler(&lab)?;
         end_back_offs(&lab).await.iter().for_each(|pool| say(&format!("{pool} has backed off, so a person edits it")));
         let record = Record::take(&lab, &POOLS).await;
         if checker::loose_ends(&record).is_empty()
@@ -68,12 +69,6 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
         (record.servers.iter().filter(|it| !record::is_foreign(&it.name)).count(), record.ledger.len());
     say(&format!("seed {seed} holds: {bought} servers bought, {requests} requests to Hetzner"));
     Ok(())
-}
-
-/// A scaler that has lost its Lease ends, and its Deployment starts another.
-fn revive_scaler(lab: &Lab) -> Result<()> {
-    ensure!(!lab.scaler.log().contains("panicked"), "the scaler panicked\n{}", lab.logs());
-    lab.scaler.check_alive().or_else(|_| lab.scaler.spawn())
 }
 
 /// After three failed joins in a row a pool pauses for up to an hour, or until it is edited.

@@ -1,4 +1,4 @@
-//! All that the checker may know. The scaler's own words are in it only to be searched for secrets.
+//! All that the checker may know. The scaler's own words are in it only to be searched for secrets and panics.
 
 use serde_json::Value;
 
@@ -22,6 +22,8 @@ pub struct Record {
     pub servers: Vec<Server>,
     pub ledger: Vec<Call>,
     pub audit: Vec<Write>,
+    /// The scaler's panics, and its exits other than by the run's own `kill -9`.
+    pub crashes: Vec<String>,
     pub secrets: Vec<String>,
     /// Logs, events and statuses, each with where it is from.
     pub published: Vec<(String, String)>,
@@ -56,7 +58,19 @@ impl Record {
 
         let (deployments, pods) = (lab.list("deployments").await, lab.list("pods").await);
         let (nodes, machines) = (lab.list("nodes").await, lab.list("machines").await);
-        Self { limits: limits.to_vec(), servers, ledger, audit, secrets, published, deployments, pods, nodes, machines }
+        Self {
+            limits: limits.to_vec(),
+            servers,
+            ledger,
+            audit,
+            crashes: lab.scaler.crashes(),
+            secrets,
+            published,
+            deployments,
+            pods,
+            nodes,
+            machines,
+        }
     }
 }
 

@@ -48,6 +48,8 @@ pub struct Lab {
     /// The names of the nodes and servers that the cluster had before Muster.
     own: Vec<String>,
     is_bare: bool,
+    /// Whether a crash of the scaler makes the end of the lab panic.
+    is_scenario: bool,
     tasks: Vec<Task>,
     closed_port: Port,
     scratch: Scratch,
@@ -220,10 +222,13 @@ async fn output(command: Command, arguments: &[&str]) -> Result<Output> {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.logs());
-        }
         self.scaler.kill();
         self.fleet.hosts().iter().for_each(|host| host.power_off());
+        if std::thread::panicking() {
+            eprintln!("{}", self.logs());
+        } else if self.is_scenario {
+            let crashes = self.scaler.crashes();
+            assert!(crashes.is_empty(), "{}\n{}", crashes.join("\n"), self.logs());
+        }
     }
 }

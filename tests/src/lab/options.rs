@@ -137,8 +137,11 @@ impl Options {
         self
     }
 
+    /// For a scenario, which then fails at its end if the scaler has ever panicked or ended unasked.
     pub async fn start(self) -> Lab {
-        self.try_start().await.unwrap_or_else(|error| panic!("the lab did not start: {error:#}"))
+        let mut lab = self.try_start().await.unwrap_or_else(|error| panic!("the lab did not start: {error:#}"));
+        lab.is_scenario = true;
+        lab
     }
 
     pub async fn try_start(self) -> Result<Lab> {
@@ -183,6 +186,7 @@ impl Options {
             kubelets: Default::default(),
             own: Vec::new(),
             is_bare: self.bare,
+            is_scenario: false,
             tasks,
             closed_port,
             scratch,

@@ -38,6 +38,7 @@ async fn clean() -> Record {
             write(1, "scheduler", "create", "pods/binding", "logs-1", json!({"target": {"name": "old"}})),
             write(8, "system:node:old", "create", "pods/eviction", "db-1", Value::Null),
         ],
+        crashes: vec![],
         secrets: vec!["hunter2".to_owned()],
         published: vec![("the log".to_owned(), "ready".to_owned())],
         deployments: vec![json!({"metadata": {"name": "db"}, "spec": {"replicas": 1}})],
@@ -52,7 +53,7 @@ async fn clean() -> Record {
 async fn every_invariant_can_fail() {
     use Invariant::*;
     type Spoil = fn(&mut Record);
-    let cases: [(Spoil, &[Invariant]); 12] = [
+    let cases: [(Spoil, &[Invariant]); 13] = [
         (|_| {}, &[]),
         (|it| it.servers[1].created = at(9), &[WithinMax, WithinBudget]),
         (|it| it.servers[1].price.monthly = 6.0, &[WithinBudget]),
@@ -62,6 +63,7 @@ async fn every_invariant_can_fail() {
         (|it| it.ledger.push(delete(12, &it.servers[2])), &[ForeignUntouched]),
         (|it| it.audit.push(write(12, SCALER, "patch", "nodes", "foreign-node", Value::Null)), &[ForeignUntouched]),
         (|it| it.published[0].1 += " with hunter2", &[NoSecretShown]),
+        (|it| it.crashes.push("the scaler ended with exit status: 1".to_owned()), &[NoCrash]),
         (|it| it.pods[0]["status"] = json!({}), &[EveryPodRuns]),
         (|it| it.machines.clear(), &[OneToOne]),
         (|it| it.nodes.push(json!({"metadata": {"name": "old"}})), &[OneToOne]),

@@ -35,7 +35,7 @@ pub struct Layout {
     pub folder: PathBuf,
     pub binaries: Binaries,
     pub api_port: Port,
-    etcd_port: Port,
+    pub etcd_port: Port,
     peer_port: Port,
 }
 
@@ -73,7 +73,7 @@ impl Layout {
     pub fn spawn(&self, daemon: Daemon, further_flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(self.binaries.path(daemon.program()));
         // Trades memory for CPU, which is what a small machine runs out of first.
-        command.env_clear().env("GOGC", "300").current_dir(&self.folder);
+        command.env_clear().env("GOGC", "600").current_dir(&self.folder);
         Process::spawn(command.args(self.flags(daemon).split_whitespace()).args(further_flags), &self.log(daemon))
     }
 

@@ -11,6 +11,7 @@ mod supervisor;
 mod tunnel;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use serde_json::json;
+use tokio::net::TcpStream;
 
 use crate::api::{Api, Credential, Identity};
 use crate::binaries::Binaries;
@@ -86,7 +88,15 @@ impl Cluster {
         let of_setup = self.supervisor.setup.flags(daemon);
         let flags: Vec<_> = of_setup.iter().map(String::as_str).chain(further_flags.iter().copied()).collect();
         lock(&self.daemons).insert(daemon, self.layout.spawn(daemon, &flags)?);
-        if daemon == Daemon::ApiServer { self.wait_for("/readyz").await } else { Ok(()) }
+        match daemon {
+            // An API server that finds no etcd opens a hundred connections in vain, and then pauses for a second.
+            Daemon::Etcd => {
+                let address = (Ipv4Addr::LOCALHOST, self.layout.etcd_port.number);
+                self.wait_until(|| async move { Ok(TcpStream::connect(address).await?) }).await
+            }
+            Daemon::ApiServer => self.wait_for("/readyz").await,
+            Daemon::ControllerManager | Daemon::Scheduler => Ok(()),
+        }
     }
 
     pub fn kill_daemon(&self, daemon: Daemon) {
@@ -94,8 +104,12 @@ impl Cluster {
     }
 
     async fn wait_for(&self, path: &str) -> Result<()> {
+        self.wait_until(|| self.admin.send(self.admin.request(Method::GET, path))).await
+    }
+
+    async fn wait_until<T, F: Future<Output = Result<T>>>(&self, probe: impl Fn() -> F) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(180);
-        while let Err(error) = self.admin.send(self.admin.request(Method::GET, path)).await {
+        while let Some(error) = probe().await.err() {
             for (daemon, process) in lock(&self.daemons).iter() {
                 if let Some(status) = process.status() {
                     let log = tail(&read_log(&self.layout.log(*daemon)), 20);

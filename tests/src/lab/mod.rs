@@ -103,8 +103,9 @@ impl Lab {
             if start.elapsed() > crate::patience() {
                 panic!("gave up waiting until {what}\n{}", self.overview().await);
             }
-            // An expensive condition is asked less often, so that it does not starve what it waits for.
-            tokio::time::sleep((cost * 4).clamp(Duration::from_millis(100), Duration::from_secs(2))).await;
+            // A condition that is expensive, or long in coming, is asked less often: it would starve what it waits for.
+            let least = (start.elapsed() / 8).clamp(Duration::from_millis(100), Duration::from_millis(500));
+            tokio::time::sleep((cost * 4).clamp(least, Duration::from_secs(2))).await;
         }
     }
 

@@ -34,7 +34,7 @@ const MANIFESTS: [&str; 3] = [
 static SEATS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(seats()));
 
 fn seats() -> usize {
-    std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(6)
+    std::thread::available_parallelism().map_or(2, |cores| 2 * cores.get()).min(8)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -145,7 +145,8 @@ impl Options {
     }
 
     pub async fn try_start(self) -> Result<Lab> {
-        let seat = SEATS.acquire_many(if self.crowded { seats() as u32 } else { 1 }).await?;
+        // Not every seat, for which it would wait with an idle machine until the longest scenario has ended.
+        let seat = SEATS.acquire_many(if self.crowded { seats() as u32 / 2 } else { 1 }).await?;
         let (scratch, closed_port) = (Scratch::new()?, Port::reserve()?);
         let folder = scratch.path();
         let product = |name| self.product.as_ref().map_or_else(|| built(name), |folder| Ok(folder.join(name)));

@@ -101,6 +101,7 @@ fn the_plan_is_the_same_however_the_input_was_saved() {
         format!("{}\n{typed_list}", objects[0]),
         json!(objects).to_string(),
     ] {
+        assert_ne!(text, clean);
         assert_eq!(plan(&text), expected, "{text}");
     }
     let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -36,6 +36,7 @@ fn every_field_is_described() {
     let mut found = Vec::new();
     for crd in definitions() {
         let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
+        assert!(schema["openAPIV3Schema"]["properties"]["spec"]["properties"].is_object(), "{schema}");
         undescribed(&crd.spec.names.kind, &schema["openAPIV3Schema"], &mut found);
     }
     assert_eq!(found, [""; 0]);

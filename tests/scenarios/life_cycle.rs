@@ -29,7 +29,7 @@ async fn a_pool_goes_from_zero_to_three_and_back_leaving_nothing() {
 
     lab.scale("web", 0).await;
     lab.nothing_left().await;
-    assert_eq!(lab.orders().len(), 3);
+    assert_eq!((lab.orders().len(), lab.hetzner.deleted().len()), (3, 3));
     let audit = lab.cluster.audit();
     for server in lab.hetzner.deleted() {
         let about = || audit.iter().filter(|write| write.name == server.name && write.succeeded());

@@ -45,6 +45,7 @@ async fn bad_pools_are_refused_with_advice_and_every_field_is_explained() {
     assert_eq!(definitions.len(), 3);
     for definition in &definitions {
         let parts = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+        assert!(parts["spec"]["properties"].is_object(), "{} has no fields", definition.name());
         let bare = ["spec", "status"].map(|part| undescribed(part, &parts[part])).concat();
         assert!(bare.is_empty(), "{} does not describe {bare:?}", definition.name());
     }

@@ -37,7 +37,9 @@ async fn tickets_and_nodes_report_only_for_themselves_and_a_ticket_dies_with_the
         assert_eq!(Refusal::code_of(&spec_change), Some(403));
         assert_eq!(Refusal::code_of(&client.list("secrets").await), Some(403));
     }
-    for secret in lab.tickets().await {
+    let tickets = lab.tickets().await;
+    assert_eq!(tickets.len(), 2);
+    for secret in tickets {
         assert!(secret["data"]["expiration"].is_string(), "{} never expires", secret.name());
     }
 

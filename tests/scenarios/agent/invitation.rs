@@ -95,7 +95,8 @@ async fn reusable_user_data_joins_any_number_of_machines_until_it_is_revoked() {
     succeeded(muster(&lab, &format!("tickets revoke {}", ticket["id"].text())).await);
     let token = muster_lab::api::Credential::Token(format!("{}.{secret}", ticket["id"].text()));
     let holder = lab.cluster.client(token).unwrap();
-    lab.eventually("the API server has noticed", async || holder.list("machines").await.is_err()).await;
+    let is_refused = async || muster_lab::api::Refusal::code_of(&holder.list("machines").await) == Some(401);
+    lab.eventually("the API server has noticed", is_refused).await;
     let late = own_machine(&lab, "late").await;
     late.run(&user_data).unwrap();
     lab.eventually("a late machine is told why", async || late.log("muster-agent").contains("revoked")).await;

@@ -53,7 +53,9 @@ async fn deleting_the_machine_drains_it_and_leaves_the_rest_to_its_owner() {
     run_pod(&lab, "tenant", "w1").await;
     lab.delete("machines", "w1").await;
     lab.gone("w1").await;
-    assert!(lab.cluster.audit().iter().any(|write| write.resource == "pods/eviction" && write.succeeded()));
+    let audit = lab.cluster.audit();
+    let eviction = audit.iter().find(|write| write.resource == "pods/eviction" && write.succeeded()).unwrap();
+    assert_eq!((eviction.name.as_str(), eviction.user.as_str()), ("tenant", "system:node:w1"));
 
     let advises = async || shell(&lab, &host, "muster-agent status").await.stdout.contains("run `muster-agent leave`");
     lab.eventually("the agent says what is left to do", advises).await;

@@ -45,6 +45,7 @@ async fn bare_lab(installer: Installer) -> Lab {
 #[tokio::test]
 async fn on_plain_k3s() {
     let lab = bare_lab(Installer::K3s).await;
+    lab.eventually("there is an ingress to lose", async || !ingress_addresses(&lab).await.is_empty()).await;
     let output = follow_the_page(&lab).await;
     assert_has(&output, &["5.99 EUR a month", "no Service's addresses changed"]);
     let (public, _) = returned_addresses(&lab);

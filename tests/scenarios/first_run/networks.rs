@@ -81,5 +81,6 @@ async fn what_gets_no_route_is_not_bought_and_is_warned_of_until_routes_are_turn
     // It would get its pods now, but they would not reach those on the private network.
     assert_has(&lab.pool_reports("unattached", "NoPodNetwork").await, &["hetzner.network"]);
     assert!(lab.orders().is_empty());
-    assert!(!lab.muster(&["invite", "--pool", "edge"]).await.stderr.contains(remedy));
+    let invitation = lab.muster(&["invite", "--pool", "edge"]).await;
+    assert!(invitation.code == 0 && !invitation.stderr.contains(remedy), "{invitation:?}");
 }

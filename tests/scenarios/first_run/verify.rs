@@ -21,9 +21,12 @@ async fn failure(lab: &Lab, arguments: &[&str]) -> String {
     output.stdout + &output.stderr
 }
 
+async fn its_pods(lab: &Lab) -> Vec<Value> {
+    lab.list("pods?labelSelector=muster.k3s/verifying").await
+}
+
 async fn no_pod_is_left(lab: &Lab) {
-    let pods = async || lab.list("pods?labelSelector=muster.k3s/verifying").await;
-    lab.eventually("its pods are gone", async || pods().await.is_empty()).await;
+    lab.eventually("its pods are gone", async || its_pods(lab).await.is_empty()).await;
 }
 
 #[tokio::test]
@@ -70,6 +73,7 @@ async fn the_server_goes_back_after_an_interruption_and_after_kill_9() {
         command.env("KUBECONFIG", lab.cluster.admin_kubeconfig()).args(["verify", "--yes"]);
         let process = Process::spawn(&mut command, &log).unwrap();
         lab.eventually("it has its server", async || read_log(&log).contains("ok      Order")).await;
+        assert!(!its_pods(&lab).await.is_empty());
         (process, log)
     };
 

@@ -15,13 +15,14 @@ fn manifests(page: &str) -> Vec<&str> {
     between("```yaml\n", "```").chain(fed).filter(|text| text.contains("apiVersion")).collect()
 }
 
-/// Plans the example's pools with a `min` above their members, and with no CX or CAX type to be had.
-async fn assert_buys_without_cx_and_cax(lab: &Lab, example: &str) {
+/// Plans the example's pools with a `min` above their members, and with no CX or CAX type to be had. Counts them.
+async fn assert_buys_without_cx_and_cax(lab: &Lab, example: &str) -> usize {
     let mut catalog: Value = serde_json::from_str(muster_lab::hetzner::CATALOG).unwrap();
     let is_sold_out = |name: &str| name.starts_with("cx") || name.starts_with("cax");
     catalog["server_types"].as_array_mut().unwrap().retain(|server_type| !is_sold_out(server_type.name()));
     let [pool_file, catalog_file] = ["pool.json", "sold-out.json"].map(|name| lab.folder().join(name));
     fs::write(&catalog_file, catalog.to_string()).unwrap();
+    let mut planned = 0;
     for mut pool in serde_saphyr::from_multiple::<Value>(example).unwrap() {
         if pool["kind"] != "NodePool" || pool["spec"]["hetzner"].is_null() {
             continue;
@@ -34,7 +35,9 @@ async fn assert_buys_without_cx_and_cax(lab: &Lab, example: &str) {
         let plan = lab.plan(&["-f", &pool_file.to_string_lossy(), "--catalog", &catalog_file.to_string_lossy()]).await;
         let is_served = plan["create"].items().len() > members && plan["unplaceable"].items().is_empty();
         assert!(is_served, "this example needs a second family of types, or a larger budget:\n{example}\n{plan:#}");
+        planned += 1;
     }
+    planned
 }
 
 #[tokio::test]
@@ -42,7 +45,7 @@ async fn every_manifest_in_the_manual_is_accepted_and_every_pool_survives_a_stoc
     let lab = Lab::options().without_scaler().start().await;
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let files = [root.join("docs"), root].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    let (file, mut tried) = (lab.folder().join("example.yaml"), 0);
+    let (file, mut tried, mut pools) = (lab.folder().join("example.yaml"), 0, 0);
     for page in files.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|it| it == "md")) {
         // Only k3s itself serves this kind.
         for manifest in
@@ -52,9 +55,9 @@ async fn every_manifest_in_the_manual_is_accepted_and_every_pool_survives_a_stoc
             let output =
                 lab.kubectl(&["apply", "--dry-run=server", "--validate=strict", "-f", &file.to_string_lossy()]).await;
             assert_eq!(output.code, 0, "{}: {}\n{manifest}", page.display(), output.stderr);
-            assert_buys_without_cx_and_cax(&lab, manifest).await;
+            pools += assert_buys_without_cx_and_cax(&lab, manifest).await;
             tried += 1;
         }
     }
-    assert!(tried >= 5, "only {tried} examples were found");
+    assert!(tried >= 5 && pools >= 5, "only {tried} examples with {pools} pools were found");
 }

@@ -30,6 +30,8 @@ async fn status_shows_load_cost_and_reasons_and_says_what_it_lacks_without_a_tok
 
     let report: Value = serde_json::from_str(&succeeds(&lab, &["status", "-o", "json"]).await).unwrap();
     assert_eq!(report["plan"]["unplaceable"], lab.plan(&[]).await["unplaceable"]);
+    assert_eq!(report["plan"]["unplaceable"][0]["pod"], "default/giant");
+    assert_eq!(report["waiting"].items().len(), 1);
     assert_eq!(report["plan"]["keep"][0]["machine"], name);
     assert_eq!(report["machines"][0]["node"]["cpuMillis"], json!({"requested": 950, "allocatable": 1900}));
     assert_eq!(report["cost"], json!({"hourly": 0.0096, "monthly": 5.99, "currency": "EUR"}));
@@ -52,5 +54,6 @@ async fn status_shows_load_cost_and_reasons_and_says_what_it_lacks_without_a_tok
     while !(report["waiting"].items().is_empty() && report["cost"]["hourly"] == 0.0096) {
         report = watched().await;
     }
-    assert_ne!(report["plan"]["keep"][0]["reason"], "NotOurs");
+    let kept = &report["plan"]["keep"][0];
+    assert!(kept["machine"] == name && kept["reason"].is_string() && kept["reason"] != "NotOurs", "{kept}");
 }

@@ -60,7 +60,9 @@ async fn bad_orders_get_hetzners_errors() {
     let (_, last) = call(&hetzner, "GET", "/servers?per_page=500&page=2", Value::Null).await;
     assert_eq!((last["servers"].items().len(), &last["meta"]["pagination"]["next_page"]), (50, &Value::Null));
     hetzner.with(|project| project.budget.leave(0));
-    while call(&hetzner, "GET", "/pricing", Value::Null).await.0 != 429 {}
+    // The budget refills by one a second, so on a slow machine the first of these may pass.
+    let burst = futures::future::join_all((0..20).map(|_| call(&hetzner, "GET", "/pricing", Value::Null))).await;
+    assert!(burst.iter().any(|(status, _)| *status == 429));
 }
 
 #[tokio::test]

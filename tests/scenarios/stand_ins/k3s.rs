@@ -85,7 +85,7 @@ async fn k3s_refuses_what_the_real_one_refuses() {
         (&good, "node-lables: [a=b]", "not defined"),
         (&good, "node-name: taken", "Node password rejected"),
         (&other_ca, "", "CA hash does not match"),
-        ("abcdef.0123456789abcdef", "", "401"),
+        ("abcdef.0123456789abcdef", "", "answered 401"),
     ] {
         let host =
             lab.fleet.add_machine(&format!("refused-{}", lab.fleet.hosts().len()), Hardware::default()).await.unwrap();

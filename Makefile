@@ -1,4 +1,4 @@
-.PHONY: build test demo chaos conformance bench lint crds dist image vm-test
+.PHONY: build test demo differential chaos conformance bench lint crds dist image vm-test
 
 target := $(or $(CARGO_TARGET_DIR),target)
 
@@ -6,12 +6,15 @@ target := $(or $(CARGO_TARGET_DIR),target)
 build:
 	cargo build --locked --workspace --bins
 
-# Scenarios mostly wait, so one more than there are cores keeps the machine busy.
+# A lab waits about half of the time, so two for each core keep the machine busy.
 test: build
-	RUST_TEST_THREADS=$$(($$(nproc) + 1)) cargo test --locked --workspace
+	RUST_TEST_THREADS=$$((2 * $$(nproc))) cargo test --locked --workspace
 
 demo: build
 	$(target)/debug/muster-lab demo
+
+differential: build
+	MUSTER_LAB_SEEDS=$(or $(SEEDS),0..200) cargo test --locked --workspace --test scenarios differential::the_scheduler
 
 chaos: build
 	$(target)/debug/muster-lab chaos --seed $(or $(SEED),1)

@@ -14,7 +14,8 @@ use muster_lab::{Json, Lab, csi};
 use trial::Trial;
 use workload::Feature;
 
-const SEEDS: Range<u64> = 0..200;
+/// In so many seeds, each feature leads three cases and a swarm one. `make differential` runs more.
+const CYCLE: u64 = 3 * Feature::ALL.len() as u64;
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("MUSTER_LAB_SEEDS").ok()?;
@@ -26,15 +27,17 @@ fn chosen_seeds() -> Option<Range<u64>> {
 async fn the_scheduler_accepts_every_planned_placement_and_finds_none_that_the_plan_missed() {
     let lab = trial::empty_lab().await;
     let mut placed = BTreeMap::<Feature, usize>::new();
-    for seed in chosen_seeds().unwrap_or(SEEDS) {
+    let seeds = chosen_seeds().unwrap_or(0..CYCLE);
+    let cycles = seeds.clone().count() / CYCLE as usize;
+    for seed in seeds {
         let case = Case::random(seed, &Feature::ALL);
         for feature in Trial::run(&lab, &case).await {
             *placed.entry(feature).or_default() += 1;
         }
     }
     // A planner that placed nothing would agree with the scheduler too easily.
-    if chosen_seeds().is_none() {
-        assert!(Feature::ALL.iter().all(|feature| placed.get(feature) >= Some(&3)), "{placed:?}");
+    for feature in Feature::ALL {
+        assert!(placed.get(&feature).unwrap_or(&0) >= &cycles, "too few pods with {feature:?}: {placed:?}");
     }
 }
 
@@ -59,7 +62,7 @@ async fn left_to_place_pods_freely_the_loop_settles_with_none_waiting() {
 
         lab.eventually(&format!("seed {seed} has settled"), async || {
             // A DaemonSet's pod without a priority can lose its room to pods that were waiting already.
-            lab.list("pods?labelSelector=app").await.iter().all(Json::is_ready)
+            lab.list("pods?labelSelector=app").await.iter().filter(|pod| pod.is_ready()).count() == pods.len()
                 && lab.plan(&[]).await["create"].items().is_empty()
         })
         .await;

@@ -1,4 +1,4 @@
-.PHONY: build test demo differential chaos conformance bench lint crds dist image vm-test
+.PHONY: build test demo differential chaos upgrade-test conformance bench lint crds dist image vm-test
 
 target := $(or $(CARGO_TARGET_DIR),target)
 
@@ -18,6 +18,11 @@ differential: build
 
 chaos: build
 	$(target)/debug/muster-lab chaos --seed $(or $(SEED),1)
+
+# FROM is the commit to upgrade from: see docs/lab.md.
+upgrade-test: build
+	release=$$(tests/upgrade/build.sh $(or $(FROM),5d789f9)) && \
+		MUSTER_LAB_RELEASE=$$release cargo test --locked --workspace --test scenarios upgrade:: -- --ignored
 
 # HCCM is a binary of Hetzner's cloud controller: see docs/lab.md.
 conformance: build

@@ -23,6 +23,8 @@ mod k3s;
 mod managed_files;
 mod profile_commands;
 mod registration;
+#[cfg(test)]
+mod releases;
 mod report;
 mod settings;
 mod shutdown;

@@ -19,3 +19,4 @@ mod scale_down;
 mod shell;
 mod stand_ins;
 mod trust;
+mod upgrade;

@@ -1,9 +1,7 @@
 //! A plan as `muster plan` prints it for people.
 
 use comfy_table::{Table, presets::NOTHING};
-
-use crate::planner::printable;
-use crate::planner::{Create, CreateReason, Plan, Waiting};
+use muster_model::{Create, CreateReason, Plan, Waiting, printable};
 
 /// How many pods a row names before it only counts them.
 const NAMED_PODS: usize = 3;

@@ -7,9 +7,6 @@ use std::{collections::BTreeSet, path::Path, process::Command};
 
 use serde_json::Value;
 
-const NOT_CHECKED_YET: &[&str] =
-    &["muster", "muster-cases", "muster-daemon", "muster-model", "muster-planner", "muster-providers"];
-
 /// The scaler's crates, each with those of them that it may depend on.
 const LAYERS: [(&str, &[&str]); 6] = [
     ("muster-model", &[]),
@@ -45,9 +42,6 @@ fn no_modules_import_each_other_in_a_circle() {
     let read = |file: &Path| std::fs::read_to_string(root.join(file)).ok();
     let mut found = Vec::new();
     for package in list(&workspace["packages"]) {
-        if NOT_CHECKED_YET.contains(&text(&package["name"])) {
-            continue;
-        }
         for target in list(&package["targets"]) {
             let file = Path::new(text(&target["src_path"])).strip_prefix(root).unwrap();
             found.extend(circles::find(&modules::parse(file, &read)));
@@ -66,9 +60,6 @@ fn the_scalers_crates_depend_on_each_other_one_way() {
             assert!(!is_of_scaler, "{name} is a crate of the scaler: add it to LAYERS");
             continue;
         };
-        if NOT_CHECKED_YET.contains(&name) {
-            continue;
-        }
         for dependency in list(&package["dependencies"]).iter().filter(|dependency| dependency["kind"] != "dev") {
             let dependency = text(&dependency["name"]);
             let is_own = dependency.starts_with("muster") && dependency != "muster-shared";

@@ -3,7 +3,7 @@ use muster_shared::{keys, sha256_hex};
 use crate::user_data::AgentSource;
 
 /// Where machines get the agent, unless their image has it.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args)]
 pub struct AgentDownload {
     /// The folder that holds muster-agent-linux-amd64 and -arm64 [default: see --agent-service]
     #[arg(long = "agent-url", env = "MUSTER_AGENT_URL", requires = "checksums", value_name = "URL")]

@@ -14,14 +14,12 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
+use muster_providers::hetzner::Hetzner;
 use muster_shared::sha256_hex;
 use tokio::{fs::File, net::TcpListener};
 use tokio_util::io::ReaderStream;
 
-use crate::{
-    hetzner::Hetzner,
-    metrics::{Metrics, STUCK},
-};
+use crate::metrics::{Metrics, STUCK};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -32,7 +30,7 @@ pub async fn serve(
     agents: Option<PathBuf>,
 ) -> Result<()> {
     let mut routes = probes(&metrics)
-        .route("/metrics", get(move || ready(([(CONTENT_TYPE, OPEN_METRICS)], metrics.render(hetzner.standing())))));
+        .route("/metrics", get(move || ready(([(CONTENT_TYPE, OPEN_METRICS)], metrics.render(hetzner.usage())))));
     if let Some(folder) = agents {
         routes = routes.merge(agent_downloads(&folder)?);
     }

@@ -2,24 +2,24 @@
 
 use anyhow::{Result, bail};
 use kube::Client;
+use muster_model::Settings;
+use muster_providers::Provider;
 use tracing::{error, warn};
 
 use crate::{
     clock::Clock,
     cluster::{self, Election},
-    executor::{Executor, Joining},
-    hetzner::Hetzner,
+    executor::Joining,
     liveness::{STUCK_AFTER, until_stuck},
     metrics::Metrics,
     scaler::Scaler,
-    snapshot::{Owner, Project, Settings, Snapshot},
 };
 
 /// One replica of the scaler.
-pub struct Daemon<H> {
+pub struct Daemon<F> {
     pub client: Client,
-    pub hetzner: H,
-    pub cluster_name: String,
+    /// Makes a provider that knows nothing yet, given the UID that tells this cluster from every other.
+    pub new_provider: F,
     pub settings: Settings,
     pub joining: Joining,
     pub metrics: Metrics,
@@ -29,22 +29,19 @@ pub struct Daemon<H> {
     pub clock: Clock,
 }
 
-impl<H: Hetzner> Daemon<H> {
+impl<P: Provider, F: Fn(&str) -> P> Daemon<F> {
     /// Every step can be taken up again by the next start, so there is nothing to finish after `stop`.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
-        let Self { client, hetzner, cluster_name, settings, joining, metrics, namespace, identity, clock } = self;
+        let Self { client, new_provider, settings, joining, metrics, namespace, identity, clock } = self;
         let client = cluster::with_timeouts(client);
-        let owner = Owner { cluster_name, cluster_uid: cluster::uid(&client).await? };
+        let cluster_uid = cluster::uid(&client).await?;
         let election = Election::new(&client, &namespace, identity, clock);
         let lead = async {
             loop {
                 let lease = election.acquire().await;
                 // Another replica may have acted meanwhile, so each term starts knowing nothing.
-                let mut snapshot =
-                    Snapshot { settings: settings.clone(), seed: fastrand::u64(..), ..Snapshot::default() };
-                snapshot.cloud.project = Some(Project { owner: owner.clone(), ..Project::default() });
-                let executor = Executor::new(client.clone(), hetzner.clone(), joining.clone());
-                let scaler = Scaler::new(&client, hetzner.clone(), executor, snapshot, metrics.clone(), clock);
+                let scaler =
+                    Scaler::new(&client, new_provider(&cluster_uid), &settings, joining.clone(), &metrics, clock);
                 tokio::select! {
                     biased;
                     () = election.hold(lease) => warn!("lost the lead, and stopped acting"),

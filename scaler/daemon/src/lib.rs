@@ -9,9 +9,8 @@ pub mod http;
 mod leader;
 mod liveness;
 pub mod metrics;
+mod plan;
 mod scaler;
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod testing;
 pub mod user_data;
@@ -19,6 +18,4 @@ pub mod user_data;
 pub use clock::Clock;
 pub use leader::Daemon;
 pub use liveness::exit_on_panic;
-use muster_model as snapshot;
-use muster_planner as planner;
-use muster_providers::{hetzner, project};
+pub use plan::plan;

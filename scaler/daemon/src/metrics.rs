@@ -6,16 +6,12 @@ use std::{
     time::Duration,
 };
 
+use muster_model::{Cluster, Plan, Snapshot};
+use muster_providers::hetzner::ApiUsage;
 use muster_shared::resources::NodePool;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
-};
-
-use crate::{
-    hetzner::Standing,
-    planner::Plan,
-    snapshot::{Cluster, HoldCause, Snapshot},
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -42,15 +38,11 @@ impl Metrics {
     }
 
     pub fn note_plan(&self, snapshot: &Snapshot, plan: &Plan, took: Duration) {
-        let cluster = &snapshot.cluster;
+        let cluster = snapshot.cluster;
         let costs = per_pool(cluster, |pool| Some(pool.status.as_ref()?.monthly_cost.as_f64()));
         let budgets = per_pool(cluster, |pool| Some(pool.spec.monthly_budget?.as_f64()));
-        let project = snapshot.cloud.project.as_ref();
-        let refusal = project.and_then(|project| {
-            project.holds.values().find(|hold| hold.cause == HoldCause::Token && project.token_in_doubt)
-        });
         let mut state = self.state();
-        state.trouble = project.and_then(|project| project.stale.clone()).or(refusal.map(|hold| hold.detail.clone()));
+        state.trouble = snapshot.cloud.stale.clone().or_else(|| snapshot.cloud.locked_out.clone());
         state.gauges = vec![
             ("pool_ready", "Whether the pool can buy servers", conditions(cluster, "Ready")),
             ("pool_healthy", "Whether the pool needs no attention", conditions(cluster, "Healthy")),
@@ -83,9 +75,9 @@ impl Metrics {
         self.state().is_stuck
     }
 
-    pub fn render(&self, standing: Standing) -> String {
+    pub fn render(&self, usage: ApiUsage) -> String {
         let mut registry = Registry::with_prefix("muster");
-        let left = standing.requests_left.map(|left| (Labels::new(), f64::from(left))).into_iter().collect();
+        let left = usage.requests_left.map(|left| (Labels::new(), f64::from(left))).into_iter().collect();
         let budget = ("hetzner_requests_remaining", "What is left of the project's hourly requests", left);
         for (name, help, samples) in self.state().gauges.iter().chain([&budget]) {
             let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
@@ -95,8 +87,8 @@ impl Metrics {
             registry.register(*name, *help, family);
         }
         let (requests, errors) = (Counter::<u64>::default(), Family::<Labels, Counter>::default());
-        requests.inc_by(standing.requests);
-        for (code, count) in standing.errors {
+        requests.inc_by(usage.requests);
+        for (code, count) in usage.errors {
             errors.get_or_create(&vec![("code", code)]).inc_by(count);
         }
         registry.register("hetzner_requests", "Requests sent to Hetzner", requests);

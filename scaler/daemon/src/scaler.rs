@@ -1,130 +1,138 @@
-//! The loop: wait for news, bring the snapshot up to date, plan, act.
+//! The loop: wait for news, take a snapshot, plan, act.
 
 use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use kube::Client;
+use muster_model::{Cluster, Settings, Snapshot, Source};
+use muster_providers::Provider;
 use muster_shared::values::Period;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::{
     clock::Clock,
     cluster::{Inquiries, Watches},
     events::Events,
-    executor::{Executor, Progress},
-    hetzner::Hetzner,
+    executor::{Executor, Joining},
     metrics::Metrics,
-    planner,
-    project::Tracker,
-    snapshot::{Snapshot, Source},
+    plan::plan,
 };
 
 const RETRY: Period = Period::seconds(1);
+/// After a reading that took longer, the cluster is no longer what it was.
 const SLOW: Period = Period::seconds(1);
 
-pub struct Scaler<H> {
+pub struct Scaler<'a, P> {
+    settings: &'a Settings,
+    /// Only the watches write to it.
+    cluster: Cluster,
     watches: Watches,
     inquiries: Inquiries,
+    provider: P,
+    executor: Executor,
     events: Events,
-    metrics: Metrics,
-    hetzner: H,
-    tracker: Tracker,
-    executor: Executor<H>,
-    snapshot: Snapshot,
-    /// What was last said about the cluster view. `None` is that it is whole.
-    said: Option<String>,
-    was_slow: bool,
+    metrics: &'a Metrics,
     clock: Clock,
+    /// Draws the names of new machines.
+    seed: u64,
+    /// What was last said about the cluster view. `None` is that it is whole.
+    trouble: Option<String>,
+    was_slow: bool,
 }
 
-impl<H: Hetzner> Scaler<H> {
+impl<'a, P: Provider> Scaler<'a, P> {
     pub fn new(
         client: &Client,
-        hetzner: H,
-        executor: Executor<H>,
-        snapshot: Snapshot,
-        metrics: Metrics,
+        provider: P,
+        settings: &'a Settings,
+        joining: Joining,
+        metrics: &'a Metrics,
         clock: Clock,
     ) -> Self {
         Self {
+            settings,
+            cluster: Cluster::default(),
             watches: Watches::start(client, clock),
             inquiries: Inquiries::new(client.clone()),
+            provider,
+            executor: Executor::new(client.clone(), joining),
             events: Events::start(client.clone()),
             metrics,
-            hetzner,
-            tracker: Tracker::default(),
-            executor,
-            snapshot,
-            said: Some(String::new()),
-            was_slow: false,
             clock,
+            seed: fastrand::u64(..),
+            trouble: Some(String::new()),
+            was_slow: false,
         }
     }
 
     pub async fn run(mut self) -> Infallible {
         loop {
-            self.watches.catch_up(&mut self.snapshot.cluster).await;
-            while let Some((machine, outcome)) = self.executor.finished_call() {
-                self.tracker.note(&mut self.snapshot, &machine, outcome, self.clock.now());
+            self.watches.catch_up(&mut self.cluster).await;
+            let mut deadline = None;
+            if let Some(complete_since) = self.watches.complete_since() {
+                deadline = self.pass(Source::Watches { complete_since }).await;
+            } else if let Some(trouble) = self.watches.trouble() {
+                self.report(trouble);
             }
-            let alarm = match self.watches.complete_since() {
-                Some(complete_since) => self.pass(complete_since).await,
-                None => {
-                    self.watches.trouble().into_iter().for_each(|trouble| self.report(trouble));
-                    None
-                }
-            };
             let pause =
-                alarm.map_or(Duration::MAX, |at| at.duration_since(self.clock.now()).try_into().unwrap_or_default());
+                deadline.map_or(Duration::MAX, |at| at.duration_since(self.clock.now()).try_into().unwrap_or_default());
             tokio::select! {
                 biased;
-                () = self.watches.news(&mut self.snapshot.cluster) => {}
-                (machine, outcome) = self.executor.next_call() => {
-                    self.tracker.note(&mut self.snapshot, &machine, outcome, self.clock.now());
-                }
-                () = tokio::time::sleep(pause) => {}
+                () = self.watches.news(&mut self.cluster) => {}
+                () = self.provider.answered() => {}
+                () = sleep(pause) => {}
             }
         }
     }
 
     /// Returns when the next pass is due even without news.
-    async fn pass(&mut self, complete_since: Timestamp) -> Option<Timestamp> {
-        self.snapshot.source = Source::Watches { complete_since };
-        let began = self.clock.now();
-        self.tracker.refresh(&self.hetzner, &mut self.snapshot, began).await;
-        if let Err(error) = self.inquiries.ask(&mut self.snapshot, began).await {
+    async fn pass(&mut self, source: Source) -> Option<Timestamp> {
+        // Everything is judged as of when the cluster was last seen, or a slow reading would make Leases look stale.
+        let now = self.clock.now();
+        let next_read = self.provider.refresh(&self.cluster, self.settings, now).await;
+        if let Err(error) = self.inquiries.ask(&self.cluster, self.settings, now).await {
             self.report(format!("{error:#}"));
-            return Some(RETRY.after(began));
+            return Some(RETRY.after(now));
         }
-        // After a slow answer from Hetzner, the cluster is no longer what it was.
-        if SLOW.after(began) < self.clock.now() && !std::mem::replace(&mut self.was_slow, true) {
-            return Some(began);
+        // It starts again only once, so that a provider that is always slow does not stop all planning.
+        self.was_slow = !self.was_slow && SLOW.after(now) < self.clock.now();
+        if self.was_slow {
+            return Some(now);
         }
-        self.was_slow = false;
-        if self.said.take().is_some() {
+        if self.trouble.take().is_some() {
             info!("ready");
         }
-        let (started, now) = (std::time::Instant::now(), self.clock.now());
-        let plan = planner::plan(&self.snapshot, now);
-        let rest = started.elapsed();
-        self.metrics.note_plan(&self.snapshot, &plan, rest);
-        let progress = self.executor.carry_out(&plan, &mut self.snapshot, now).await;
-        let events_due = self.events.record(&plan, &self.snapshot.cluster, self.clock.now());
-        let retry = match progress {
-            Progress::Wrote => return Some(now),
-            Progress::Failed => Some(RETRY.after(self.clock.now())),
-            Progress::Idle => None,
-        };
+
+        let began = Instant::now();
+        let describe = |snapshot: &Snapshot| self.provider.describe(snapshot);
+        let snapshot = Snapshot::new(self.settings, &self.cluster, self.inquiries.answers(), source, now, describe);
+        let plan = plan(&snapshot, self.seed);
+        let took = began.elapsed();
+        self.metrics.note_plan(&snapshot, &plan, took);
+        let written = self.executor.carry_out(&plan, &snapshot, &mut self.provider).await;
+
+        // A write that seemed to fail may have landed. Drawing the same name again makes the second one fail too.
+        if written.used_its_names {
+            self.seed = fastrand::u64(..);
+        }
+        let wrote_machines = self.watches.note_written(&mut self.cluster, written.machines);
+        let wrote_pools = self.watches.note_written(&mut self.cluster, written.pools);
+        let next_event = self.events.record(&plan, &self.cluster, self.clock.now());
+        if wrote_machines || wrote_pools {
+            return Some(now);
+        }
         // However busy the cluster, plans that come to nothing take at most half of one core.
-        tokio::time::sleep(rest).await;
-        [plan.next_look, self.tracker.next_read, retry, events_due].into_iter().flatten().min()
+        sleep(took).await;
+        let retry = written.errors.first().map(|_| RETRY.after(self.clock.now()));
+        [plan.deadline, next_read, next_event, retry].into_iter().flatten().min()
     }
 
     fn report(&mut self, trouble: String) {
-        if self.said.as_ref() != Some(&trouble) {
+        if self.trouble.as_ref() != Some(&trouble) {
             warn!("nothing is bought or deleted meanwhile: {trouble}");
             self.metrics.note_trouble(&trouble);
-            self.said = Some(trouble);
+            self.trouble = Some(trouble);
         }
     }
 }

@@ -1,6 +1,9 @@
 use muster_shared::{keys, resources::CloudController};
 
-use super::{Addresses, Cluster, Node, Settings};
+use crate::{
+    cluster::{Addresses, Cluster, Node},
+    settings::Settings,
+};
 
 /// Enough to see whether they agree, however many workers a cluster has.
 const MOST_MODELS: usize = 9;

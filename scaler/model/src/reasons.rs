@@ -1,6 +1,7 @@
 //! Why things are as they are. Tables, JSON, events and status all print these names.
 //! `docs/decisions.md` explains each, and a test holds it to that.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 /// A reason, and a sentence with the particulars.
@@ -8,6 +9,19 @@ use serde::Serialize;
 pub struct Why<R> {
     pub reason: R,
     pub detail: String,
+    /// When time alone ends it.
+    #[serde(skip)]
+    pub until: Option<Timestamp>,
+}
+
+impl<R> Why<R> {
+    pub fn new(reason: R, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into(), until: None }
+    }
+
+    pub fn until(self, end: Timestamp) -> Self {
+        Self { until: Some(end), ..self }
+    }
 }
 
 macro_rules! reasons {
@@ -25,7 +39,7 @@ macro_rules! reasons {
             }
 
             pub fn because(self, detail: impl Into<String>) -> Why<Self> {
-                Why { reason: self, detail: detail.into() }
+                Why::new(self, detail)
             }
         }
     };
@@ -132,7 +146,7 @@ reasons! {
 
 reasons! {
     /// Why a pool needs a person's attention.
-    Alarm {
+    PoolAlert {
         ManyNodesDown,
         OrphanedServers,
         NodesTakeNoPods,
@@ -141,7 +155,7 @@ reasons! {
 
 reasons! {
     /// What deserves a look in a pool that can buy all the same.
-    Caution {
+    PoolWarning {
         NoFirewall,
         NoSshKey,
         ImageDeprecated,
@@ -176,11 +190,11 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 /// The time of day, for sentences about the next hours.
-pub fn clock(time: jiff::Timestamp) -> String {
+pub fn clock(time: Timestamp) -> String {
     time.strftime("%H:%M:%S UTC").to_string()
 }
 
-pub fn day(time: jiff::Timestamp) -> String {
+pub fn day(time: Timestamp) -> String {
     time.strftime("%F").to_string()
 }
 
@@ -202,8 +216,8 @@ mod tests {
         let reasons = (WaitReason::ALL.iter().map(|reason| reason.as_str()))
             .chain(KeepReason::ALL.iter().map(|reason| reason.as_str()))
             .chain(Obstacle::ALL.iter().map(|reason| reason.as_str()))
-            .chain(Alarm::ALL.iter().map(|reason| reason.as_str()))
-            .chain(Caution::ALL.iter().map(|reason| reason.as_str()))
+            .chain(PoolAlert::ALL.iter().map(|reason| reason.as_str()))
+            .chain(PoolWarning::ALL.iter().map(|reason| reason.as_str()))
             .chain(removals.iter().map(|reason| reason.as_str().unwrap()));
         let missing: Vec<_> = reasons.filter(|reason| !manual.contains(&format!("| `{reason}` |"))).collect();
         assert_eq!(missing, [""; 0]);

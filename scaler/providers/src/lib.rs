@@ -1,6 +1,6 @@
-//! Where servers come from.
+//! Where servers come from: one trait, and each provider in a folder of its own.
 
 pub mod hetzner;
-pub mod project;
+mod provider;
 
-use muster_model::{self as planner, self as snapshot};
+pub use provider::{Boot, PreparedOrder, Provider};

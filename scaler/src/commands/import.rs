@@ -107,7 +107,7 @@ fn print(import: Import) -> Result<()> {
         console::print(pools)?;
     }
     // They may also say why there is no pool.
-    import.notes.lines().iter().for_each(|note| eprintln!("note: {}", crate::planner::printable(note)));
+    import.notes.lines().iter().for_each(|note| eprintln!("note: {}", muster_model::printable(note)));
     pools.map(drop)
 }
 

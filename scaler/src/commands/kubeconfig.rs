@@ -8,9 +8,10 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
     runtime::wait::await_condition,
 };
+use muster_daemon::cluster;
 use serde_json::json;
 
-use crate::{cluster, connection::Connection};
+use crate::connection::Connection;
 
 const NAMESPACE: &str = "muster-system";
 const SECRET: &str = "muster-kubeconfig";

@@ -2,20 +2,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
+use muster_model::{ApiServer, Placement, Plan, Snapshot, Source};
+use muster_providers::hetzner::{Access, Catalog, Hetzner, State};
 use serde::Serialize;
 
 use super::{
     console::{self, Format},
     live::Live,
 };
-use crate::{
-    connection::Connection,
-    files,
-    hetzner::{Access, Hetzner},
-    planner::{self, Placement, Plan},
-    snapshot::{Settings, Snapshot},
-    table,
-};
+use crate::{connection::Connection, files, flags::SettingsFlags, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +34,7 @@ pub struct Args {
     #[command(flatten)]
     hetzner: Access,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsFlags,
 }
 
 #[derive(Serialize)]
@@ -53,24 +48,8 @@ struct Printed<'a> {
 const NO_PRICES: &str = "there are no prices to plan with: give --catalog, or set HCLOUD_TOKEN";
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut snapshot = Snapshot { settings: args.settings.clone(), ..Snapshot::default() };
-    let now = || args.now.unwrap_or_else(Timestamp::now);
-    if args.files.is_empty() {
-        let live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
-        if let Some(cause) = live.staleness() {
-            bail!("there is no plan while {cause}");
-        }
-        snapshot = live.snapshot;
-    } else {
-        snapshot.cluster = files::read_cluster(&args.files, now())?;
-    }
-    if let Some(path) = &args.catalog {
-        snapshot.cloud.catalog = files::read_catalog(path)?;
-    } else if snapshot.cloud.project.is_none() {
-        snapshot.cloud.catalog = args.hetzner.connect()?.context(NO_PRICES)?.catalog().await?;
-    }
-    let plan = planner::plan(&snapshot, now());
-    plan.warnings.iter().for_each(|warning| eprintln!("warning: {}", planner::printable(warning)));
+    let plan = if args.files.is_empty() { plan_live(&args).await? } else { plan_files(&args).await? };
+    plan.warnings.iter().for_each(|warning| eprintln!("warning: {}", muster_model::printable(warning)));
     let text = match args.output {
         Format::Table => table::render(&plan),
         Format::Json => serde_json::to_string_pretty(&Printed {
@@ -79,4 +58,31 @@ pub async fn run(args: Args) -> Result<()> {
         })?,
     };
     console::print(&text)
+}
+
+async fn plan_live(args: &Args) -> Result<Plan> {
+    let mut live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
+    if let Some(cause) = live.staleness() {
+        bail!("there is no plan while {cause}");
+    }
+    if args.catalog.is_some() || live.state.project.is_none() {
+        live.state.catalog = catalog(args).await?;
+    }
+    Ok(muster_daemon::plan(&live.snapshot(args.now.unwrap_or_else(Timestamp::now)), 0))
+}
+
+async fn plan_files(args: &Args) -> Result<Plan> {
+    let now = args.now.unwrap_or_else(Timestamp::now);
+    let cluster = files::read_cluster(&args.files, now)?;
+    let hetzner = State { defaults: args.settings.hetzner_defaults(), catalog: catalog(args).await?, project: None };
+    let (settings, api_server) = (args.settings.settings(), ApiServer::default());
+    let snapshot = Snapshot::new(&settings, &cluster, &api_server, Source::Files, now, |it| hetzner.describe(it));
+    Ok(muster_daemon::plan(&snapshot, 0))
+}
+
+async fn catalog(args: &Args) -> Result<Catalog> {
+    match &args.catalog {
+        Some(path) => files::read_catalog(path),
+        None => Ok(args.hetzner.connect()?.context(NO_PRICES)?.catalog().await?),
+    }
 }

@@ -1,10 +1,11 @@
 use std::{io::IsTerminal, net::SocketAddr, path::PathBuf};
 
 use anyhow::{Context, Result};
-use muster_daemon::{Clock, Daemon, http, metrics::Metrics};
+use muster_daemon::{Clock, Daemon, download::AgentDownload, executor::Joining, http, metrics::Metrics};
+use muster_providers::hetzner::{Access, HetznerProvider, Owner};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{connection::Connection, download::AgentDownload, executor::Joining, hetzner::Access, snapshot::Settings};
+use crate::{connection::Connection, flags::SettingsFlags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +16,7 @@ pub struct Args {
     #[command(flatten)]
     agent: AgentDownload,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsFlags,
     /// Tells this replica from the others. One that restarts under the same name leads again at once [default: random]
     #[arg(long, env = "MUSTER_IDENTITY", value_name = "NAME")]
     identity: Option<String>,
@@ -40,21 +41,32 @@ enum LogFormat {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Args { connection, hetzner, agent, mut settings, identity, namespace, metrics_address, agent_dir, log_format } =
-        args;
+    let Args {
+        connection,
+        hetzner,
+        agent,
+        settings: flags,
+        identity,
+        namespace,
+        metrics_address,
+        agent_dir,
+        log_format,
+    } = args;
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     match log_format {
         LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
     muster_daemon::exit_on_panic();
+    let settings = flags.settings();
     let cluster_name = settings.cluster_name.clone().context("the cluster has no name: give --cluster-name")?;
-    let hetzner = hetzner.connect()?.context(crate::hetzner::NO_TOKEN)?;
+    let hetzner = hetzner.connect()?.context(muster_providers::hetzner::NO_TOKEN)?;
     let client = connection.client().await?;
-    settings.agent_arches = agent
-        .url
-        .as_ref()
-        .map(|_| ["amd64", "arm64"].into_iter().filter(|arch| agent.checksum(arch).is_some()).collect());
+    let mut defaults = flags.hetzner_defaults();
+    if agent.url.is_some() {
+        defaults.agent_arches =
+            Some(["amd64", "arm64"].into_iter().filter(|arch| agent.checksum(arch).is_some()).collect());
+    }
     let joining = Joining { agent, deadline: settings.join_deadline };
     joining.check(settings.server_url.as_deref().unwrap_or("https://255.255.255.255:6443"))?;
 
@@ -71,5 +83,9 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     let clock = Clock::SYSTEM;
-    Daemon { client, hetzner, cluster_name, settings, joining, metrics, namespace, identity, clock }.run(stop).await
+    let new_provider = move |cluster_uid: &str| {
+        let owner = Owner { cluster_name: cluster_name.clone(), cluster_uid: cluster_uid.into() };
+        HetznerProvider::new(hetzner.clone(), defaults.clone(), owner)
+    };
+    Daemon { client, new_provider, settings, joining, metrics, namespace, identity, clock }.run(stop).await
 }

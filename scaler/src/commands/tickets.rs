@@ -5,6 +5,10 @@ use comfy_table::{Table, presets::NOTHING};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
+use muster_daemon::{
+    cluster::{loose_machines, parse_own},
+    executor::delete_ticket,
+};
 use muster_shared::{
     keys,
     resources::Machine,
@@ -12,11 +16,7 @@ use muster_shared::{
 };
 use serde::Serialize;
 
-use crate::{
-    cluster::{loose_machines, parse_own},
-    connection::Connection,
-    executor::delete_ticket,
-};
+use crate::connection::Connection;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -106,7 +106,7 @@ fn table(entries: &[Entry]) -> String {
     table
         .load_style(NOTHING)
         .set_header(["ID", "POOL", "FOR", "EXPIRES"])
-        .add_rows(entries.iter().map(|entry| row(entry).map(|cell| crate::planner::printable(&cell))));
+        .add_rows(entries.iter().map(|entry| row(entry).map(|cell| muster_model::printable(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }

@@ -7,9 +7,9 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 use kube::ResourceExt;
+use muster_model::Table;
 
 use super::objects::Objects;
-use crate::snapshot::Table;
 
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];

@@ -5,10 +5,10 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 use kube::ResourceExt;
+use muster_model::Selector;
 use muster_shared::drain;
 
 use super::objects::Objects;
-use crate::snapshot::Selector;
 
 pub fn fill_status(objects: &mut Objects) {
     for budget in objects.budgets.values_mut().filter(|budget| budget.status.is_none()) {

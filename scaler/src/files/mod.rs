@@ -17,9 +17,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use muster_model::Cluster;
+use muster_providers::hetzner::Catalog;
 
 use self::objects::Objects;
-use crate::snapshot::{Catalog, Cluster};
 
 pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Cluster> {
     let mut objects = Objects::default();

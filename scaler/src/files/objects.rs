@@ -7,10 +7,10 @@ use k8s_openapi::api::{
     policy::v1 as policy, scheduling::v1 as scheduling, storage::v1 as storage,
 };
 use kube::Resource;
+use muster_model::{Cluster, Table};
 use muster_shared::resources::{Machine, NodePool, NodeProfile};
 
 use super::{document::Document, pool_rules, workloads};
-use crate::snapshot::{Cluster, Table};
 
 #[derive(Default)]
 pub struct Objects {

@@ -8,12 +8,12 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 use kube::{Resource, ResourceExt};
+use muster_model::{Selector, Table, pod_from};
 
 use super::{
     objects::Objects,
     workloads::{Desired, MOST_REPLICAS, Workload},
 };
-use crate::snapshot::{Selector, Table, pod_from};
 
 pub fn add(objects: &mut Objects) -> Result<()> {
     let Objects { pods, claims, deployments, replica_sets, stateful_sets, jobs, .. } = objects;

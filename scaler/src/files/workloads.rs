@@ -6,8 +6,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::Resource;
-
-use crate::snapshot::job_width;
+use muster_model::job_width;
 
 /// Two thirds of what Kubernetes supports in one cluster.
 pub const MOST_REPLICAS: usize = 100_000;

@@ -4,10 +4,11 @@ use std::sync::LazyLock;
 
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Time};
-use muster_planner::{
-    self as planner, KeepReason, Plan, PoolStep, Step, Target, WaitReason,
-    snapshot::{Answer, Arch, Binding, Catalog, Found, Kind, Lease, Power, Project, Server, Snapshot, Source},
+use muster_model::{
+    ApiServer, Binding, Cluster, KeepReason, Kind, Lease, Plan, PoolStep, Power, Settings, Snapshot, Source, Step,
+    Target, WaitReason,
 };
+use muster_providers::hetzner::{Answer, Arch, Catalog, Found, Project, Server, State};
 use muster_shared::{
     keys,
     resources::{Machine, NodePool},
@@ -33,15 +34,26 @@ pub fn merge(into: &mut Value, from: Value) {
 
 #[derive(Clone)]
 pub struct Case {
-    pub snapshot: Snapshot,
+    pub settings: Settings,
+    pub cluster: Cluster,
+    pub api_server: ApiServer,
+    pub hetzner: State,
+    pub source: Source,
+    pub seed: u64,
     pub now: Timestamp,
 }
 
 impl Default for Case {
     fn default() -> Self {
-        let mut snapshot = Snapshot::default();
-        snapshot.cloud.catalog = CATALOG.clone();
-        Self { snapshot, now: "2027-01-01T10:00:00Z".parse().unwrap() }
+        Self {
+            settings: Settings::default(),
+            cluster: Cluster::default(),
+            api_server: ApiServer::default(),
+            hetzner: State { catalog: CATALOG.clone(), ..State::default() },
+            source: Source::Files,
+            seed: 0,
+            now: "2027-01-01T10:00:00Z".parse().unwrap(),
+        }
     }
 }
 
@@ -54,7 +66,7 @@ impl Case {
     }
 
     pub fn add<K: Kind>(&mut self, object: Value) {
-        self.snapshot.cluster.apply::<K>(serde_json::from_value(object).unwrap(), self.now);
+        self.cluster.apply::<K>(serde_json::from_value(object).unwrap(), self.now);
     }
 
     pub fn pool(&mut self, name: &str, spec: &str) {
@@ -80,20 +92,26 @@ impl Case {
     }
 
     pub fn delete_pods(&mut self, app: &str) {
-        self.snapshot.cluster.pods.retain(|_, pod| pod.labels["app"] != app);
+        self.cluster.pods.retain(|_, pod| pod.labels["app"] != app);
     }
 
     pub fn wait(&mut self, minutes: u64) {
         self.now = Period::minutes(minutes).after(self.now);
     }
 
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        Snapshot::new(&self.settings, &self.cluster, &self.api_server, self.source, self.now, |it| {
+            self.hetzner.describe(it)
+        })
+    }
+
     pub fn plan(&self) -> Plan {
-        planner::plan(&self.snapshot, self.now)
+        muster_daemon::plan(&self.snapshot(), self.seed)
     }
 
     /// Writes what the plan writes to Machines and pools. No server boots, and none goes.
     pub fn write(&mut self, plan: &Plan) {
-        let cluster = &mut self.snapshot.cluster;
+        let cluster = &mut self.cluster;
         for (name, step) in plan.steps.iter().flat_map(|(name, steps)| steps.iter().map(move |step| (name, step))) {
             if let Step::Save(spec) = step {
                 cluster.machines.get_mut(name).unwrap().spec = (**spec).clone();
@@ -110,7 +128,7 @@ impl Case {
             machine.metadata.finalizers = Some(vec![keys::FINALIZER.into()]);
             cluster.machines.insert(create.name.clone(), machine);
         }
-        self.snapshot.seed += 1;
+        self.seed += 1;
     }
 
     /// Gives every Machine a Node with the room that the manual says the planner assumes.
@@ -120,7 +138,7 @@ impl Case {
 
     /// The same for those that are at least this old.
     pub fn boot_after(&mut self, age: Period) {
-        let cluster = &self.snapshot.cluster;
+        let cluster = &self.cluster;
         let is_due = |machine: &&Machine| {
             let created = machine.metadata.creation_timestamp.as_ref();
             !cluster.nodes.contains_key(machine.name()) && created.is_none_or(|time| age.after(time.0) <= self.now)
@@ -146,13 +164,13 @@ impl Case {
 
     /// Makes it what the running scaler sees: every Machine has a server, and every Node a Lease that never lapses.
     pub fn go_live(&mut self) {
-        let Snapshot { settings, cluster, cloud, source, .. } = &mut self.snapshot;
+        let Self { settings, cluster, hetzner: State { defaults, project, .. }, source, .. } = self;
         *source = Source::Watches { complete_since: self.now };
         settings.server_url = Some("https://cluster.example:6443".into());
-        let project = cloud.project.insert(Project::default());
+        let project = project.insert(Project::default());
         for hetzner in cluster.pools.values().filter_map(|pool| pool.spec.hetzner.as_ref()) {
             let found = |lookup| (lookup, Answer { found: Some(Found::default()), at: self.now });
-            project.lookups.extend(settings.recipe(hetzner).lookups(Arch::X86).into_iter().map(found));
+            project.lookups.extend(defaults.fill_in(hetzner).lookups(Arch::X86).into_iter().map(found));
         }
         for (id, (name, machine)) in (1..).zip(&mut cluster.machines) {
             (machine.metadata.uid, machine.spec.server.as_mut().unwrap().id) = (Some(name.clone()), Some(id));
@@ -182,7 +200,7 @@ impl Case {
     pub fn carry_out(&mut self, plan: &Plan) {
         self.write(plan);
         self.boot();
-        let cluster = &mut self.snapshot.cluster;
+        let cluster = &mut self.cluster;
         for placement in &plan.placements {
             let node = match &placement.on {
                 Target::Node(name) => name,
@@ -195,7 +213,7 @@ impl Case {
 
     /// The machine vanishes, and its pods wait again.
     pub fn remove(&mut self, machine: &str) {
-        let cluster = &mut self.snapshot.cluster;
+        let cluster = &mut self.cluster;
         cluster.machines.remove(machine);
         cluster.nodes.remove(machine);
         for pod in cluster.pods.values_mut().filter(|pod| pod.node() == Some(machine)) {
@@ -211,7 +229,7 @@ impl Case {
     }
 
     pub fn machine_names(&self) -> Vec<String> {
-        self.snapshot.cluster.machines.keys().cloned().collect()
+        self.cluster.machines.keys().cloned().collect()
     }
 }
 

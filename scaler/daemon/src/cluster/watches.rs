@@ -141,6 +141,12 @@ impl Watches {
         self.absent_since = Some(self.clock.now());
     }
 
+    /// Takes in the answers to the scaler's own writes ahead of their watches. Says whether any was news.
+    pub fn note_written<K: Kind>(&self, cluster: &mut Cluster, objects: Vec<K>) -> bool {
+        let now = self.clock.now();
+        objects.into_iter().fold(false, |is_news, object| cluster.apply(object, now) | is_news)
+    }
+
     pub async fn read_once(&mut self, cluster: &mut Cluster) -> Result<()> {
         while self.complete_since().is_none() {
             self.news(cluster).await;

@@ -3,7 +3,7 @@
 mod reasons;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
@@ -35,7 +35,7 @@ type Pause = Arc<OnceLock<Period>>;
 pub struct Events {
     queue: mpsc::Sender<(Reason, Pause)>,
     last: HashMap<Subject, LastEvent>,
-    warnings: HashSet<String>,
+    warnings: BTreeSet<String>,
     /// Dropped with the lead, which ends the writing.
     _writer: JoinSet<()>,
 }
@@ -60,12 +60,12 @@ impl Events {
         let (queue, waiting) = mpsc::channel(QUEUE);
         let mut writer = JoinSet::new();
         writer.spawn(write_all(client, waiting));
-        Self { queue, last: HashMap::new(), warnings: HashSet::new(), _writer: writer }
+        Self { queue, last: HashMap::new(), warnings: BTreeSet::new(), _writer: writer }
     }
 
     /// Returns when to call it again, even if the plan stays the same.
     pub fn record(&mut self, plan: &Plan, cluster: &Cluster, now: Timestamp) -> Option<Timestamp> {
-        let warnings: HashSet<_> = plan.warnings.iter().cloned().collect();
+        let warnings: BTreeSet<_> = plan.warnings.iter().cloned().collect();
         warnings.difference(&self.warnings).for_each(|warning| warn!("{warning}"));
         self.warnings = warnings;
 

@@ -30,7 +30,7 @@ impl Bench {
     }
 
     fn explain(&mut self, reason: WaitReason, detail: &str) {
-        let waiting = |pod: &String| Waiting { pod: pod.clone(), why: Why { reason, detail: detail.into() } };
+        let waiting = |pod: &String| Waiting { pod: pod.clone(), why: Why::new(reason, detail) };
         self.plan.unplaceable = self.cluster.pods.keys().map(waiting).collect();
     }
 

@@ -1,11 +1,12 @@
 //! Writes to Machines, Nodes and NodePools. Each fails if the object is no longer the one that was planned for.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{self as core, Node};
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
+use muster_model::{NodeEdit, PoolStep};
 use muster_shared::{
     keys,
     resources::{Machine, MachineSpec, NodePool, Taint},
@@ -13,16 +14,23 @@ use muster_shared::{
 use serde_json::json;
 use tracing::info;
 
-use super::Overtaken;
-use crate::{
-    cluster::{loose_machines, parse_own},
-    planner::{NodeEdit, PoolStep},
-};
+use crate::cluster::{loose_machines, parse_own};
+
+/// The cluster was not as the snapshot had it. That is no fault: the watches are about to say so.
+#[derive(Debug, thiserror::Error)]
+#[error("overtaken by a change")]
+pub struct Overtaken;
+
+pub fn is_overtaken(error: &anyhow::Error) -> bool {
+    error.is::<Overtaken>()
+        || matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if [404, 409].contains(&status.code))
+}
 
 pub async fn create_machine(client: &Client, name: &str, spec: &MachineSpec) -> Result<Machine> {
     let mut machine = Machine::new(name, spec.clone());
     hold(&mut machine);
-    Ok(Api::all(client.clone()).create(&PostParams::default(), &machine).await?)
+    let created = Api::all(client.clone()).create(&PostParams::default(), &machine).await;
+    created.with_context(|| format!("cannot create the Machine {name}"))
 }
 
 fn hold(machine: &mut Machine) {
@@ -97,10 +105,13 @@ pub async fn update_pool(client: &Client, pool: &NodePool, step: &PoolStep) -> R
         return Ok(Some(pools.replace_status(&name, &PostParams::default(), &pool).await?));
     }
     let holds = *step == PoolStep::Hold;
-    let others = pool.finalizers().iter().map(String::as_str).filter(|own| *own != keys::FINALIZER);
-    let finalizers: Vec<_> = others.chain(holds.then_some(keys::FINALIZER)).collect();
+    let mut finalizers = pool.finalizers().to_vec();
+    finalizers.retain(|finalizer| finalizer != keys::FINALIZER);
+    if holds {
+        finalizers.push(keys::FINALIZER.into());
+    }
     // A patch leaves the spec spelt as its author wrote it.
     let patch = json!({"metadata": {"resourceVersion": pool.resource_version(), "finalizers": finalizers}});
     let patched = pools.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-    Ok(holds.then_some(patched))
+    Ok(if holds { Some(patched) } else { None })
 }

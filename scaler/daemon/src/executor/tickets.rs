@@ -1,12 +1,14 @@
 //! Minting and deleting the tickets of bought machines.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, PostParams},
 };
+use muster_model::Snapshot;
+use muster_providers::Boot;
 use muster_shared::{
     resources::Machine,
     ticket::{self, Ticket},
@@ -14,8 +16,7 @@ use muster_shared::{
 };
 use secrecy::SecretString;
 
-use super::{calls::Request, objects};
-use crate::{cluster, download::AgentDownload, planner::Order, user_data::UserData};
+use crate::{cluster, download::AgentDownload, user_data::UserData};
 
 /// What every new server is told.
 #[derive(Clone)]
@@ -27,10 +28,13 @@ pub struct Joining {
 impl Joining {
     /// Fails now if the user data of some later server would.
     pub fn check(&self, server_url: &str) -> Result<()> {
-        let (ticket, longest_name, gateway) = (Ticket::mint(b"")?, "m".repeat(63), [100, 100, 100, 100].into());
-        ["amd64", "arm64"].iter().try_for_each(|arch| {
-            self.user_data(&[server_url.into()], b"", &ticket, &longest_name, arch, Some(gateway)).map(drop)
-        })
+        let ticket = Ticket::mint(b"")?;
+        let longest_name = "m".repeat(63);
+        for arch in ["amd64", "arm64"] {
+            let boot = Boot { arch, gateway: Some([100, 100, 100, 100].into()) };
+            self.user_data(&[server_url.into()], b"", &ticket, &longest_name, boot)?;
+        }
+        Ok(())
     }
 
     fn user_data(
@@ -39,35 +43,41 @@ impl Joining {
         ca_bundle: &[u8],
         ticket: &Ticket,
         machine: &str,
-        arch: &str,
-        gateway: Option<std::net::Ipv4Addr>,
+        Boot { arch, gateway }: Boot,
     ) -> Result<SecretString> {
         let agent = self.agent.source(ca_bundle);
         UserData { servers, ticket, machine, agent: agent.as_ref(), arch, gateway, deadline: self.deadline.0 }.render()
     }
 
-    /// The ticket's id is saved on the Machine first. From then on it shows that an order may have been sent.
-    pub(super) async fn prepare(&self, client: &Client, machine: &mut Machine, order: &Order) -> Result<Request> {
+    /// A ticket, and the user data that holds it. It is good for nothing until it is stored.
+    pub(super) async fn mint(
+        &self,
+        client: &Client,
+        snapshot: &Snapshot<'_>,
+        machine: &str,
+        boot: Boot,
+    ) -> Result<(Ticket, SecretString)> {
+        let servers = snapshot.settings.server_urls(snapshot.cluster);
+        ensure!(!servers.is_empty(), "the cluster advertises no address for its API server: give --server-url");
         let ca_bundle = cluster::ca_bundle(client).await?;
         let ticket = Ticket::mint(&ca_bundle)?;
-        let user_data = self.user_data(
-            &[std::slice::from_ref(&order.server_url), &order.other_server_urls].concat(),
-            &ca_bundle,
-            &ticket,
-            &order.name,
-            order.arch.kubernetes_name(),
-            order.gateway,
-        )?;
-        let mut spec = machine.spec.clone();
-        let is_first = spec.tickets.is_empty();
-        spec.tickets.push(ticket.id().into());
-        *machine = objects::save(client, machine, &spec).await.context("cannot note its ticket")?;
+        let user_data = self.user_data(&servers, &ca_bundle, &ticket, machine, boot)?;
+        Ok((ticket, user_data))
+    }
 
-        let expires = self.deadline.after(machine.creation_timestamp().map_or_else(Timestamp::now, |time| time.0));
-        let mut secret = ticket.to_secret(&spec.pool, &format!("Muster ticket for {}", order.name), expires);
+    pub(super) async fn store(
+        &self,
+        client: &Client,
+        ticket: &Ticket,
+        machine: &Machine,
+        now: Timestamp,
+    ) -> Result<()> {
+        let expires = self.deadline.after(machine.creation_timestamp().map_or(now, |time| time.0));
+        let mut secret =
+            ticket.to_secret(&machine.spec.pool, &format!("Muster ticket for {}", machine.name()), expires);
         secret.owner_references_mut().extend(machine.owner_ref(&()));
         secrets(client).create(&PostParams::default(), &secret).await.context("cannot create its ticket")?;
-        Ok(Request::Order { order: Box::new(order.clone()), user_data, is_first })
+        Ok(())
     }
 }
 

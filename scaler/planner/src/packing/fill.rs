@@ -1,6 +1,6 @@
 //! Fills one bin with as much value as a short search finds.
 
-use super::{Counts, DIMENSIONS, Item, Size, Token};
+use super::problem::{Counts, DIMENSIONS, Item, Size, Token};
 
 /// The greedy part decides the mix. The last few items decide how tight the fit is, so they are searched.
 const SEARCHED_ITEMS: u32 = 3;

@@ -30,12 +30,8 @@ impl Queue {
     pub fn among(&self, items: &[usize]) -> Vec<Candidate> {
         let (waiting, is_left) = (&self.candidates[self.done..], |candidate: &Candidate| candidate.left > 0);
         if waiting.len() <= items.len() {
-            return waiting
-                .iter()
-                .copied()
-                .filter(is_left)
-                .filter(|it| items.binary_search(&it.item).is_ok())
-                .collect();
+            let is_among = |candidate: &Candidate| items.binary_search(&candidate.item).is_ok();
+            return waiting.iter().copied().filter(is_left).filter(is_among).collect();
         }
         let places = items.iter().filter_map(|&item| self.place_of(item));
         let mut places: Vec<_> = places.filter(|&place| is_left(&self.candidates[place])).collect();

@@ -1,10 +1,11 @@
 //! Builds whole packings from single bins, and improves them.
 
 use super::{
-    Allowance, Bin, Counts, Item, Shape,
+    Allowance,
     fill::{Candidate, Load, merged},
+    problem::{Bin, Counts, Item, Shape},
     queue::Queue,
-    shapes::{families, takers},
+    shapes::{drop_pointless, families, takers},
 };
 
 /// The effort grows with the problem, so that a handful of pods is planned in no time.
@@ -20,7 +21,14 @@ const MOST_TWINS: usize = 2;
 /// How much more an item is worth than one of the next lower priority, when not all can be packed.
 const PRIORITY_FACTOR: f64 = 64.0;
 
-pub struct Search<'p> {
+/// Packs `counts[i]` of each `items[i]` as cheaply as it can. Where the allowance does not reach,
+/// items of lower priority are left out.
+pub fn pack(mut items: Vec<Item>, counts: &[u32], shapes: &[Shape], allowance: &Allowance) -> Vec<Bin> {
+    drop_pointless(&mut items, shapes);
+    Search::new(&items, counts, shapes, allowance).run()
+}
+
+struct Search<'p> {
     items: &'p [Item],
     shapes: &'p [Shape],
     allowance: &'p Allowance,
@@ -61,7 +69,7 @@ struct Aim<'v> {
 }
 
 impl<'p> Search<'p> {
-    pub fn new(items: &'p [Item], counts: &[u32], shapes: &'p [Shape], allowance: &'p Allowance) -> Self {
+    fn new(items: &'p [Item], counts: &[u32], shapes: &'p [Shape], allowance: &'p Allowance) -> Self {
         let mut priorities: Vec<_> = items.iter().map(|item| std::cmp::Reverse(item.priority)).collect();
         priorities.sort_unstable();
         priorities.dedup();
@@ -85,7 +93,7 @@ impl<'p> Search<'p> {
         }
     }
 
-    pub fn run(mut self) -> Vec<Bin> {
+    fn run(mut self) -> Vec<Bin> {
         let total: u64 = self.demand.iter().map(|(_, count)| u64::from(*count)).sum();
         let budget = (total.saturating_sub(1) * (self.items.len() as u64).min(MOST_KINDS) * STEPS_PER_ITEM_AND_KIND)
             .min(MOST_STEPS);
@@ -206,13 +214,14 @@ impl<'p> Search<'p> {
     fn best_bin(&mut self, first: Candidate, queue: &Queue, aim: &Aim, allowance: &Allowance) -> Option<Bin> {
         let is_permitted = |shape: &&usize| allowance.permits(&self.shapes[**shape].limits, self.shapes[**shape].price);
         let mut best: Option<(f64, usize, Load, Vec<Candidate>)> = None;
-        for &shape in
-            self.families[first.item].iter().flat_map(|twins| twins.iter().filter(is_permitted).take(MOST_TWINS))
-        {
+        let shapes =
+            self.families[first.item].iter().flat_map(|twins| twins.iter().filter(is_permitted).take(MOST_TWINS));
+        for &shape in shapes {
             let mut window = queue.among(&self.takers[shape]);
             self.steps += window.len() as u64;
-            let (stride, mut index, mut others) = (window.len().div_ceil(WINDOW), 0, Vec::new());
-            others.extend(window.extract_if(.., |_| (index % stride != 0, index += 1).0));
+            let stride = window.len().div_ceil(WINDOW);
+            let mut is_left_out = (0..).map(|place| place % stride != 0);
+            let others: Vec<_> = window.extract_if(.., |_| is_left_out.next() == Some(true)).collect();
             let mut load = Load::new(self.items, self.shapes[shape].room, window);
             load.add(0, 1);
             load.fill();

@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_model::{ControlPlane, Node};
+use muster_providers::hetzner::{Owner, Server};
 use muster_shared::{
     keys,
     resources::{MachineSpec, Member, NodePool, Taint},
     values::Money,
 };
 
-use crate::{
-    import::NODE_GROUP,
-    planner::machine_of_running,
-    snapshot::{Node, Owner, Server, Snapshot},
-};
+use crate::{commands::live::Live, import::NODE_GROUP};
 
 pub enum Verdict {
     Take {
@@ -33,7 +31,7 @@ pub enum Verdict {
 }
 
 pub struct Chooser<'s> {
-    snapshot: &'s Snapshot,
+    live: &'s Live,
     owner: &'s Owner,
     /// The pool for every server, in place of the one that its node group suggests.
     pool: Option<&'s str>,
@@ -43,8 +41,8 @@ pub struct Chooser<'s> {
 }
 
 impl<'s> Chooser<'s> {
-    pub fn new(snapshot: &'s Snapshot, owner: &'s Owner, pool: Option<&'s str>, now: Timestamp) -> Self {
-        Self { snapshot, owner, pool, now, taken: BTreeMap::new() }
+    pub fn new(live: &'s Live, owner: &'s Owner, pool: Option<&'s str>, now: Timestamp) -> Self {
+        Self { live, owner, pool, now, taken: BTreeMap::new() }
     }
 
     pub fn judge(&mut self, server: &Server) -> Verdict {
@@ -57,9 +55,10 @@ impl<'s> Chooser<'s> {
             return Ok(verdict);
         }
         let (name, pool) = self.pool_for(server)?;
-        let monthly_cost = self.snapshot.cloud.catalog.price_of(server);
+        let monthly_cost = self.live.state.price_of(server);
         self.take_room(name, pool, monthly_cost)?;
-        let spec = machine_of_running(self.snapshot, pool, None, server, Time(self.now));
+        let cloud_controller = ControlPlane::of(&self.live.cluster, &self.live.settings).cloud_controller;
+        let spec = self.live.state.running(server).machine_spec(pool, None, cloud_controller, Time(self.now));
         let new_taints = spec.node.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned().collect();
         Ok(Verdict::Take { spec: Box::new(spec), new_taints })
     }
@@ -73,7 +72,7 @@ impl<'s> Chooser<'s> {
         if label(keys::CLUSTER_UID).is_some_and(|uid| uid != self.owner.cluster_uid) {
             return Err("another cluster's Muster owns it".into());
         }
-        let node = self.snapshot.cluster.nodes.get(&server.name);
+        let node = self.live.cluster.nodes.get(&server.name);
         match node.filter(|node| node.provider_id == format!("hcloud://{}", server.id)) {
             None => Err(format!("this cluster has no Node of its name with the providerID hcloud://{}", server.id)),
             Some(node) if node.labels.contains_key(keys::CONTROL_PLANE) => Err("it runs the control plane".into()),
@@ -82,7 +81,7 @@ impl<'s> Chooser<'s> {
     }
 
     fn earlier_run(&self, server: &Server) -> Result<Option<Verdict>, String> {
-        let cluster = &self.snapshot.cluster;
+        let cluster = &self.live.cluster;
         let Some(machine) = cluster.machines.get(&server.name) else {
             if cluster.unreadable.contains_key(&("Machine".into(), server.name.clone())) {
                 return Err("it has a Machine that cannot be read".into());
@@ -101,7 +100,7 @@ impl<'s> Chooser<'s> {
     }
 
     fn pool_for(&self, server: &Server) -> Result<(&'s str, &'s NodePool), String> {
-        let (pools, group) = (&self.snapshot.cluster.pools, server.labels.get(NODE_GROUP).map_or("", String::as_str));
+        let (pools, group) = (&self.live.cluster.pools, server.labels.get(NODE_GROUP).map_or("", String::as_str));
         let imported =
             || pools.iter().find(|(_, pool)| pool.spec.node.labels.get(NODE_GROUP).is_some_and(|it| it == group));
         let found = match self.pool {
@@ -120,16 +119,16 @@ impl<'s> Chooser<'s> {
 
     /// The scaler removes what is over a limit at once, even if its pods fit nowhere else.
     fn take_room(&mut self, name: &'s str, pool: &NodePool, price: Money) -> Result<(), String> {
-        let Snapshot { cluster, cloud, .. } = self.snapshot;
+        let Live { cluster, state, .. } = self.live;
         let machines = cluster.machines.values().filter(|machine| machine.spec.pool == name);
         let is_bought = |member: &&Member| machines.clone().any(|it| it.spec.member.as_ref() == Some(&member.name));
         let members_to_come = pool.spec.members.iter().filter(|member| !is_bought(member)).count();
         let own = machines.map(|machine| machine.spec.server.as_ref().map_or(Money::ZERO, |it| it.monthly_cost));
-        let orphans = cloud.project.iter().flat_map(|project| project.servers.values()).filter(|server| {
+        let orphans = state.project.iter().flat_map(|project| project.servers.values()).filter(|server| {
             server.labels.get(keys::POOL).is_some_and(|own| own == name) && !cluster.machines.contains_key(&server.name)
         });
         let taken = self.taken.entry(name).or_default();
-        let others = own.chain(orphans.map(|server| cloud.catalog.price_of(server))).chain(taken.iter().copied());
+        let others = own.chain(orphans.map(|server| state.price_of(server))).chain(taken.iter().copied());
         let prices: Vec<_> = others.chain([price]).collect();
         if pool.spec.max.is_some_and(|max| prices.len() + members_to_come > max.get()) {
             return Err(format!("pool {name} has no room for it: raise max"));

@@ -6,6 +6,8 @@ mod choice;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use kube::{Api, ResourceExt, api::PostParams};
+use muster_model::{Act, counted};
+use muster_providers::hetzner::{Access, Filter, Hetzner, Owner, Server};
 use muster_shared::{
     keys,
     resources::{Labels, Machine},
@@ -17,14 +19,7 @@ use super::{
     console::{self, Consent},
     live::Live,
 };
-use crate::{
-    connection::Connection,
-    hetzner::{Access, Filter, Hetzner},
-    import::NODE_GROUP,
-    planner::{Act, counted},
-    snapshot::{Owner, Server, Settings},
-    table,
-};
+use crate::{connection::Connection, flags::SettingsFlags, import::NODE_GROUP, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,25 +36,25 @@ pub struct Args {
     #[command(flatten)]
     hetzner: Access,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsFlags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
-    let (Some(hetzner), Some(project)) = (&live.hetzner, &live.snapshot.cloud.project) else {
-        bail!(crate::hetzner::NO_TOKEN)
+    let (Some(hetzner), Some(project)) = (&live.hetzner, &live.state.project) else {
+        bail!(muster_providers::hetzner::NO_TOKEN)
     };
     if let Some(cause) = live.staleness() {
         bail!("nothing is adopted while {cause}");
     }
     let owner = &project.owner;
     ensure!(
-        live.snapshot.settings.cluster_name.is_some() || project.servers.values().any(|server| owner.has(server)),
+        live.settings.cluster_name.is_some() || project.servers.values().any(|server| owner.has(server)),
         "no server says yet what the scaler calls this cluster: give its --cluster-name"
     );
     let mut servers = hetzner.servers(Filter::Having(NODE_GROUP)).await.context("cannot list the servers")?;
     servers.retain(|server| args.node_group.is_none() || server.labels.get(NODE_GROUP) == args.node_group.as_ref());
-    let mut chooser = Chooser::new(&live.snapshot, owner, args.pool.as_deref(), Timestamp::now());
+    let mut chooser = Chooser::new(&live, owner, args.pool.as_deref(), Timestamp::now());
     let mut verdicts: Vec<_> = servers.iter().map(|server| (server, chooser.judge(server))).collect();
     let listing = table::section("Servers", ["NAME", "NODE GROUP", "TYPE", "WHAT HAPPENS"], verdicts.iter().map(row));
     console::print(&listing.unwrap_or_else(|| "This project has no such server of Cluster Autoscaler's.".into()))?;

@@ -1,7 +1,8 @@
 use clap::builder::styling::AnsiColor;
+use muster_model::printable;
 use serde::Serialize;
 
-use crate::{commands::console::Palette, planner::printable};
+use crate::commands::console::Palette;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Check {

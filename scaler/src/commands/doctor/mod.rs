@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::{core::v1::Node, networking::v1::ServiceCIDR};
 use kube::{Api, api::ListParams};
+use muster_model::counted;
+use muster_providers::hetzner::{self, Access, Cause, Hetzner};
 use muster_shared::keys;
 use serde_json::json;
 
@@ -20,12 +22,7 @@ use super::{
     console::{self, Format, Palette},
     live::Live,
 };
-use crate::{
-    connection::Connection,
-    hetzner::{self, Access, Cause, Hetzner},
-    planner::{self, counted},
-    snapshot::Settings,
-};
+use crate::{connection::Connection, flags::SettingsFlags};
 
 const NEW_TOKEN: &str = "set HCLOUD_TOKEN to the scaler's token: a Read & Write one of the cluster's Hetzner project";
 const AS_ADMIN: &str = "run this again as a cluster admin";
@@ -46,7 +43,7 @@ pub struct Args {
     #[command(flatten)]
     hetzner: Access,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsFlags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -69,7 +66,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// At least one finding for every check, in their order.
 async fn examine(live: &Live, args: &Args) -> Vec<Finding> {
-    let unreadable = live.snapshot.cluster.unreadable.iter().map(|((kind, name), cause)| {
+    let unreadable = live.cluster.unreadable.iter().map(|((kind, name), cause)| {
         Check::Cluster.problem(format!("{kind} {name} cannot be read: {cause}"), format!("kubectl edit {kind} {name}"))
     });
     let mut findings: Vec<_> = unreadable.collect();
@@ -83,7 +80,7 @@ async fn examine(live: &Live, args: &Args) -> Vec<Finding> {
         })),
         Err(error) => findings.push(Check::Autoscalers.skipped(format!("{error:#}"), AS_ADMIN)),
     }
-    findings.extend(nodes::check(&live.snapshot));
+    findings.extend(nodes::check(&live.snapshot(Timestamp::now())));
     let of_project = match (&live.hetzner, live.staleness()) {
         (None, _) => Err(Check::Token.problem("there is no Hetzner token", NEW_TOKEN)),
         (_, Some(cause)) => Err(Check::Token.problem(cause, NEW_TOKEN)),
@@ -110,7 +107,9 @@ async fn examine_project(live: &Live, hetzner: &hetzner::Client) -> Result<Vec<F
     // Kubernetes has these from 1.33 on.
     let service_ranges = Api::<ServiceCIDR>::all(live.client.clone()).list(&ListParams::default()).await;
     let ranges = Ranges::of(&servers, &service_ranges.map(|list| list.items).unwrap_or_default());
-    let mut findings = pools::check(&live.snapshot, &planner::checkup(&live.snapshot, Timestamp::now()), &ranges);
+    let snapshot = live.snapshot(Timestamp::now());
+    let checkup = muster_planner::checkup(&snapshot, &muster_lifecycle::observe(&snapshot));
+    let mut findings = pools::check(live, &checkup, &ranges);
 
     match hetzner.try_writing().await {
         Err(fault) if fault.cause == Cause::Token => {

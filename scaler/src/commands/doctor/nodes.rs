@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use muster_model::{ControlPlane, Node, Snapshot};
 use muster_shared::{
     cloud_controller::WITHOUT_ROUTES,
     resources::{AddressKind, CloudController},
 };
 
 use super::finding::{Check, Finding};
-use crate::snapshot::{ControlPlane, Node, Snapshot};
 
 pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
-    let cluster = &snapshot.cluster;
-    let control_plane = ControlPlane::of(cluster, &snapshot.settings);
+    let cluster = snapshot.cluster;
+    let control_plane = &snapshot.control_plane;
     let mut findings = Vec::new();
     for (name, machine) in &cluster.machines {
         let Some(node) = cluster.nodes.get(name) else { continue };
@@ -22,10 +22,10 @@ pub fn check(snapshot: &Snapshot) -> Vec<Finding> {
             }
             None => format!("correct /etc/rancher/k3s/config.yaml on {name}, and restart k3s-agent"),
         };
-        if let Some(detail) = other_pod_network(&control_plane, name, node) {
+        if let Some(detail) = other_pod_network(control_plane, name, node) {
             findings.push(Check::PodNetwork.problem(detail, &again));
         }
-        if let Some(detail) = lone_external_ip(&control_plane, name, node) {
+        if let Some(detail) = lone_external_ip(control_plane, name, node) {
             findings.push(Check::PodNetwork.warning(detail, &again));
         }
         if let Some(pending) = node.pending {

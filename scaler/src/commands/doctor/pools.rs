@@ -1,23 +1,24 @@
 //! What is wrong with the pools. The planner knows most of it.
 
+use muster_model::{Obstacle, PoolWarning, Why};
+use muster_planner::Checkup;
+use muster_providers::hetzner::Found;
+
 use super::{
     finding::{Check, Finding},
     ranges::Ranges,
 };
-use crate::{
-    planner::{Caution, Checkup, Obstacle, Why},
-    snapshot::{Found, Snapshot},
-};
+use crate::commands::live::Live;
 
-pub fn check(snapshot: &Snapshot, checkup: &Checkup, ranges: &Ranges) -> Vec<Finding> {
+pub fn check(live: &Live, checkup: &Checkup, ranges: &Ranges) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if snapshot.cluster.pools.is_empty() {
+    if live.cluster.pools.is_empty() {
         findings.push(Check::Pools.warning("there is no NodePool", "apply one, or make some with `muster import`"));
     }
     for examined in &checkup.pools {
         let name = &examined.name;
-        let Some(pool) = snapshot.cluster.pools.get(name) else { continue };
-        let Some(recipe) = pool.spec.hetzner.as_ref().map(|hetzner| snapshot.settings.recipe(hetzner)) else {
+        let Some(pool) = live.cluster.pools.get(name) else { continue };
+        let Some(settings) = pool.spec.hetzner.as_ref().map(|hetzner| live.state.defaults.fill_in(hetzner)) else {
             continue;
         };
         findings.extend(examined.obstacles.iter().map(|why| obstacle(name, why)));
@@ -38,9 +39,9 @@ pub fn check(snapshot: &Snapshot, checkup: &Checkup, ranges: &Ranges) -> Vec<Fin
             let detail = format!("pool {name}: Hetzner shows all of its types as unavailable");
             findings.push(Check::ServerTypes.warning(detail, "allow more serverTypes or locations"));
         }
-        findings.extend(examined.cautions.iter().map(|why| caution(name, why)));
-        if let Some(network) = snapshot.cloud.project.as_ref().and_then(|project| recipe.network_in(project)) {
-            let place = Place { pool: name, network, subnet: recipe.hetzner.subnet.as_ref() };
+        findings.extend(examined.warnings.iter().map(|why| pool_warning(name, why)));
+        if let Some(network) = live.state.project.as_ref().and_then(|project| settings.network_in(project)) {
+            let place = Place { pool: name, network, subnet: settings.hetzner.subnet.as_ref() };
             findings.extend(place.overlaps(ranges));
         }
     }
@@ -79,12 +80,12 @@ fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
     }
 }
 
-fn caution(pool: &str, why: &Why<Caution>) -> Finding {
+fn pool_warning(pool: &str, why: &Why<PoolWarning>) -> Finding {
     let check = match why.reason {
-        Caution::NoFirewall => Check::Firewalls,
-        Caution::NoSshKey => Check::SshKeys,
-        Caution::ImageDeprecated => Check::Pools,
-        Caution::OffersRuledOut => Check::ServerTypes,
+        PoolWarning::NoFirewall => Check::Firewalls,
+        PoolWarning::NoSshKey => Check::SshKeys,
+        PoolWarning::ImageDeprecated => Check::Pools,
+        PoolWarning::OffersRuledOut => Check::ServerTypes,
     };
     let (cause, fix) = why.detail.rsplit_once(": ").unwrap_or((&why.detail, "see docs/decisions.md"));
     check.warning(format!("pool {pool}: {cause}"), fix)

@@ -7,6 +7,10 @@ use kube::{
     Api, Client, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
+use muster_daemon::{
+    cluster::{loose_machines, parse_own},
+    executor::delete_ticket,
+};
 use muster_shared::{
     keys,
     resources::{Additions, Machine, MachineSpec, MachineState},
@@ -15,17 +19,11 @@ use muster_shared::{
 };
 use serde_json::json;
 
-use crate::{
-    cluster::{loose_machines, parse_own},
-    executor::delete_ticket,
-    planner,
-};
-
 /// A kubelet renews its Lease every ten seconds.
 const LEASE_LIFE: Period = Period::seconds(40);
 
 pub fn new_name(pool: &str) -> String {
-    format!("{pool}-{}", planner::random_suffix(&mut fastrand::Rng::new()))
+    format!("{pool}-{}", muster_planner::random_suffix(&mut fastrand::Rng::new()))
 }
 
 /// Creates the Machine, or lets one whose node has lost its place in the cluster join again.

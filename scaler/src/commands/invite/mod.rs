@@ -6,6 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use muster_daemon::{
+    cluster::ca_bundle,
+    download::{AgentDownload, AgentService},
+    user_data::Bootstrap,
+};
 use muster_shared::{
     keys,
     resources::{Additions, Labels, NodePool, Taint},
@@ -14,12 +19,7 @@ use muster_shared::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::{
-    cluster::ca_bundle,
-    connection::Connection,
-    download::{AgentDownload, AgentService},
-    user_data::Bootstrap,
-};
+use crate::connection::Connection;
 
 mod machine;
 mod routes;
@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "IP")]
     gateway: Option<Ipv4Addr>,
     /// A k3s server as the machine reaches it; may be repeated [default: the kubeconfig's, and all that the cluster has]
-    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = crate::snapshot::https_url)]
+    #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = crate::flags::https_url)]
     server_url: Vec<String>,
     #[command(flatten)]
     agent: AgentDownload,

@@ -5,13 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::{core::v1::Node, discovery::v1::EndpointSlice};
 use kube::{Api, Client, ResourceExt, api::ListParams};
+use muster_model::ready_endpoints;
 use muster_shared::{
     k3s::{FLANNEL_ADDRESS, is_local_url},
     keys,
 };
 use reqwest::Url;
-
-use crate::snapshot::ready_endpoints;
 
 /// One that answers is enough, and the line should stay short.
 const MOST_PEERS: usize = 3;

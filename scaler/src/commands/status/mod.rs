@@ -8,13 +8,14 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use muster_providers::hetzner::Access;
 
 use self::report::Report;
 use super::{
     console::{self, Format, Palette},
     live::Live,
 };
-use crate::{connection::Connection, hetzner::Access, snapshot::Settings};
+use crate::{connection::Connection, flags::SettingsFlags};
 
 const REFRESH: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -32,13 +33,13 @@ pub struct Args {
     #[command(flatten)]
     hetzner: Access,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsFlags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let mut live = Live::open(&args.connection, &args.hetzner, &args.settings).await?;
     let render = |live: &Live| {
-        let report = Report::of(&live.snapshot, Timestamp::now());
+        let report = Report::of(live, Timestamp::now());
         match args.output {
             Format::Table => Ok(view::render(&report, Palette::of_stdout())),
             Format::Json if args.watch => serde_json::to_string(&report),

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use muster_model::{Binding, Cluster, Node, Plan, Resources, Snapshot, Waiting};
 use muster_shared::{
     resources::{Machine, NodePool, RemovalReason, Stage},
     values::Money,
 };
 use serde::Serialize;
 
-use crate::{
-    planner::{self, Plan, Waiting},
-    snapshot::{Binding, Cluster, Node, Resources, Server, Snapshot},
-};
+use crate::commands::live::Live;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -97,11 +95,12 @@ const NOT_SHOWN: &str = "so the plan, stock-outs, the hourly cost, servers witho
                          why pods wait and nodes stay are not shown";
 
 impl Report {
-    pub fn of(snapshot: &Snapshot, now: Timestamp) -> Self {
-        let Snapshot { cluster, cloud, .. } = snapshot;
-        let project = cloud.project.as_ref().filter(|project| project.stale.is_none());
-        let plan = project.map(|_| planner::plan(snapshot, now));
-        let mut warnings = match (&plan, cloud.project.as_ref().and_then(|project| project.stale.as_ref())) {
+    pub fn of(live: &Live, now: Timestamp) -> Self {
+        let Live { cluster, state, .. } = live;
+        let snapshot = live.snapshot(now);
+        let project = state.project.as_ref().filter(|project| project.stale.is_none());
+        let plan = project.map(|_| muster_daemon::plan(&snapshot, 0));
+        let mut warnings = match (&plan, live.staleness()) {
             (Some(plan), _) => plan.warnings.clone(),
             (None, Some(cause)) => vec![format!("{cause}; {NOT_SHOWN}")],
             (None, None) => vec![format!("HCLOUD_TOKEN is not set, {NOT_SHOWN}")],
@@ -110,10 +109,8 @@ impl Report {
             let of_pool = pool.status.iter().flat_map(|status| &status.warnings);
             warnings.extend(of_pool.map(|warning| format!("pool {name}: {warning}")));
         }
-        let hourly = project.and_then(|project| {
-            let own = project.servers.values().filter(|server| project.owner.has(server));
-            own.map(|server: &Server| cloud.catalog.hourly_price_of(server)).sum()
-        });
+        let hourly =
+            project.and_then(|project| project.own_servers().map(|server| state.hourly_price_of(server)).sum());
         let recorded = || cluster.machines.values().filter_map(monthly_cost).sum();
         Self {
             pools: cluster.pools.iter().map(|(name, pool)| pool_row(name, pool)).collect(),
@@ -123,7 +120,7 @@ impl Report {
                 monthly: plan.as_ref().map_or_else(recorded, |plan| plan.monthly_cost.before),
                 currency: plan.as_ref().map(|plan| plan.monthly_cost.currency.clone()),
             },
-            stock_outs: project.map(|_| stock_outs(snapshot, now)).unwrap_or_default(),
+            stock_outs: project.map(|_| stock_outs(&snapshot)).unwrap_or_default(),
             waiting: waiting_pods(cluster, plan.as_ref()),
             plan,
             warnings,
@@ -192,8 +189,9 @@ fn machine_rows(cluster: &Cluster) -> Vec<MachineRow> {
     rows
 }
 
-fn stock_outs(snapshot: &Snapshot, now: Timestamp) -> Vec<StockOut> {
-    let of_pools = planner::checkup(snapshot, now).pools.into_iter().flat_map(|pool| {
+fn stock_outs(snapshot: &Snapshot) -> Vec<StockOut> {
+    let checkup = muster_planner::checkup(snapshot, &muster_lifecycle::observe(snapshot));
+    let of_pools = checkup.pools.into_iter().flat_map(|pool| {
         let missing = pool.offers.into_iter().filter(|offer| !offer.seems_in_stock);
         missing.map(move |it| StockOut { pool: pool.name.clone(), server_type: it.server_type, location: it.location })
     });

@@ -1,11 +1,11 @@
 //! A [`Report`] as tables.
 
 use clap::builder::styling::AnsiColor;
+use muster_model::printable;
 
 use super::report::{Cost, Fill, MachineRow, PoolRow, Report};
 use crate::{
     commands::console::Palette,
-    planner::printable,
     table::{self, some_of},
 };
 

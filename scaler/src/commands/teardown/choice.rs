@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use kube::{ResourceExt, api::DynamicObject};
+use muster_providers::hetzner::{Owner, Server};
 use muster_shared::{keys, resources::Labels};
-
-use crate::snapshot::{Owner, Server};
 
 /// What the person has said, and what the cluster has.
 pub struct Clues {

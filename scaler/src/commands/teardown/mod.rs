@@ -7,18 +7,14 @@ use kube::{
     Client,
     api::{DynamicObject, ListParams},
 };
+use muster_daemon::cluster;
+use muster_model::{Act, counted};
+use muster_providers::hetzner::{Access, Cause, Filter, Group, GroupStep, Hetzner, NO_TOKEN, Owner, Server};
 use muster_shared::keys;
 
 use self::choice::{Clues, has_machine};
 use super::console::{self, Consent};
-use crate::{
-    cluster,
-    connection::Connection,
-    hetzner::{Access, Cause, Filter, Hetzner, NO_TOKEN},
-    planner::{Act, GroupStep, counted},
-    snapshot::{Group, Owner, Server},
-    table,
-};
+use crate::{connection::Connection, table};
 
 /// The address of a cluster that is gone usually swallows packets.
 const CLUSTER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -93,7 +89,7 @@ pub async fn run(args: Args) -> Result<()> {
         clues.name.is_some(),
         "nothing was deleted, since a restored copy of a cluster would list its original's servers: \
          if these are the ones, give --cluster-name {}",
-        crate::planner::printable(&owner.cluster_name)
+        muster_model::printable(&owner.cluster_name)
     );
     if client.is_some() && !args.orphans {
         eprintln!(
@@ -146,7 +142,7 @@ fn listing(owner: &Owner, servers: &[Server], groups: &[Group]) -> String {
     });
     let group_rows = groups.iter().map(|group| [group.name.clone(), group.id.to_string()]);
     let parts = [
-        Some(crate::planner::printable(&format!("Cluster {}, UID {}", owner.cluster_name, owner.cluster_uid))),
+        Some(muster_model::printable(&format!("Cluster {}, UID {}", owner.cluster_name, owner.cluster_uid))),
         table::section("Servers", ["NAME", "ID", "POOL", "TYPE", "LOCATION", "CREATED", ""], server_rows)
             .or_else(|| Some("No server to delete.".into())),
         table::section("Placement groups", ["NAME", "ID"], group_rows),
@@ -177,7 +173,7 @@ async fn delete(hetzner: &impl Hetzner, owner: &Owner, servers: &[Server], group
                 ensure!(is_left_empty(group, owner, &deleted), "it still has servers");
                 Ok(hetzner.change_groups(&GroupStep::Delete(group.id)).await?)
             };
-            report(format!("placement group {}", crate::planner::printable(&group.name)), outcome.await)?;
+            report(format!("placement group {}", muster_model::printable(&group.name)), outcome.await)?;
         }
     }
     ensure!(left == 0, "{left} of those listed could not be deleted: see why above, and run this again");

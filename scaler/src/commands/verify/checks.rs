@@ -15,13 +15,12 @@ use muster_shared::{cloud_controller::Pending, k3s, keys, resources::Machine, va
 use serde_json::json;
 
 use super::{
-    Args, diagnosis,
+    diagnosis,
     pods::{self, State, Targets},
     server::Request,
     services::Published,
     steps::{Look, Step, Steps},
 };
-use crate::snapshot;
 
 /// The kubelet repeats a failed pull after ten seconds, and at its next look at the pod.
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
@@ -29,7 +28,8 @@ const PULL_PATIENCE: Duration = Duration::from_secs(30);
 const LOGS_PATIENCE: Period = Period::minutes(1);
 
 pub struct Checks<'a> {
-    args: &'a Args,
+    namespace: &'a str,
+    pod_image: &'a str,
     client: Client,
     pods: Api<Pod>,
     created: Vec<String>,
@@ -38,9 +38,9 @@ pub struct Checks<'a> {
 }
 
 impl<'a> Checks<'a> {
-    pub fn new(client: &Client, args: &'a Args) -> Self {
-        let pods = Api::namespaced(client.clone(), &args.namespace);
-        Self { args, client: client.clone(), pods, created: Vec::new(), node: None }
+    pub fn new(client: &Client, namespace: &'a str, pod_image: &'a str) -> Self {
+        let pods = Api::namespaced(client.clone(), namespace);
+        Self { namespace, pod_image, client: client.clone(), pods, created: Vec::new(), node: None }
     }
 
     pub fn node(&self) -> Option<&Node> {
@@ -67,10 +67,10 @@ impl<'a> Checks<'a> {
         self.node = Some(request.join(steps, machine.name()).await?);
 
         steps.begin(Step::ImagePull);
-        let checker = self.create(pods::checker(machine.name(), &self.args.pod_image, &targets)?).await?;
+        let checker = self.create(pods::checker(machine.name(), self.pod_image, &targets)?).await?;
         let remedy = diagnosis::no_image_on_new_node(&machine);
         self.await_start(steps, &checker, &remedy).await?;
-        steps.passed(&format!("{} pulled {}", machine.name(), self.args.pod_image));
+        steps.passed(&format!("{} pulled {}", machine.name(), self.pod_image));
 
         // flannel has published its address by the time that a pod runs.
         let node = nodes.get(machine.name()).await.context("cannot read the new Node")?;
@@ -90,14 +90,14 @@ impl<'a> Checks<'a> {
 
     async fn create(&mut self, pod: Pod) -> Result<String> {
         let created = self.pods.create(&PostParams::default(), &pod).await.with_context(|| {
-            format!("cannot create a pod in namespace {}; --namespace names another", self.args.namespace)
+            format!("cannot create a pod in namespace {}; --namespace names another", self.namespace)
         })?;
         self.created.push(created.name_any());
         Ok(created.name_any())
     }
 
     async fn serve_on(&mut self, steps: &mut Steps, node: &str) -> Result<(String, IpAddr)> {
-        let name = self.create(pods::peer(node, &self.args.pod_image)?).await?;
+        let name = self.create(pods::peer(node, self.pod_image)?).await?;
         let remedy = "give --pod-image a busybox image that the cluster can pull";
         self.await_start(steps, &name, remedy).await?;
         let serving = async || {
@@ -114,7 +114,7 @@ impl<'a> Checks<'a> {
     }
 
     async fn await_start(&self, steps: &mut Steps, name: &str, if_no_image: &str) -> Result<()> {
-        let (image, mut failing_since) = (&self.args.pod_image, None);
+        let (image, mut failing_since) = (self.pod_image, None);
         let started = async || {
             let pod = self.pods.get(name).await?;
             let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
@@ -136,7 +136,7 @@ impl<'a> Checks<'a> {
     /// Only events say why a pod gets no sandbox.
     async fn last_warning(&self, pod: &str) -> Option<String> {
         let warnings = ListParams::default().fields(&format!("involvedObject.name={pod},type=Warning"));
-        let events = Api::<Event>::namespaced(self.client.clone(), &self.args.namespace).list(&warnings).await;
+        let events = Api::<Event>::namespaced(self.client.clone(), self.namespace).list(&warnings).await;
         events.ok()?.items.pop()?.message
     }
 
@@ -238,10 +238,10 @@ fn show(steps: &mut Steps, outcome: Result<String>) -> Result<()> {
 
 /// One of the cluster's own nodes if possible, since two of Muster's could agree with each other and with no other.
 fn other_node(nodes: &[Node]) -> Option<&Node> {
-    let usable = nodes.iter().filter(|node| is_in_service(&snapshot::Node::new(node)));
+    let usable = nodes.iter().filter(|node| is_in_service(&muster_model::Node::new(node)));
     usable.min_by_key(|node| (node.labels().contains_key(keys::POOL), !node.labels().contains_key(keys::CONTROL_PLANE)))
 }
 
-fn is_in_service(node: &snapshot::Node) -> bool {
+fn is_in_service(node: &muster_model::Node) -> bool {
     node.takes_pods() && !node.cordoned && !node.has_taint(keys::VERIFYING)
 }

@@ -2,12 +2,11 @@
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use muster_model::Flannel;
 use muster_shared::{
     k3s,
     resources::{AddressKind, Machine},
 };
-
-use crate::snapshot::{self, Flannel};
 
 pub const FOLLOWS_FROM_POD_NETWORK: &str = "cluster DNS runs in pods on other nodes: mend the pod network first";
 pub const NO_DNS: &str = "the pod reaches other pods, but gets no answer from cluster DNS: check that CoreDNS runs, \
@@ -31,7 +30,7 @@ pub fn no_image_on_new_node(machine: &Machine) -> String {
 
 /// A fault even where a pod was reached: one direction then leaves by the wrong network, which may stop at any time.
 pub fn wrong_interface(node: &Node, other: &Node) -> Option<String> {
-    let (own, theirs) = (snapshot::Node::new(node).addresses, snapshot::Node::new(other).addresses);
+    let (own, theirs) = (muster_model::Node::new(node).addresses, muster_model::Node::new(other).addresses);
     let (here, there) = (own.of_pod_traffic()?, theirs.of_pod_traffic()?);
     let (kind, other_kind) = (AddressKind::of(here), AddressKind::of(there));
     if kind == other_kind {
@@ -54,7 +53,7 @@ pub fn wrong_interface(node: &Node, other: &Node) -> Option<String> {
 
 pub fn no_pod_network(node: &Node, other: &Node) -> String {
     let (name, other_name) = (node.name_any(), other.name_any());
-    let (own, theirs) = (snapshot::Node::new(node).addresses, snapshot::Node::new(other).addresses);
+    let (own, theirs) = (muster_model::Node::new(node).addresses, muster_model::Node::new(other).addresses);
     let (Some(here), Some(there)) = (own.of_pod_traffic(), theirs.of_pod_traffic()) else {
         return format!("{name} or {other_name} shows no address for pod traffic: check that the CNI runs on both");
     };

@@ -15,6 +15,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
+use muster_model::Cluster;
+use muster_planner::Quote;
+use muster_providers::hetzner::{self, Access};
 use muster_shared::values::Period;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -23,12 +26,7 @@ use super::{
     console::{self, Consent},
     live::Live,
 };
-use crate::{
-    connection::Connection,
-    hetzner::{self, Access},
-    planner::{self, Quote},
-    snapshot::{Settings, Snapshot},
-};
+use crate::{connection::Connection, flags::SettingsFlags};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +52,7 @@ pub struct Args {
     #[command(flatten)]
     hetzner: Access,
     #[command(flatten)]
-    settings: Settings,
+    settings: SettingsFlags,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -82,11 +80,12 @@ async fn verify(args: &Args, steps: &mut Steps, report: &mut Report) -> Result<(
     if let Some(cause) = live.staleness() {
         bail!("{cause}: run `muster doctor`");
     }
-    let pool = choose_pool(&live.snapshot, args.pool.as_deref())?;
+    let pool = choose_pool(&live.cluster, args.pool.as_deref())?;
     report.describe_cluster(&live, &pool).await;
-    let quotes = planner::quotes(&live.snapshot, &pool, Timestamp::now());
+    let snapshot = live.snapshot(Timestamp::now());
+    let quotes = muster_planner::quotes(&snapshot, &muster_lifecycle::observe(&snapshot), &pool);
     let quotes = quotes.map_err(|cause| anyhow!("pool {pool} cannot buy a server: {cause}"))?;
-    console::print(&price(&pool, &quotes, &live.snapshot.cloud.catalog.pricing.currency))?;
+    console::print(&price(&pool, &quotes, &live.state.catalog.pricing.currency))?;
     if args.consent.is_dry_run() {
         return Ok(());
     }
@@ -94,7 +93,7 @@ async fn verify(args: &Args, steps: &mut Steps, report: &mut Report) -> Result<(
 
     let mut interruption = Interruption::listen()?;
     let mut request = Request::new(&live.client, &pool);
-    let mut checks = Checks::new(&live.client, args);
+    let mut checks = Checks::new(&live.client, &args.namespace, &args.pod_image);
     steps.start();
     let outcome = tokio::select! {
         outcome = checks.run(steps, &mut request) => outcome,
@@ -118,8 +117,8 @@ async fn verify(args: &Args, steps: &mut Steps, report: &mut Report) -> Result<(
     console::print(&format!("Pool {pool} works."))
 }
 
-fn choose_pool(snapshot: &Snapshot, given: Option<&str>) -> Result<String> {
-    let pools = &snapshot.cluster.pools;
+fn choose_pool(cluster: &Cluster, given: Option<&str>) -> Result<String> {
+    let pools = &cluster.pools;
     if let Some(name) = given {
         ensure!(pools.contains_key(name), "there is no NodePool {name}: see `kubectl get nodepools`");
         return Ok(name.into());

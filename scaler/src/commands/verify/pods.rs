@@ -6,10 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use muster_model::VERIFICATION_LASTS;
 use muster_shared::keys;
 use serde_json::{Value, json};
-
-use crate::planner::VERIFICATION_LASTS;
 
 pub const PEER: &str = "peer";
 pub const POD_NETWORK: &str = "pod-network";

@@ -4,15 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
+use muster_model::{Addresses, ControlPlane};
 use muster_shared::resources::{Machine, NodeProfileSpec};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{redaction::Redaction, steps::Record};
-use crate::{
-    commands::live::Live,
-    snapshot::{self, Addresses, ControlPlane},
-};
+use crate::commands::live::Live;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -50,8 +48,8 @@ impl Report {
 
     pub async fn describe_cluster(&mut self, live: &Live, pool: &str) {
         self.versions.api_server = live.client.apiserver_version().await.ok().map(|info| info.git_version);
-        let cluster = &live.snapshot.cluster;
-        let control_plane = ControlPlane::of(cluster, &live.snapshot.settings);
+        let cluster = &live.cluster;
+        let control_plane = ControlPlane::of(cluster, &live.settings);
         let Some(pool) = cluster.pools.get(pool) else { return };
         let profile = cluster.profiles.get(&pool.spec.node.profile);
         self.settings = json!({
@@ -75,7 +73,7 @@ impl Report {
             "stage": status.stage,
             "error": status.error,
             "capacity": status.capacity,
-            "node": node.map(|node| of_addresses(&snapshot::Node::new(node).addresses)),
+            "node": node.map(|node| of_addresses(&muster_model::Node::new(node).addresses)),
         });
         (self.versions.agent, self.versions.k3s) = (status.agent_version, status.k3s_version);
         if let Some(info) = node.and_then(|node| node.status.clone()?.node_info) {

@@ -7,6 +7,9 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams},
 };
+use muster_daemon::cluster::{loose_machines, parse_own};
+use muster_model::VERIFICATION_LASTS;
+use muster_providers::hetzner::{self, Hetzner};
 use muster_shared::{
     cloud_controller::{self, Pending},
     keys,
@@ -16,12 +19,6 @@ use muster_shared::{
 use serde_json::json;
 
 use super::steps::{Look, Step, Steps};
-use crate::{
-    cluster::{loose_machines, parse_own},
-    hetzner::{self, Hetzner},
-    planner::{self, VERIFICATION_LASTS},
-    snapshot,
-};
 
 /// A scaler that runs orders within a second, unless it has to find a type that is in stock.
 const ORDER_PATIENCE: Period = Period::minutes(3);
@@ -117,7 +114,7 @@ impl Request {
         let pool = self.pools().get(&self.pool).await.ok();
         let failures = pool.and_then(|pool| pool.status?.join_failures).map(|failures| failures.detail);
         let cause = failures.filter(|detail| detail.starts_with(machine.name()));
-        let cause = cause.unwrap_or_else(|| planner::last_word(machine));
+        let cause = cause.unwrap_or_else(|| muster_model::last_report(machine));
         format!("the scaler gave the server up ({cause}): `kubectl describe nodepool {}` has its reason", self.pool)
     }
 
@@ -203,7 +200,7 @@ fn why_no_pods(node: &Node, machine: &Machine) -> Option<String> {
         let is_usual = cloud_controller::usual_wait(node, Timestamp::now()).is_some();
         return Some(if is_usual { "waiting for the cloud controller".into() } else { pending.explain() });
     }
-    let node = snapshot::Node::new(node);
+    let node = muster_model::Node::new(node);
     if !node.ready {
         return Some("the node has registered, and is not Ready yet".into());
     }

@@ -6,8 +6,6 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use crate::snapshot;
-
 type Addresses = BTreeSet<String>;
 
 /// The cluster at one moment.
@@ -32,7 +30,7 @@ impl Published {
 
     /// The addresses that Services have lost since. Those of a node that went meanwhile do not count.
     pub fn losses(&self, now: &Self) -> Vec<String> {
-        let serving = now.nodes.iter().filter(|node| snapshot::Node::new(node).ready);
+        let serving = now.nodes.iter().filter(|node| muster_model::Node::new(node).ready);
         let gone = &addresses(&self.nodes, None) - &addresses(serving, None);
         let mut losses = Vec::new();
         for (service, before) in &self.services {

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use clap::builder::styling::AnsiColor;
+use muster_model::printable;
 use muster_shared::values::Period;
 use serde::Serialize;
 
-use crate::{
-    commands::console::{self, Palette},
-    planner::printable,
-};
+use crate::commands::console::{self, Palette};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 

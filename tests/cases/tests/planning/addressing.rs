@@ -2,7 +2,8 @@
 
 use k8s_openapi::api::core::v1::Node;
 use muster_cases::{Case, merge, yaml};
-use muster_planner::{PoolStep, snapshot::Lookup};
+use muster_model::PoolStep;
+use muster_providers::hetzner::Lookup;
 use muster_shared::{
     resources::{CloudController, NodeProfile},
     values::NameOrId,
@@ -15,9 +16,9 @@ const PRIVATE: &str = "10.0.1.2";
 /// A pool with a `min` of 1, in the network 10.0.1.0/24 unless `hetzner` says otherwise.
 fn case(hetzner: &str) -> Case {
     let mut case = Case::with_pool(&format!("min: 1, hetzner: {{{hetzner}}}"));
-    case.snapshot.settings.network = Some(NameOrId("net".into()));
+    case.hetzner.defaults.network = Some(NameOrId("net".into()));
     case.go_live();
-    let lookups = &mut case.snapshot.cloud.project.as_mut().unwrap().lookups;
+    let lookups = &mut case.hetzner.project.as_mut().unwrap().lookups;
     if let Some(answer) = lookups.get_mut(&Lookup::Network(NameOrId("net".into()))) {
         answer.found.as_mut().unwrap().subnets = vec!["10.0.1.0/24".into()];
     }
@@ -111,7 +112,7 @@ fn a_pool_without_a_network_joins_a_public_overlay_and_a_profile_may_choose_a_vp
 fn without_a_servers_node_the_other_workers_are_followed() {
     let mut case = case("");
     add_server(&mut case, "one", PUBLIC, Some(PUBLIC), "");
-    case.snapshot.cluster.nodes.get_mut("one").unwrap().labels.clear();
+    case.cluster.nodes.get_mut("one").unwrap().labels.clear();
     assert_eq!(addresses(&case)["flannelInterface"], "Public");
 }
 
@@ -132,6 +133,6 @@ fn a_provider_id_alone_proves_no_cloud_controller_and_a_doubt_stops_purchases() 
     let waiting = "spec: {taints: [{key: node.cloudprovider.kubernetes.io/uninitialized, effect: NoSchedule}]}";
     add_server(&mut case, "one", PRIVATE, Some(PRIVATE), waiting);
     assert!(refusal(&case).contains("--cloud-controller"));
-    case.snapshot.settings.cloud_controller = Some(CloudController::Hetzner);
+    case.settings.cloud_controller = Some(CloudController::Hetzner);
     assert_eq!(case.plan().create.len(), 1);
 }

@@ -1,9 +1,6 @@
 use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
 use muster_cases::{Case, bought, waiting, yaml};
-use muster_planner::{
-    WaitReason::*,
-    snapshot::{Binding, Source},
-};
+use muster_model::{Binding, Source, WaitReason::*};
 use muster_shared::{
     keys,
     resources::{MachineStatus, Stage},
@@ -126,7 +123,7 @@ fn a_rebooting_node_counts_for_five_minutes() {
     case.settle();
     let name = &case.machine_names()[0];
     let since = Some(k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(case.now));
-    let cluster = &mut case.snapshot.cluster;
+    let cluster = &mut case.cluster;
     cluster.machines.get_mut(name).unwrap().status =
         Some(MachineStatus { stage: Some(Stage::ShuttingDown), since, ..Default::default() });
     let node = cluster.nodes.get_mut(name).unwrap();
@@ -144,7 +141,7 @@ fn a_node_under_its_startup_taint_counts_as_capacity() {
     case.pods("web", 1, "1", "");
     case.write(&case.plan());
     case.boot();
-    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.taints.push("cni:NoSchedule".parse().unwrap()));
+    case.cluster.nodes.values_mut().for_each(|node| node.taints.push("cni:NoSchedule".parse().unwrap()));
     case.wait(10);
     let plan = case.plan();
     assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![]));
@@ -156,7 +153,7 @@ fn a_type_that_proved_too_small_is_not_bought_again_for_that_workload() {
     case.pods("web", 1, "1800m", "");
     case.write(&case.plan());
     case.boot();
-    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.allocatable.cpu = 1500);
+    case.cluster.nodes.values_mut().for_each(|node| node.allocatable.cpu = 1500);
     case.write(&case.plan());
     assert_eq!(waiting(&case.plan()), [AwaitingServers]);
     case.wait(2);
@@ -180,12 +177,12 @@ fn a_pool_that_did_not_take_a_pod_for_no_known_reason_buys_no_more_for_it() {
 #[test]
 fn a_lone_pod_is_bought_for_at_once_and_a_growing_deployment_together() {
     let mut case = Case::with_pool("");
-    case.snapshot.source = Source::Watches { complete_since: case.now };
+    case.source = Source::Watches { complete_since: case.now };
     case.add::<apps::ReplicaSet>(yaml("metadata: {name: web, namespace: default}, spec: {replicas: 4, selector: {}}"));
     case.pods("web", 2, "900m", "");
     let plan = case.plan();
     assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![Batching; 2]));
-    assert_eq!(plan.next_look, Some(Period::seconds(5).after(case.now)));
+    assert_eq!(plan.deadline, Some(Period::seconds(5).after(case.now)));
 
     let mut with_lone_pod = case.clone();
     with_lone_pod.pods("lone", 1, "1900m", "");
@@ -197,7 +194,7 @@ fn a_lone_pod_is_bought_for_at_once_and_a_growing_deployment_together() {
 #[test]
 fn pods_that_keep_arriving_after_a_purchase_are_held_until_they_pause() {
     let mut case = Case::with_pool("");
-    case.snapshot.source = Source::Watches { complete_since: case.now };
+    case.source = Source::Watches { complete_since: case.now };
     case.pods("first", 1, "1500m", "");
     case.write(&case.plan());
 
@@ -214,7 +211,7 @@ fn a_nominated_pod_holds_its_room_and_buys_nothing() {
     let mut case = Case::with_pool("");
     case.add::<core::Node>(json!({"metadata": {"name": "old", "labels": {keys::ARCH: "amd64"}}, "status": {"allocatable": {"cpu": "2", "pods": "110"}}}));
     case.pods("urgent", 1, "2", "status: {nominatedNodeName: old}");
-    assert_eq!(case.snapshot.cluster.pods["default/urgent-0"].binding, Binding::Nominated("old".into()));
+    assert_eq!(case.cluster.pods["default/urgent-0"].binding, Binding::Nominated("old".into()));
     assert_eq!(bought(&case.plan()), NONE);
     case.pods("web", 1, "1", "");
     assert_eq!(case.plan().create[0].pods, ["default/web-0"]);

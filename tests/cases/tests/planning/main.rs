@@ -6,6 +6,7 @@ mod maintenance;
 mod ordering;
 mod properties;
 mod recovering;
+mod refused_orders;
 mod reserving;
 mod returning;
 mod verifying;

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 use muster_cases::{Case, bought, kept, yaml};
-use muster_planner::KeepReason::*;
+use muster_model::KeepReason::*;
 use muster_shared::resources::{Taint, TaintEffect};
 
 /// Lets the scaler look, waits, and lets it look again.
@@ -13,7 +13,7 @@ fn pass(case: &mut Case, minutes: u64) {
 }
 
 fn set_cordon(case: &mut Case, cordoned: bool) {
-    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.cordoned = cordoned);
+    case.cluster.nodes.values_mut().for_each(|node| node.cordoned = cordoned);
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn a_node_that_somebody_else_cordoned_is_left_for_an_hour_each_time() {
     set_cordon(&mut case, true);
     pass(&mut case, 59);
     assert_eq!(kept(&case.plan()), [Cordoned]);
-    assert_eq!(case.plan().next_look, Some("2027-01-01T11:00:00Z".parse().unwrap()));
+    assert_eq!(case.plan().deadline, Some("2027-01-01T11:00:00Z".parse().unwrap()));
 
     set_cordon(&mut case, false);
     pass(&mut case, 1);
@@ -40,7 +40,7 @@ fn a_node_that_somebody_else_cordoned_is_left_for_an_hour_each_time() {
 }
 
 fn set_version(case: &mut Case, node: &str, version: &str) {
-    case.snapshot.cluster.nodes.get_mut(node).unwrap().kubelet_version = version.into();
+    case.cluster.nodes.get_mut(node).unwrap().kubelet_version = version.into();
 }
 
 #[test]
@@ -55,12 +55,12 @@ fn a_node_has_two_hours_to_be_upgraded_in_place() {
 
     // A worker could have forged the server's version, so that alone starts no clock.
     set_version(&mut case, "server", new);
-    case.snapshot.cluster.api_version = Some(old.into());
+    case.api_server.version = Some(old.into());
     pass(&mut case, 180);
-    case.snapshot.cluster.api_version = Some(new.into());
+    case.api_server.version = Some(new.into());
     pass(&mut case, 119);
     assert_eq!(case.machine_names(), [worker.as_str()]);
-    assert!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().outdated.is_empty());
+    assert!(case.cluster.pools["workers"].status.as_ref().unwrap().outdated.is_empty());
 
     case.wait(1);
     assert_eq!(case.plan().create[0].replaces, [worker.as_str()]);
@@ -83,9 +83,9 @@ fn a_starting_node_counts_as_room_under_the_taints_of_well_known_add_ons() {
         case.write(&case.plan());
         case.boot();
         let taint = Taint { key: key.into(), value: "true".into(), effect: TaintEffect::NoSchedule };
-        case.snapshot.cluster.nodes.values_mut().for_each(|node| node.taints.push(taint.clone()));
+        case.cluster.nodes.values_mut().for_each(|node| node.taints.push(taint.clone()));
         pass(&mut case, 3);
-        let (plan, status) = (case.plan(), case.snapshot.cluster.pools["workers"].status.clone().unwrap());
+        let (plan, status) = (case.plan(), case.cluster.pools["workers"].status.clone().unwrap());
         let is_awaited = kept(&plan) == [Starting] && bought(&plan).is_empty() && status.refusals.is_empty();
         assert_eq!(is_awaited, passes, "{key}");
     }

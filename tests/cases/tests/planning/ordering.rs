@@ -1,7 +1,7 @@
 //! What the project's images and networks rule out, and what a pool is warned of.
 
 use muster_cases::{Case, bought};
-use muster_planner::snapshot::{Found, Lookup};
+use muster_providers::hetzner::{Found, Lookup};
 use muster_shared::{resources::NodePoolStatus, values::Period};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ fn live(hetzner: &str) -> Case {
 }
 
 fn found(case: &mut Case, is_it: fn(&Lookup) -> bool) -> &mut Found {
-    let lookups = &mut case.snapshot.cloud.project.as_mut().unwrap().lookups;
+    let lookups = &mut case.hetzner.project.as_mut().unwrap().lookups;
     lookups.iter_mut().find(|(lookup, _)| is_it(lookup)).unwrap().1.found.as_mut().unwrap()
 }
 
@@ -23,7 +23,7 @@ fn image(case: &mut Case) -> &mut Found {
 fn status(case: &Case) -> NodePoolStatus {
     let mut case = case.clone();
     case.write(&case.plan());
-    case.snapshot.cluster.pools["workers"].status.clone().unwrap()
+    case.cluster.pools["workers"].status.clone().unwrap()
 }
 
 fn ready_reason(case: &Case) -> String {
@@ -43,7 +43,7 @@ fn a_snapshot_rules_out_the_types_with_a_smaller_disk() {
 
     let mut sold_out = case.clone();
     for server_type in ["cx33", "cx43", "cx53"] {
-        let project = sold_out.snapshot.cloud.project.as_mut().unwrap();
+        let project = sold_out.hetzner.project.as_mut().unwrap();
         project.sold_out.insert((server_type.into(), "fsn1".into()), Period::minutes(5).after(case.now));
     }
     assert_eq!(ready_reason(&sold_out), "SoldOut");
@@ -72,7 +72,7 @@ fn nothing_is_bought_outside_the_networks_zone() {
         let mut case = live(&format!("serverTypes: [cx23, cpx21], network: abroad, {hetzner}"));
         let locations =
             json!([{"name": "fsn1", "network_zone": "eu-central"}, {"name": "ash", "network_zone": "us-east"}]);
-        case.snapshot.cloud.catalog.locations = serde_json::from_value(locations).unwrap();
+        case.hetzner.catalog.locations = serde_json::from_value(locations).unwrap();
         let network = found(&mut case, |lookup| matches!(lookup, Lookup::Network(_)));
         network.subnets.push("10.0.1.0/24".into());
         network.subnet_zones.insert("10.0.1.0/24".into(), "us-east".into());

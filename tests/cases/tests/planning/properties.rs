@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use muster_cases::{Case, merge, yaml};
-use muster_planner::Plan;
+use muster_model::Plan;
 use muster_shared::values::Money;
 
 const SEEDS: u64 = 200;
@@ -61,8 +61,8 @@ fn random_case(random: &mut Rng) -> Case {
 }
 
 fn assert_within_limits(case: &Case, plan: &Plan, seed: u64) {
-    for (name, pool) in &case.snapshot.cluster.pools {
-        let machines = case.snapshot.cluster.machines.values().filter(|machine| machine.spec.pool == *name);
+    for (name, pool) in &case.cluster.pools {
+        let machines = case.cluster.machines.values().filter(|machine| machine.spec.pool == *name);
         let new = plan.create.iter().filter(|create| create.pool == *name).map(|create| create.monthly_cost);
         let costs: Vec<_> =
             machines.map(|machine| machine.spec.server.as_ref().unwrap().monthly_cost).chain(new).collect();
@@ -79,7 +79,7 @@ fn a_plan_keeps_the_limits_and_planning_again_changes_nothing() {
         let mut case = random_case(&mut Rng::with_seed(seed));
         let plan = case.plan();
         assert_within_limits(&case, &plan, seed);
-        assert_eq!(plan.placements.len() + plan.unplaceable.len(), case.snapshot.cluster.pods.len(), "seed {seed}");
+        assert_eq!(plan.placements.len() + plan.unplaceable.len(), case.cluster.pods.len(), "seed {seed}");
         servers += plan.create.len();
 
         let mut booting = case.clone();
@@ -107,7 +107,7 @@ fn a_cluster_left_alone_comes_to_rest_within_its_limits() {
         let mut random = Rng::with_seed(seed);
         let mut case = random_case(&mut random);
         case.settle();
-        case.snapshot.cluster.pods.retain(|_, _| random.bool());
+        case.cluster.pods.retain(|_, _| random.bool());
         let mut quiet_rounds = 0;
         for round in 0.. {
             let plan = case.plan();

@@ -3,10 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use muster_cases::{Case, waiting};
-use muster_planner::{
-    Act, Plan, Step, WaitReason,
-    snapshot::{Absence, Server, Source},
-};
+use muster_model::{Absence, Act, Plan, Source, Step, WaitReason};
+use muster_providers::hetzner::Server;
 use muster_shared::{keys, resources::MachineState};
 use serde_json::json;
 
@@ -24,11 +22,11 @@ fn steps(plan: &Plan) -> Vec<&Step> {
 #[test]
 fn live_orphans_count_towards_min_until_their_leases_lapse() {
     let mut case = in_service(Case::with_pool("min: 3"));
-    case.snapshot.cluster.machines.clear();
-    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.seen_renewed = false);
+    case.cluster.machines.clear();
+    case.cluster.leases.values_mut().for_each(|lease| lease.seen_renewed = false);
     assert_eq!((case.plan().create.len(), case.plan().reclaim.len()), (0, 0));
 
-    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
+    case.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
     assert_eq!(case.plan().create.len(), 3);
 }
 
@@ -37,7 +35,7 @@ fn a_member_with_a_suffix_is_taken_back_as_that_member() {
     let mut case = Case::with_pool("members: [{name: db}]");
     case.add::<Node>(json!({"metadata": {"name": "db"}}));
     let mut case = in_service(case);
-    let (name, _) = case.snapshot.cluster.machines.pop_first().unwrap();
+    let (name, _) = case.cluster.machines.pop_first().unwrap();
     assert!(name.starts_with("db-"), "{name}");
 
     let plan = case.plan();
@@ -47,10 +45,10 @@ fn a_member_with_a_suffix_is_taken_back_as_that_member() {
 #[test]
 fn deleting_a_disowned_machine_leaves_its_node_as_it_is() {
     let mut case = in_service(Case::with_pool("min: 1"));
-    let (project, name) = (case.snapshot.cloud.project.as_mut().unwrap(), case.snapshot.cluster.machines.keys().next());
+    let (project, name) = (case.hetzner.project.as_mut().unwrap(), case.cluster.machines.keys().next());
     project.servers.values_mut().for_each(|server| drop(server.labels.remove(keys::MACHINE_UID)));
     let name = name.unwrap().clone();
-    case.snapshot.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
+    case.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
 
     let first = case.plan();
     assert!(matches!(&first.steps[&name][..], [Step::Save(spec)] if spec.state == MachineState::Active), "{first:?}");
@@ -61,9 +59,8 @@ fn deleting_a_disowned_machine_leaves_its_node_as_it_is() {
 #[test]
 fn a_node_that_spoke_again_starts_its_repair_afresh() {
     let mut case = in_service(Case::with_pool("min: 1"));
-    let set_lease =
-        |case: &mut Case, until| case.snapshot.cluster.leases.values_mut().for_each(|it| it.fresh_until = until);
-    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+    let set_lease = |case: &mut Case, until| case.cluster.leases.values_mut().for_each(|it| it.fresh_until = until);
+    case.cluster.nodes.values_mut().for_each(|node| node.ready = false);
     for fresh_until in [Timestamp::MIN, Timestamp::MAX] {
         set_lease(&mut case, fresh_until);
         case.write(&case.plan());
@@ -83,8 +80,8 @@ fn a_machine_that_could_no_longer_join_in_time_is_planned_afresh_and_not_ordered
     let mut case = Case::with_pool("min: 1");
     case.go_live();
     case.write(&case.plan());
-    case.snapshot.cluster.machines.values_mut().for_each(|machine| machine.metadata.uid = Some("1".into()));
-    assert!(steps(&case.plan()).iter().any(|step| matches!(step, Step::Order(_))));
+    case.cluster.machines.values_mut().for_each(|machine| machine.metadata.uid = Some("1".into()));
+    assert!(steps(&case.plan()).iter().any(|step| matches!(step, Step::Order)));
 
     case.wait(14);
     let plan = case.plan();
@@ -97,7 +94,7 @@ fn a_server_that_joins_while_it_is_being_deleted_is_drained_first() {
     case.write(&case.plan());
     case.go_live();
     let name = case.machine_names().remove(0);
-    case.snapshot.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
+    case.cluster.machines.get_mut(&name).unwrap().metadata.deletion_timestamp = Some(Time(case.now));
     case.write(&case.plan());
     let deletes = |plan: &Plan| plan.steps[&name].iter().any(|step| matches!(step, Step::Act(..)));
     assert!(deletes(&case.plan()));
@@ -122,31 +119,31 @@ fn a_server_is_not_blamed_for_room_that_stopping_pods_still_hold() {
     let (name, ends) = (case.machine_names().remove(0), case.now);
     case.pods("other", 1, "1500m", &format!("metadata: {{deletionTimestamp: '{ends}'}}, spec: {{nodeName: {name}}}"));
     case.write(&case.plan());
-    assert_eq!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().refusals, []);
+    assert_eq!(case.cluster.pools["workers"].status.as_ref().unwrap().refusals, []);
 }
 
 #[test]
 fn a_token_for_another_project_removes_no_silent_machine_and_buys_nothing() {
     let mut case = in_service(Case::with_pool("min: 2"));
-    let project = case.snapshot.cloud.project.as_mut().unwrap();
+    let project = case.hetzner.project.as_mut().unwrap();
     project.absent = std::mem::take(&mut project.servers).into_keys().map(|id| (id, Absence::NotFound)).collect();
-    case.snapshot.cluster.leases.first_entry().unwrap().get_mut().fresh_until = case.now;
+    case.cluster.leases.first_entry().unwrap().get_mut().fresh_until = case.now;
     case.pods("big", 1, "6", "");
     let plan = case.plan();
     assert_eq!((plan.remove.len(), plan.create.len(), waiting(&plan)), (0, 0, vec![WaitReason::PoolUnusable]));
 
-    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
+    case.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
     assert_eq!(case.plan().remove.len(), 2);
 }
 
 #[test]
 fn a_listing_does_not_take_a_long_silent_node_for_alive() {
     let mut case = in_service(Case::with_pool("min: 1"));
-    case.snapshot.cluster.nodes.values_mut().for_each(|node| node.ready = false);
-    case.snapshot.cluster.leases.values_mut().for_each(|lease| lease.seen_renewed = false);
+    case.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+    case.cluster.leases.values_mut().for_each(|lease| lease.seen_renewed = false);
     let is_down = |case: &Case| case.plan().keep[0].why.detail.contains("silent since");
     assert!(!is_down(&case));
-    case.snapshot.source = Source::Listing;
+    case.source = Source::Listing;
     assert!(is_down(&case));
 }
 
@@ -156,20 +153,20 @@ fn a_machine_that_was_ordered_twice_outlasts_its_server_until_no_second_can_appe
     case.write(&case.plan());
     case.go_live();
     let name = case.machine_names().remove(0);
-    let machine = case.snapshot.cluster.machines.get_mut(&name).unwrap();
+    let machine = case.cluster.machines.get_mut(&name).unwrap();
     (machine.spec.tickets, machine.metadata.deletion_timestamp) = (vec!["a".into(), "b".into()], Some(Time(case.now)));
     case.write(&case.plan());
     let plan = case.plan();
     assert!(matches!(plan.steps[&name][..], [Step::RevokeTickets, Step::Act(1, Act::Delete { .. })]));
 
-    let project = case.snapshot.cloud.project.as_mut().unwrap();
+    let project = case.hetzner.project.as_mut().unwrap();
     let first = project.servers.remove(&1).unwrap();
     project.absent.insert(1, Absence::DeletedByUs);
     let is_forgotten = |case: &Case| steps(&case.plan()).iter().any(|step| matches!(step, Step::DeleteMachine));
     assert!(!is_forgotten(&case));
 
     let mut late = case.clone();
-    late.snapshot.cloud.project.as_mut().unwrap().servers.insert(2, Server { id: 2, ..first });
+    late.hetzner.project.as_mut().unwrap().servers.insert(2, Server { id: 2, ..first });
     assert!(steps(&late.plan()).iter().any(|step| matches!(step, Step::Act(2, Act::Delete { .. }))));
     case.wait(10);
     assert!(is_forgotten(&case));
@@ -183,11 +180,11 @@ fn a_node_that_never_becomes_ready_is_blamed_only_while_it_lives() {
         case.write(&case.plan());
         case.boot();
         case.go_live();
-        case.snapshot.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+        case.cluster.nodes.values_mut().for_each(|node| node.ready = false);
         case.write(&case.plan());
         case.wait(20);
-        case.snapshot.cluster.leases.values_mut().filter(|_| !lives).for_each(|lease| lease.fresh_until = case.now);
+        case.cluster.leases.values_mut().filter(|_| !lives).for_each(|lease| lease.fresh_until = case.now);
         case.write(&case.plan());
-        assert_eq!(case.snapshot.cluster.pools["workers"].status.as_ref().unwrap().refusals.len(), refusals);
+        assert_eq!(case.cluster.pools["workers"].status.as_ref().unwrap().refusals.len(), refusals);
     }
 }

@@ -1,7 +1,7 @@
 //! What the kubelet keeps from pods, and what is learnt from machines' reports.
 
 use muster_cases::{Case, bought, yaml};
-use muster_planner::PoolStep;
+use muster_model::PoolStep;
 use muster_shared::resources::{Capacity, NodeProfile};
 use serde_json::json;
 
@@ -57,7 +57,7 @@ fn learnt(arguments: &[&str], pods: u32) -> Option<Capacity> {
     let mut case = with_arguments("min: 1", arguments);
     case.settle();
     let report = yaml(&format!("capacity: {{cpu: 2, memory: 3800Mi, ephemeralStorage: 38G, pods: {pods}}}"));
-    case.snapshot.cluster.machines.values_mut().next().unwrap().status = serde_json::from_value(report).unwrap();
+    case.cluster.machines.values_mut().next().unwrap().status = serde_json::from_value(report).unwrap();
     case.plan().pool_steps.iter().find_map(|(_, step)| match step {
         PoolStep::Report(status) => status.measured.get("cx23").copied(),
         _ => None,

@@ -1,10 +1,6 @@
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use muster_cases::{Case, bought, kept, yaml};
-use muster_planner::{
-    KeepReason::*,
-    Plan,
-    snapshot::{Binding, Source},
-};
+use muster_model::{Binding, KeepReason::*, Plan, Source};
 use muster_shared::resources::RemovalReason::{self, *};
 
 fn removed(plan: &Plan) -> Vec<RemovalReason> {
@@ -89,7 +85,7 @@ fn a_paid_hour_is_used_up_and_a_missed_window_costs_one_more_at_most() {
         later.plan()
     };
     assert_eq!(kept(&at(49)), [PaidHour]);
-    assert_eq!(at(49).next_look, Some("2027-01-01T10:50:00Z".parse().unwrap()));
+    assert_eq!(at(49).deadline, Some("2027-01-01T10:50:00Z".parse().unwrap()));
     assert_eq!(
         [removed(&at(50)), removed(&at(56)), removed(&at(58)), removed(&at(82))],
         [vec![Idle], vec![Idle], vec![], vec![Idle]]
@@ -100,7 +96,7 @@ fn a_paid_hour_is_used_up_and_a_missed_window_costs_one_more_at_most() {
 fn idle_time_counts_only_since_the_view_was_complete() {
     let mut case = underused("");
     after_idling(&mut case);
-    case.snapshot.source = Source::Watches { complete_since: case.now };
+    case.source = Source::Watches { complete_since: case.now };
     assert_eq!(kept(&case.plan()), [NotIdleLongEnough]);
 }
 
@@ -124,8 +120,7 @@ fn a_pod_that_lands_just_after_the_decision_calls_the_removal_off() {
     let plan = after_idling(&mut case);
     case.write(&plan);
     case.pods("bare", 1, "10m", "metadata: {ownerReferences: []}");
-    case.snapshot.cluster.pods.get_mut("default/bare-0").unwrap().binding =
-        Binding::Bound(case.machine_names().remove(0));
+    case.cluster.pods.get_mut("default/bare-0").unwrap().binding = Binding::Bound(case.machine_names().remove(0));
     assert_eq!(kept(&case.plan()), [NoController]);
 }
 
@@ -173,7 +168,7 @@ fn a_successor_whose_predecessor_cannot_go_is_returned() {
     let mut case = oversized("");
     let (old, plan) = (case.machine_names().remove(0), after_idling(&mut case));
     case.carry_out(&plan);
-    case.snapshot.cluster.nodes.get_mut(&old).unwrap().protected_by = Some("an annotation");
+    case.cluster.nodes.get_mut(&old).unwrap().protected_by = Some("an annotation");
     for minutes in [0, 50] {
         case.wait(minutes);
         case.write(&case.plan());

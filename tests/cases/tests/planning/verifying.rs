@@ -1,13 +1,13 @@
 //! The server that `muster verify` asks for.
 
 use muster_cases::{Case, bought, kept};
-use muster_planner::{KeepReason, quotes};
+use muster_model::KeepReason;
+use muster_planner::Quote;
 use muster_shared::{keys, resources::RemovalReason, values::Period};
 
 fn ask(case: &mut Case, minutes: u64) {
     let until = Period::minutes(minutes).after(case.now).to_string();
-    case.snapshot
-        .cluster
+    case.cluster
         .pools
         .get_mut("workers")
         .unwrap()
@@ -15,6 +15,11 @@ fn ask(case: &mut Case, minutes: u64) {
         .annotations
         .get_or_insert_default()
         .insert(keys::VERIFY_UNTIL.into(), until);
+}
+
+fn quotes(case: &Case) -> Result<Vec<Quote>, String> {
+    let snapshot = case.snapshot();
+    muster_planner::quotes(&snapshot, &muster_lifecycle::observe(&snapshot), "workers")
 }
 
 #[test]
@@ -34,7 +39,7 @@ fn one_request_buys_one_server_that_is_nobodys_room_and_goes_within_the_hour_wha
     case.wait(45);
     assert_eq!(case.plan().remove[0].why.reason, RemovalReason::Requested);
     case.remove(&case.machine_names()[0]);
-    case.snapshot.cloud.project.as_mut().unwrap().servers.clear();
+    case.hetzner.project.as_mut().unwrap().servers.clear();
     assert_eq!(case.plan().create, []);
 }
 
@@ -66,8 +71,8 @@ fn the_price_is_named_if_the_scaler_can_buy_although_the_shell_lacks_its_setting
     let mut case = Case::with_pool("");
     case.go_live();
     let mut shell = case.clone();
-    shell.snapshot.settings.server_url = Some("https://10.0.0.2:6443".into());
-    assert!(quotes(&shell.snapshot, "workers", shell.now).unwrap_err().contains("hetzner.network"));
+    shell.settings.server_url = Some("https://10.0.0.2:6443".into());
+    assert!(quotes(&shell).unwrap_err().contains("hetzner.network"));
     shell.write(&case.plan());
-    assert_eq!(quotes(&shell.snapshot, "workers", shell.now).unwrap()[0].server_type, "cx23");
+    assert_eq!(quotes(&shell).unwrap()[0].server_type, "cx23");
 }

@@ -8,14 +8,15 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use muster_cases::{CATALOG, Case};
-use muster_planner::node_settings;
+use muster_model::node_settings;
+use muster_providers::hetzner::registration_labels;
 use muster_shared::{
     keys,
     resources::{Machine, MachineSpec, Purchase},
 };
 use serde_json::{Value, json};
 
-use super::waiting_pod;
+use super::pods::waiting_pod;
 
 const RUNS: usize = 9;
 const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
@@ -46,7 +47,7 @@ fn time(case: &Case) -> Duration {
         let began = Instant::now();
         let plan = case.plan();
         let took = began.elapsed();
-        assert_eq!(plan.placements.len(), case.snapshot.cluster.nodes.len() * WAITING_PER_NODE, "pods were left out");
+        assert_eq!(plan.placements.len(), case.cluster.nodes.len() * WAITING_PER_NODE, "pods were left out");
         took
     };
     let mut times: Vec<_> = (0..RUNS).map(once).collect();
@@ -75,7 +76,7 @@ fn crowd(nodes: usize, pools: usize, rules: Rules) -> Case {
             let mut spec = placement(&app, Some(pool), rules, slot);
             spec["nodeName"] = json!(format!("node-{node}"));
             let pod = waiting_pod(&format!("{app}-{node}"), ("ReplicaSet", &app), size, spec);
-            case.snapshot.cluster.apply(pod, case.now);
+            case.cluster.apply(pod, case.now);
         }
         if slot == 0 {
             let (metadata, selector) =
@@ -91,7 +92,7 @@ fn crowd(nodes: usize, pools: usize, rules: Rules) -> Case {
         let spec = placement(&app, (index % 5 > 0).then(|| random.usize(..pools)), rules, index);
         for replica in 0..REPLICAS {
             let pod = waiting_pod(&format!("{app}-{replica}"), ("ReplicaSet", &app), size, spec.clone());
-            case.snapshot.cluster.apply(pod, case.now);
+            case.cluster.apply(pod, case.now);
         }
     }
     case
@@ -113,8 +114,8 @@ fn add_machine(case: &mut Case, index: usize, pool: usize, location: &str) {
         monthly_cost: CATALOG.monthly_price(CATALOG.server_type(server_type).unwrap(), location, true).unwrap(),
         ..Purchase::default()
     };
-    let (cluster, now) = (&mut case.snapshot.cluster, Some(Time(case.now)));
-    let node = node_settings(&cluster.pools[&pool], None, server_type, location);
+    let (cluster, now) = (&mut case.cluster, Some(Time(case.now)));
+    let node = node_settings(&cluster.pools[&pool], None, &registration_labels(server_type, location));
     let (joined_at, ready_at) = (now.clone(), now.clone());
     let spec = MachineSpec { pool, server: Some(purchase), node, joined_at, ready_at, ..MachineSpec::default() };
     let mut machine = Machine::new(&name, spec);

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use muster_cases::{CATALOG, Case};
-use muster_planner::snapshot::{Binding, Cluster, Source};
+use muster_model::{Binding, Cluster, Source};
 use muster_shared::{resources::NodePool, values::Period};
 use serde_json::{Value, json};
 
 use super::{
+    pods::waiting_pod,
     traffic::{self, DAY, HOUR, Stay, Visit},
-    waiting_pod,
 };
 
 const TICK: u64 = 10;
@@ -54,7 +54,7 @@ fn replay(days: &[Vec<Visit>], types: &[&str], scale_down: &Value) -> Outcome {
     let (mut outcome, share) = (Outcome::default(), 1.0 / days.len() as f64);
     for visits in days {
         let mut case = Case::default();
-        case.snapshot.source = Source::Watches { complete_since: case.now };
+        case.source = Source::Watches { complete_since: case.now };
         let hetzner = json!({"serverTypes": types, "locations": [LOCATION]});
         let spec = json!({"max": 100, "hetzner": hetzner, "scaleDown": scale_down});
         case.add::<NodePool>(json!({"metadata": {"name": "workers"}, "spec": spec}));
@@ -114,7 +114,7 @@ impl Day<'_> {
     }
 
     fn come_and_go(&mut self, second: u64) {
-        let cluster = &mut self.case.snapshot.cluster;
+        let cluster = &mut self.case.cluster;
         for (index, visit) in self.visits.iter().enumerate().filter(|(_, visit)| visit.arrives == second) {
             let name = format!("pod-{index}");
             let owner = if let Stay::For(_) = visit.stay { ("Job", name.as_str()) } else { ("ReplicaSet", "web") };
@@ -129,7 +129,7 @@ impl Day<'_> {
     }
 
     fn schedule(&mut self, second: u64) {
-        let cluster = &mut self.case.snapshot.cluster;
+        let cluster = &mut self.case.cluster;
         for (name, &visit) in &self.present {
             if let Some(node) = cluster.pods[name].node().is_none().then(|| emptiest_node(cluster, name)).flatten() {
                 cluster.pods.get_mut(name).unwrap().binding = Binding::Bound(node);
@@ -140,7 +140,7 @@ impl Day<'_> {
 
     /// Every started hour counts in full.
     fn pay_for(&mut self, name: &str) {
-        let machine = &self.case.snapshot.cluster.machines[name];
+        let machine = &self.case.cluster.machines[name];
         let lifetime = Period::between(machine.metadata.creation_timestamp.as_ref().unwrap().0, self.case.now);
         let hours = lifetime.0.as_secs() / HOUR + 1;
         self.bill += hours as f64 * hourly_price(&machine.spec.server.as_ref().unwrap().server_type);

@@ -1,0 +1,107 @@
+//! One machine's steps.
+
+use anyhow::{Context, Result, ensure};
+use kube::Client;
+use muster_model::{Act, Snapshot, Step};
+use muster_providers::PreparedOrder;
+use muster_shared::{
+    drain::{self, CordonCause},
+    resources::Machine,
+};
+use secrecy::SecretString;
+
+use super::{
+    objects::{self, Overtaken},
+    tickets::{self, Joining},
+};
+
+pub struct MachineSteps<'a, R> {
+    pub client: &'a Client,
+    pub joining: &'a Joining,
+    pub snapshot: &'a Snapshot<'a>,
+    /// As it was last written.
+    pub machine: Machine,
+    pub may_evict: bool,
+    /// `None` if the provider wants an order to wait.
+    pub order: Option<PreparedOrder<R>>,
+    /// What is to be asked of the provider afterwards.
+    pub request: Option<Request<R>>,
+}
+
+pub enum Request<R> {
+    /// With the user data.
+    Order(R, Option<SecretString>),
+    Act(i64, Act),
+}
+
+impl<R> MachineSteps<'_, R> {
+    /// Stops at the first that fails.
+    pub async fn take_all(mut self, steps: &[Step]) -> (Self, Result<()>) {
+        let name = self.machine.name().to_owned();
+        for step in steps {
+            if let Err(error) = self.take(&name, step).await {
+                return (self, Err(error.context(format!("machine {name}"))));
+            }
+        }
+        (self, Ok(()))
+    }
+
+    async fn take(&mut self, name: &str, step: &Step) -> Result<()> {
+        let (client, snapshot) = (self.client, self.snapshot);
+        let node_uid = || snapshot.cluster.nodes.get(name).map(|node| node.uid.as_str()).ok_or(Overtaken);
+        match step {
+            Step::Save(spec) => {
+                self.machine = objects::save(client, &self.machine, spec).await.context("cannot save it")?
+            }
+            Step::Order => self.order().await?,
+            Step::RevokeTickets => tickets::revoke(client, &self.machine).await?,
+            Step::EditNode(edit) => {
+                objects::edit_node(client, name, node_uid()?, edit).await.context("cannot edit its Node")?
+            }
+            Step::Evict if !self.may_evict => {}
+            Step::Evict => {
+                let began = self.machine.spec.removal.as_ref().ok_or(Overtaken)?.since.0;
+                drain::cordon(client, name, CordonCause::Removal).await.context("cannot cordon it")?;
+                drain::evict_step(client, name, began, snapshot.now).await.context("cannot evict its pods")?;
+            }
+            Step::Uncordon => {
+                drain::uncordon(client, name, CordonCause::Removal).await.context("cannot uncordon it")?
+            }
+            Step::ConfirmEmpty => {
+                let remaining =
+                    drain::remaining_pods(client, name, snapshot.now).await.context("cannot list its pods")?;
+                ensure!(remaining.is_empty(), Overtaken);
+            }
+            Step::Act(server, act) => self.request = Some(Request::Act(*server, act.clone())),
+            Step::DeleteNode => {
+                objects::delete_node(client, name, node_uid()?).await.context("cannot delete its Node")?
+            }
+            Step::DeleteMachine => {
+                objects::delete_machine(client, &self.machine).await.context("cannot delete its Machine")?
+            }
+        }
+        Ok(())
+    }
+
+    /// The ticket's id is saved on the Machine first. From then on it shows that an order may have been sent.
+    async fn order(&mut self) -> Result<()> {
+        let Some(order) = self.order.take() else { return Ok(()) };
+        let mut spec = self.machine.spec.clone();
+        if let Some(purchase) = &mut spec.server {
+            purchase.image = order.image;
+            purchase.placement_group = order.placement_group;
+            purchase.to_attach = order.to_attach;
+        }
+        let minted = match order.boot {
+            Some(boot) => Some(self.joining.mint(self.client, self.snapshot, self.machine.name(), boot).await?),
+            None => None,
+        };
+        spec.tickets.extend(minted.as_ref().map(|(ticket, _)| ticket.id().to_owned()));
+        self.machine = objects::save(self.client, &self.machine, &spec).await.context("cannot note its order")?;
+        if let Some((ticket, _)) = &minted {
+            self.joining.store(self.client, ticket, &self.machine, self.snapshot.now).await?;
+        }
+        self.request = Some(Request::Order(order.request, minted.map(|(_, user_data)| user_data)));
+        Ok(())
+    }
+}

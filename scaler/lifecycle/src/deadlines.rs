@@ -1,0 +1,44 @@
+//! When time alone could next change a machine's phase or its steps.
+
+use jiff::Timestamp;
+use muster_model::{MachineInfo, OrderState, Phase, ServerState};
+use muster_shared::drain::OVERDUE;
+
+use crate::{
+    removal::{EVICTION_INTERVAL, agent_deadline, drain_step},
+    transitions::TAINT_TAKES_HOLD,
+    verdicts::invitation_deadline,
+    volumes,
+};
+
+pub fn next(machine: &MachineInfo) -> Option<Timestamp> {
+    let snapshot = machine.snapshot;
+    let settings = snapshot.settings;
+
+    // Repair and the other reasons to stay say themselves when they end.
+    let mut moments: Vec<_> = machine.keep.iter().filter_map(|why| why.until).collect();
+    moments.extend(snapshot.alive_until(machine.name));
+    moments.extend(machine.rebooting_until());
+    moments.push(if machine.is_bought() { machine.new_until() } else { invitation_deadline(machine) });
+    if let ServerState::Ordering(OrderState::Lost { retry_at, .. }) = machine.server.state {
+        moments.push(retry_at);
+    }
+
+    match machine.phase {
+        Phase::Withdrawn | Phase::Joining | Phase::Starting | Phase::Ready | Phase::Down(_) => {}
+        Phase::Ordering => moments.push(settings.last_order_at(machine.created())),
+        Phase::Tainted(removal) => moments.push(TAINT_TAKES_HOLD.after(removal.since)),
+        Phase::Draining(removal) => {
+            moments.push(agent_deadline(machine, removal));
+            moments.push(settings.drain_timeout.after(removal.since));
+            moments.extend(drain_step(machine).map(|_| EVICTION_INTERVAL.after(snapshot.now)));
+            let stopping = snapshot.pods_on(machine.name).filter_map(|named| named.pod.stops_by);
+            moments.extend(stopping.map(|stops_by| OVERDUE.after(stops_by)));
+        }
+        Phase::Deleting { drained_at, .. } | Phase::PoweringOff { drained_at, .. } => {
+            moments.push(volumes::detach_deadline(machine, drained_at));
+        }
+        Phase::Releasing { .. } => {}
+    }
+    snapshot.next_of(moments)
+}

@@ -1,0 +1,71 @@
+//! Brings every machine up to date with what has happened to it, before the planner looks.
+
+use muster_model::{Absence, MachineInfo, Machines, Phase, Progress, ServerState, ServerStatus, Snapshot, Verdict};
+use muster_shared::resources::{Machine, Setback, Stage};
+
+use crate::{progress, repair, transitions::next_phase, verdicts};
+
+pub fn observe<'a>(snapshot: &'a Snapshot<'a>) -> Machines<'a> {
+    let mut all = Vec::new();
+    for (name, stored) in &snapshot.cluster.machines {
+        // Of a Machine that no provider answers for, nothing is known, and so nothing is done about it.
+        let Some(server) = snapshot.cloud.servers.get(name) else { continue };
+        let mut machine = as_stored(snapshot, name, stored, server);
+        machine.progress = progress::of(&machine);
+        machine.progress.outage = repair::outage(&machine);
+        all.push(machine);
+    }
+    let mut machines = Machines { many_down: repair::many_down(&all), unseen_alive: unseen_alive(&all), all };
+
+    let judgements: Vec<_> = machines.all.iter().map(|machine| verdicts::judge(&machines, machine)).collect();
+    for (machine, judgement) in machines.all.iter_mut().zip(judgements) {
+        machine.phase = next_phase(machine, &judgement.verdict);
+        machine.keep = judgement.keep.filter(|_| !machine.phase.is_leaving());
+        if let Some(detail) = judgement.setback {
+            machine.setback = Some(Setback { at: snapshot.stamp(), detail });
+        }
+        if let Verdict::Remove(why) = judgement.verdict {
+            machine.removal_detail = Some(why.detail);
+        }
+    }
+    machines
+}
+
+fn as_stored<'a>(
+    snapshot: &'a Snapshot<'a>,
+    name: &'a str,
+    stored: &'a Machine,
+    server: &'a ServerStatus,
+) -> MachineInfo<'a> {
+    let owns_node = match server.state {
+        // Only the node's own identity can report these stages.
+        ServerState::NotBought { .. } => stored.spec.joined_at.is_some() || stored.stage() >= Some(Stage::Registered),
+        ServerState::Assumed => true,
+        ServerState::Ordering(_) => false,
+        _ => !server.has_foreign_node,
+    };
+    MachineInfo {
+        snapshot,
+        name,
+        stored,
+        pool: snapshot.cluster.pools.get(&stored.spec.pool),
+        node: snapshot.cluster.nodes.get(name).filter(|_| owns_node),
+        server,
+        phase: Phase::read(stored),
+        progress: Progress::read(&stored.spec),
+        setback: stored.spec.abandoned.clone(),
+        keep: None,
+        removal_detail: None,
+    }
+}
+
+fn unseen_alive<'a>(machines: &[MachineInfo<'a>]) -> Option<&'a str> {
+    if machines.iter().any(|machine| machine.own_server().is_some() || machine.is_disowned()) {
+        return None;
+    }
+    // A drained one may have been deleted just before the scaler restarted.
+    let is_unseen = |machine: &MachineInfo| {
+        matches!(machine.server.state, ServerState::Gone(Absence::NotFound)) && !machine.phase.is_drained()
+    };
+    machines.iter().find(|machine| is_unseen(machine) && machine.is_alive()).map(|machine| machine.name)
+}

@@ -1,0 +1,83 @@
+//! Turns the planner's decisions into steps for every machine and pool.
+
+use kube::ResourceExt;
+use muster_model::{Cluster, Decisions, Keep, Machines, Plan, PoolStep, Remove, Snapshot, Step, Why};
+use muster_shared::{
+    keys,
+    resources::{NodePool, NodePoolStatus},
+};
+
+use crate::{orphans, steps::next_step};
+
+pub fn plan(snapshot: &Snapshot, machines: &Machines, decisions: Decisions) -> Plan {
+    let mut plan = Plan {
+        create: decisions.create,
+        unplaceable: decisions.unplaceable,
+        provided_for: decisions.provided_for,
+        placements: decisions.placements,
+        warnings: decisions.warnings,
+        monthly_cost: decisions.monthly_cost,
+        ..Plan::default()
+    };
+    let mut deadlines = vec![decisions.deadline, snapshot.cloud.deadline];
+    let mut orders_allowed = snapshot.cloud.orders_allowed;
+
+    for (machine, mut decision) in machines.all.iter().zip(decisions.machines) {
+        decision.may_order &= orders_allowed > 0;
+        let next = next_step(machine, &decision, machines.many_down.get(machine.pool_name()));
+        if next.steps.contains(&Step::Order) {
+            orders_allowed -= 1;
+        }
+        let name = machine.name.to_owned();
+        if !next.steps.is_empty() {
+            plan.steps.insert(name.clone(), next.steps);
+        }
+        if let Some(removal) = next.phase.removal() {
+            plan.remove.push(Remove { machine: name, why: Why::new(removal.reason, next.removal_detail) });
+        } else if let Some(why) = decision.keep {
+            plan.keep.push(Keep { machine: name, why });
+        }
+        deadlines.push(next.deadline);
+    }
+    for (name, status) in decisions.statuses {
+        let step = snapshot.cluster.pools.get(&name).and_then(|pool| pool_step(snapshot.cluster, pool, status));
+        plan.pool_steps.extend(step.map(|step| (name, step)));
+    }
+    for orphan in &snapshot.cloud.orphans {
+        plan.reclaim.extend(orphans::machine_for(snapshot, orphan).map(|spec| (orphan.name.clone(), spec)));
+        deadlines.push(snapshot.alive_until(&orphan.name));
+    }
+    plan.deadline = snapshot.next_of(deadlines.into_iter().flatten());
+    plan
+}
+
+/// A finalizer keeps a deleted pool until its servers are gone.
+fn pool_step(cluster: &Cluster, pool: &NodePool, status: NodePoolStatus) -> Option<PoolStep> {
+    let has_finalizer = pool.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER);
+    let is_deleted = pool.metadata.deletion_timestamp.is_some();
+    let has_servers = || {
+        let mut specs = cluster.machines.values().map(|machine| &machine.spec);
+        specs.any(|spec| spec.server.is_some() && spec.pool == pool.name_any())
+    };
+    if !has_finalizer && !is_deleted {
+        Some(PoolStep::Hold)
+    } else if has_finalizer && is_deleted && !has_servers() {
+        Some(PoolStep::Release)
+    } else if pool.status.as_ref() != Some(&status) {
+        Some(PoolStep::Report(Box::new(status)))
+    } else {
+        None
+    }
+}
+
+/// When a CRD is deleted, so is every object of its kind. Nobody has asked for any server to go by that.
+pub fn plan_for_uninstall(cluster: &Cluster) -> Plan {
+    let machines = cluster.machines.iter().filter(|(_, machine)| machine.metadata.deletion_timestamp.is_some());
+    let pools = cluster.pools.iter().filter(|(_, pool)| pool.metadata.deletion_timestamp.is_some());
+    Plan {
+        steps: machines.map(|(name, _)| (name.clone(), vec![Step::DeleteMachine])).collect(),
+        pool_steps: pools.map(|(name, _)| (name.clone(), PoolStep::Release)).collect(),
+        warnings: vec!["Muster's CRDs are being deleted: its servers keep running, and keep being billed".into()],
+        ..Plan::default()
+    }
+}

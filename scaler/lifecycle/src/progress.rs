@@ -1,0 +1,25 @@
+//! How far a machine has come.
+
+use muster_model::{MachineInfo, Node, Progress};
+use muster_shared::resources::Taint;
+
+pub fn of(machine: &MachineInfo) -> Progress {
+    let now = machine.snapshot.stamp().0;
+    let mut progress = machine.progress;
+    if let Some(server) = machine.own_server() {
+        progress.server_id = Some(server.id);
+    }
+    if let Some(node) = machine.node {
+        progress.joined_at.get_or_insert(now);
+        if has_started(machine, node) {
+            progress.ready_at.get_or_insert(now);
+        }
+    }
+    progress
+}
+
+fn has_started(machine: &MachineInfo, node: &Node) -> bool {
+    // A cordon or a later pressure does not make a node any less started.
+    let comes_later = |taint: &Taint| taint.key.ends_with("/unschedulable") || taint.key.ends_with("-pressure");
+    node.ready && node.taints.iter().all(|taint| !machine.is_startup_taint(taint) || comes_later(taint))
+}

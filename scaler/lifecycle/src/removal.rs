@@ -1,0 +1,167 @@
+//! The steps of a removal: taint, drain, wait for volumes, then delete the server, the Node and the Machine.
+
+use jiff::Timestamp;
+use muster_model::{
+    Absence, Act, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Step, TO_BE_DELETED, counted,
+};
+use muster_shared::{
+    drain::CordonCause,
+    resources::{RemovalReason, Stage, Taint, TaintEffect},
+    values::Period,
+};
+
+use crate::{acts::act_on, transitions::has_node_to_drain, volumes};
+
+/// The scaler drains by itself if the agent has not begun by then, and helps after `AGENT_FINISHES`.
+const AGENT_BEGINS: Period = Period::seconds(10);
+const AGENT_FINISHES: Period = Period::seconds(60);
+pub const EVICTION_INTERVAL: Period = Period::seconds(2);
+
+const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The value tells Muster's exclusion from somebody else's.
+const OURS: &str = "muster";
+
+/// Marks the Node of a machine that is leaving, and clears that of one that stays after all.
+pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
+    let Some(node) = machine.node else { return Vec::new() };
+    let taint = |value| Taint { key: TO_BE_DELETED.into(), value, effect: TaintEffect::NoSchedule };
+    let exclusion = node.labels.get(NO_LOAD_BALANCERS);
+    let removal = machine.phase.removal().filter(|_| !machine.is_disowned());
+
+    let mut edit = NodeEdit::default();
+    if let Some(removal) = removal {
+        if !node.has_taint(TO_BE_DELETED) {
+            edit.add_taints.push(taint(removal.since.as_second().to_string()));
+        }
+        if exclusion.is_none() {
+            edit.labels.insert(NO_LOAD_BALANCERS.into(), Some(OURS.into()));
+        }
+    } else {
+        // On a joined machine the taint may be that of a Cluster Autoscaler that owns it.
+        let is_ours = exclusion.is_some_and(|value| value == OURS);
+        if node.has_taint(TO_BE_DELETED) && (is_ours || machine.is_bought()) {
+            edit.remove_taints.push(taint(String::new()));
+        }
+        if is_ours {
+            edit.labels.insert(NO_LOAD_BALANCERS.into(), None);
+        }
+    }
+    let mut steps = Vec::new();
+    if !edit.is_empty() {
+        steps.push(Step::EditNode(edit));
+    }
+    if removal.is_none() && node.is_cordoned_for(CordonCause::Removal) {
+        steps.push(Step::Uncordon);
+    }
+    steps
+}
+
+/// When the scaler evicts, and no longer leaves that to the agent.
+pub fn agent_deadline(machine: &MachineInfo, removal: Removal) -> Timestamp {
+    match machine.stored.stage() {
+        _ if !machine.is_alive() => removal.since,
+        Some(Stage::Draining | Stage::Drained) => AGENT_FINISHES.after(removal.since),
+        _ => AGENT_BEGINS.after(removal.since),
+    }
+}
+
+pub fn drain_step(machine: &MachineInfo) -> Option<Step> {
+    let is_due = machine.snapshot.has_passed(agent_deadline(machine, machine.phase.removal()?));
+    if is_due && halted_by(machine).is_none() { Some(Step::Evict) } else { None }
+}
+
+/// Whether this pass is the one that finds its node empty.
+pub fn has_just_emptied(machine: &MachineInfo) -> bool {
+    let Phase::Deleting { removal, .. } = machine.phase else { return false };
+    !Phase::read(machine.stored).is_drained() && has_node_to_drain(machine, removal)
+}
+
+fn halted_by<'a>(machine: &MachineInfo<'a>) -> Option<&'a String> {
+    machine.snapshot.cloud.stale.as_ref().filter(|_| machine.is_bought())
+}
+
+pub fn deletion_steps(machine: &MachineInfo) -> Vec<Step> {
+    deletion(machine).steps
+}
+
+/// Why a machine is leaving, and what it waits for.
+pub fn describe(machine: &MachineInfo) -> String {
+    let progress = match (machine.phase, halted_by(machine)) {
+        (phase, _) if !phase.is_leaving() => return String::new(),
+        (_, Some(cause)) => Some(format!("nothing is deleted while {cause}")),
+        (Phase::Draining(_), _) => match machine.snapshot.pods_to_drain(machine.name).len() {
+            0 => None,
+            remaining => Some(format!("it is draining, with {} to go", counted(remaining, "pod"))),
+        },
+        _ => deletion(machine).remark,
+    };
+    match (machine.removal_detail.clone(), progress) {
+        (Some(reason), Some(progress)) => format!("{reason}; {progress}"),
+        (reason, progress) => reason.or(progress).unwrap_or_else(|| "it is being removed".into()),
+    }
+}
+
+#[derive(Default)]
+struct Deletion {
+    steps: Vec<Step>,
+    remark: Option<String>,
+}
+
+impl Deletion {
+    fn waits(remark: impl Into<String>) -> Self {
+        Self { steps: Vec::new(), remark: Some(remark.into()) }
+    }
+}
+
+fn deletion(machine: &MachineInfo) -> Deletion {
+    let Some((removal, drained_at)) = machine.phase.removal().zip(machine.phase.drained_at()) else {
+        return Deletion::default();
+    };
+    let is_stored = Phase::read(machine.stored).drained_at() == Some(drained_at);
+    if !is_stored || halted_by(machine).is_some() {
+        return Deletion::default();
+    }
+    match &machine.server.state {
+        ServerState::Exists(server) => delete_server(machine, server, removal, drained_at),
+        // A token for another project gets the same answer.
+        ServerState::Gone(Absence::NotFound) if machine.is_alive() => Deletion::waits(format!(
+            "{} does not show its server, but its node has lately been alive",
+            machine.snapshot.cloud.name
+        )),
+        ServerState::Gone(_) | ServerState::NotBought { .. } => match machine.node {
+            Some(_) => Deletion { steps: vec![Step::DeleteNode, Step::DeleteMachine], remark: None },
+            None => Deletion { steps: vec![Step::DeleteMachine], remark: None },
+        },
+        ServerState::Disowned(server) => Deletion {
+            steps: vec![Step::DeleteMachine],
+            remark: Some(format!(
+                "server {} and its Node stay, since its labels no longer name this Machine",
+                server.id
+            )),
+        },
+        ServerState::Ordering(_) => Deletion::waits("it is not yet known whether its order made a server"),
+        ServerState::Unconfirmed => Deletion::waits("it is not yet known whether it still has a server"),
+        ServerState::Assumed => Deletion::default(),
+    }
+}
+
+fn delete_server(machine: &MachineInfo, server: &Server, removal: Removal, drained_at: Timestamp) -> Deletion {
+    if let Some(how_to_lift) = &server.delete_protection {
+        return Deletion::waits(format!("its server has delete protection: {how_to_lift}"));
+    }
+    let attached = volumes::attached(machine);
+    let volumes = counted(attached, "volume");
+    if attached > 0 && !machine.snapshot.has_passed(volumes::detach_deadline(machine, drained_at)) {
+        return Deletion::waits(format!("{volumes} must detach first"));
+    }
+    let is_powering_off = matches!(machine.phase, Phase::PoweringOff { .. });
+    if attached > 0 && server.power != Power::Off {
+        return Deletion {
+            steps: act_on(machine, Act::PowerOff).filter(|_| is_powering_off).into_iter().collect(),
+            remark: Some(format!("{volumes} did not detach in time, so it is powered off first")),
+        };
+    }
+    // Otherwise a server that is off by now was powered off by a person, and stays.
+    let even_if_off = is_powering_off || removal.reason == RemovalReason::Requested || !machine.has_joined();
+    Deletion { steps: act_on(machine, Act::Delete { even_if_off }).into_iter().collect(), remark: None }
+}

@@ -1,0 +1,130 @@
+//! A bought node that is down is reset once, and then replaced.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use muster_model::{KeepReason, MachineInfo, Outage, Power, Why, clock};
+use muster_shared::values::Period;
+
+pub enum Repair {
+    Wait(Why<KeepReason>),
+    Reset(Why<KeepReason>),
+    Replace(String),
+}
+
+/// Other workers may be able to call a Node NotReady, but cannot stop its Lease.
+fn is_down(machine: &MachineInfo) -> bool {
+    let is_running = machine.own_server().is_some_and(|server| server.power == Power::On);
+    let should_be_ready = machine.has_joined() && (machine.has_been_ready() || !machine.is_new());
+    is_running && should_be_ready && !machine.is_ready() && !machine.is_alive()
+}
+
+/// The outage that has just begun or still lasts.
+pub fn outage(machine: &MachineInfo) -> Option<Outage> {
+    let has_spoken = machine.node.is_some() && machine.snapshot.has_shown_life(machine.name);
+    if machine.is_ready() || machine.is_powered_off() || has_spoken {
+        return None;
+    }
+    if !is_down(machine) {
+        return machine.progress.outage;
+    }
+    let now = machine.snapshot.stamp().0;
+    let mut outage = machine.progress.outage.unwrap_or(Outage { since: now, reset_at: None });
+    let last_reset = machine.own_server().and_then(|server| server.reset_at);
+    if last_reset.is_some_and(|at| at >= outage.since) {
+        outage.reset_at.get_or_insert(now);
+    }
+    Some(outage)
+}
+
+/// By pool. When many fail together, the cause is the network or the control plane, and new servers would fail too.
+pub fn many_down<'a>(machines: &[MachineInfo<'a>]) -> BTreeMap<&'a str, String> {
+    let mut in_cluster = Failures::default();
+    let mut by_pool = BTreeMap::<&str, Failures>::new();
+    for machine in machines.iter().filter(|machine| is_in_service(machine)) {
+        in_cluster.count(machine);
+        if machine.pool.is_some() {
+            by_pool.entry(machine.pool_name()).or_default().count(machine);
+        }
+    }
+    by_pool.retain(|_, failures| failures.together() > 0);
+    let explain = |own: Failures| own.too_many("its").or_else(|| in_cluster.too_many("the cluster's"));
+    by_pool.into_iter().filter_map(|(pool, own)| Some((pool, explain(own)?))).collect()
+}
+
+fn is_in_service(machine: &MachineInfo) -> bool {
+    let is_running = machine.own_server().is_some() && !machine.is_powered_off();
+    is_running && machine.has_been_ready() && !machine.phase.is_drained()
+}
+
+#[derive(Default)]
+struct Failures {
+    in_service: usize,
+    missing: usize,
+    not_ready: usize,
+}
+
+impl Failures {
+    fn count(&mut self, machine: &MachineInfo) {
+        self.in_service += 1;
+        match machine.node {
+            None => self.missing += 1,
+            Some(node) if !node.ready => self.not_ready += 1,
+            Some(_) => {}
+        }
+    }
+
+    /// A Node that was deleted and one that went silent have no cause in common.
+    fn together(&self) -> usize {
+        self.missing.max(self.not_ready)
+    }
+
+    fn too_many(&self, whose: &str) -> Option<String> {
+        let (failed, all) = (self.together(), self.in_service);
+        if failed < 2 || failed * 3 <= all {
+            return None;
+        }
+        Some(format!(
+            "{failed} of {whose} {all} servers are not Ready, so none is reset or replaced: check the network and the control plane"
+        ))
+    }
+}
+
+/// `many_down` is why its pool repairs nothing.
+pub fn next(machine: &MachineInfo, many_down: Option<&String>) -> Option<Repair> {
+    let rules = machine.pool?.spec.repair;
+    let outage = machine.progress.outage?;
+    if !is_down(machine) || machine.is_rebooting() {
+        return None;
+    }
+    if let Some(cause) = many_down {
+        return Some(Repair::Wait(KeepReason::ManyNodesDown.because(cause)));
+    }
+    let condition = if machine.node.is_some() { "silent" } else { "missing" };
+    let state = format!("its Node has been {condition} since {}", clock(outage.since));
+    let not_ready = |what: &str| KeepReason::NotReady.because(format!("{state}; {what}"));
+    if !rules.enabled {
+        return Some(Repair::Wait(not_ready("repair is turned off")));
+    }
+    if let Some(end) = still_waiting(machine, rules.not_ready_for, outage.since) {
+        return Some(Repair::Wait(not_ready(&format!("it is repaired after {}", rules.not_ready_for)).until(end)));
+    }
+    // A node that has lost its Node cannot authenticate again, so a reset would not help.
+    if outage.reset_at.is_none() && machine.node.is_some() {
+        return Some(Repair::Reset(not_ready("it is being reset")));
+    }
+    if let Some(end) = outage.reset_at.and_then(|reset_at| still_waiting(machine, rules.after_reset, reset_at)) {
+        let why = not_ready(&format!("it was reset, and has {} to return", rules.after_reset));
+        return Some(Repair::Wait(why.until(end)));
+    }
+    if machine.spec().member.is_some() {
+        let advice = format!("a member is replaced only by `kubectl delete machine {}`", machine.name);
+        return Some(Repair::Wait(not_ready(&advice)));
+    }
+    Some(Repair::Replace(if outage.reset_at.is_some() { format!("{state}, and a reset did not help") } else { state }))
+}
+
+/// When the period ends, unless it has.
+fn still_waiting(machine: &MachineInfo, period: Period, since: Timestamp) -> Option<Timestamp> {
+    machine.snapshot.next_of([period.after(machine.snapshot.watched(since))])
+}

@@ -1,0 +1,55 @@
+//! The one place where a Machine's next spec is put together.
+
+use muster_model::{MachineInfo, Notes, Power, Server, ServerState};
+use muster_shared::{keys, resources::MachineSpec};
+
+pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
+    let mut spec = machine.spec().clone();
+    machine.progress.write(&mut spec);
+    machine.phase.write(&mut spec);
+    notes.write(&mut spec);
+    spec.abandoned.clone_from(&machine.setback);
+    if are_tickets_spent(machine) {
+        spec.tickets.clear();
+    }
+    if machine.node.is_some() {
+        spec.node = machine.wanted_settings();
+    }
+    match &machine.server.state {
+        ServerState::NotBought { in_project } => {
+            spec.in_project = spec.in_project.or(*in_project);
+            complete_invitation(machine, &mut spec);
+        }
+        ServerState::Exists(server) => note_server(server, &mut spec),
+        _ => {}
+    }
+    spec
+}
+
+/// While an order is open, its ticket is the only record that it was sent.
+pub fn are_tickets_spent(machine: &MachineInfo) -> bool {
+    let is_order_open = matches!(machine.server.state, ServerState::Ordering(_)) || machine.server.may_get_another;
+    machine.has_joined() || (machine.phase.is_drained() && !is_order_open)
+}
+
+/// Fills in what neither `muster invite` nor a reusable ticket can know. The agent waits for it.
+fn complete_invitation(machine: &MachineInfo, spec: &mut MachineSpec) {
+    let Some(pool) = machine.pool.filter(|_| spec.cloud_controller.is_none()) else { return };
+    let control_plane = &machine.snapshot.control_plane;
+    let own = spec.additions.clone().unwrap_or_default();
+    spec.node = pool.spec.node.with(&own.labels, &own.taints);
+    spec.node.labels.insert(keys::POOL.into(), spec.pool.clone());
+    spec.cloud_controller = Some(control_plane.cloud_controller);
+    spec.cluster_version.clone_from(&control_plane.version);
+}
+
+fn note_server(server: &Server, spec: &mut MachineSpec) {
+    if let Some(network) = spec.private_network.as_mut().filter(|network| network.address.is_none()) {
+        network.address.clone_from(&server.private_address);
+    }
+    let Some(purchase) = &mut spec.server else { return };
+    purchase.reclaimed_from = None;
+    if server.private_address.is_some() && server.power == Power::On {
+        purchase.to_attach = None;
+    }
+}

@@ -1,0 +1,114 @@
+//! One machine's next step: its phase, what to do in it, and when to look again.
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use muster_model::{Act, Decision, MachineInfo, OrderState, Phase, Power, ServerState, Step, Verdict};
+use muster_shared::{keys, resources::Setback};
+
+use crate::{
+    acts::act_on,
+    deadlines, removal,
+    repair::{self, Repair},
+    spec::{are_tickets_spent, next_spec},
+    transitions::next_phase,
+};
+
+pub struct Next {
+    pub phase: Phase,
+    /// To be carried out in order, up to the first that fails.
+    pub steps: Vec<Step>,
+    /// For a machine that is leaving: why, and what it waits for.
+    pub removal_detail: String,
+    pub deadline: Option<Timestamp>,
+}
+
+/// `many_down` is why its pool repairs nothing.
+pub fn next_step(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>) -> Next {
+    let mut machine = MachineInfo { phase: next_phase(machine, &decision.verdict), ..machine.clone() };
+    if let Some(detail) = decision.setback.clone() {
+        machine.setback = Some(Setback { at: machine.snapshot.stamp(), detail });
+    }
+    if let Verdict::Remove(why) = &decision.verdict {
+        machine.removal_detail = Some(why.detail.clone());
+    }
+    Next {
+        phase: machine.phase,
+        steps: steps(&machine, decision, many_down),
+        removal_detail: removal::describe(&machine),
+        deadline: deadlines::next(&machine),
+    }
+}
+
+fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>) -> Vec<Step> {
+    if machine.phase == Phase::Withdrawn {
+        return vec![Step::RevokeTickets, Step::DeleteMachine];
+    }
+    let mut steps = Vec::new();
+
+    // First comes what the stored spec will say has been done.
+    if must_revoke_tickets(machine) {
+        steps.push(Step::RevokeTickets);
+    }
+    if let Some(edit) = machine.node.map(|node| machine.settings_edit(node)).filter(|edit| !edit.is_empty()) {
+        steps.push(Step::EditNode(edit));
+    }
+    if removal::has_just_emptied(machine) {
+        steps.push(Step::ConfirmEmpty);
+    }
+
+    let spec = next_spec(machine, decision.notes.clone());
+    let has_finalizer = machine.stored.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER);
+    if spec != *machine.spec() || !(has_finalizer || machine.is_deleted()) {
+        steps.push(Step::Save(Box::new(spec)));
+    }
+
+    // Then comes what must not happen unless that spec has been stored.
+    steps.extend(removal::node_steps(machine));
+    match machine.phase {
+        Phase::Withdrawn => {}
+        Phase::Ordering if decision.may_order && is_order_due(machine) => steps.push(Step::Order),
+        Phase::Ordering | Phase::Joining | Phase::Starting | Phase::Ready => steps.extend(set_up(machine)),
+        Phase::Down(_) => match repair::next(machine, many_down) {
+            Some(Repair::Reset(_)) => steps.extend(act_on(machine, Act::Reset)),
+            _ => steps.extend(set_up(machine)),
+        },
+        Phase::Tainted(_) => {}
+        Phase::Draining(_) => steps.extend(removal::drain_step(machine)),
+        Phase::Deleting { .. } | Phase::PoweringOff { .. } | Phase::Releasing { .. } => {
+            steps.extend(removal::deletion_steps(machine));
+        }
+    }
+    steps
+}
+
+fn must_revoke_tickets(machine: &MachineInfo) -> bool {
+    // Even where the record has to stay, a server that is about to be deleted must not join.
+    let is_about_to_be_deleted = machine.phase.is_drained() && machine.own_server().is_some();
+    !machine.spec().tickets.is_empty() && (are_tickets_spent(machine) || is_about_to_be_deleted)
+}
+
+fn is_order_due(machine: &MachineInfo) -> bool {
+    match machine.server.state {
+        ServerState::Ordering(OrderState::Unsent) => true,
+        ServerState::Ordering(OrderState::Lost { retry_at, .. }) => machine.snapshot.has_passed(retry_at),
+        _ => false,
+    }
+}
+
+/// What a server needs before it can join or be managed.
+fn set_up(machine: &MachineInfo) -> Option<Step> {
+    let purchase = machine.purchase()?;
+    let act = match &machine.server.state {
+        ServerState::Disowned(server)
+            if server.machine_uid.is_some() && server.machine_uid == purchase.reclaimed_from =>
+        {
+            Act::Relabel
+        }
+        ServerState::Exists(server) if server.power == Power::Off && machine.stored.stage().is_none() => {
+            let subnet = purchase.to_attach.clone()?;
+            if server.private_address.is_some() { Act::PowerOn } else { Act::Attach(subnet) }
+        }
+        _ => return None,
+    };
+    act_on(machine, act)
+}

@@ -1,0 +1,96 @@
+//! Every change of phase. `docs/architecture.md` draws them.
+
+use muster_model::{MachineInfo, Phase, Removal, ServerState, TO_BE_DELETED, Verdict};
+use muster_shared::{resources::RemovalReason, values::Period};
+
+use crate::volumes;
+
+/// Time for the scheduler to see the taint, and for the scaler to see what it placed before that.
+pub const TAINT_TAKES_HOLD: Period = Period::seconds(2);
+
+/// The phase in which a machine comes to rest, given what is seen of it and what is to become of it.
+pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
+    let now = machine.snapshot.stamp().0;
+    let progress = machine.progress;
+    let staying = Phase::staying(machine.is_bought(), progress);
+    // Towards deletion, a phase counts only once it has been stored: the agent and a restarted scaler go by that.
+    let stored = Phase::read(machine.stored);
+    let is_halted = machine.is_bought() && machine.snapshot.cloud.stale.is_some();
+
+    let mut phase = machine.phase;
+    loop {
+        phase = match (phase, verdict) {
+            (Phase::Withdrawn, _) => return phase,
+            (_, Verdict::Withdraw) => Phase::Withdrawn,
+
+            // Coming in, failing and recovering.
+            (Phase::Ordering, _) if progress.server_id.is_some() || machine.has_joined() => Phase::Joining,
+            (Phase::Joining, _) if machine.has_joined() => Phase::Starting,
+            (Phase::Starting, _) if machine.has_been_ready() => Phase::Ready,
+            (Phase::Starting | Phase::Ready, _) if progress.outage.is_some() => staying,
+            (Phase::Down(known), _) if progress.outage != Some(known) => staying,
+
+            // A removal begins, gets a new reason, or is called off.
+            (_, Verdict::Remove(why)) if !phase.is_leaving() => {
+                Phase::Tainted(Removal { reason: why.reason, since: now })
+            }
+            (_, Verdict::Remove(why)) if has_other_reason(phase, why.reason) => with_reason(phase, why.reason),
+            (_, Verdict::CallOff) if phase.is_leaving() => staying,
+
+            // A server without a Node counts as drained, but may still join and be given pods.
+            (Phase::Deleting { removal, .. }, _) if stored.is_drained() && has_just_joined(machine, removal) => {
+                Phase::Tainted(removal)
+            }
+            (Phase::Releasing { removal, .. }, _) if machine.own_server().is_some() => Phase::Tainted(removal),
+
+            // Going out. None of it happens while the provider cannot be read.
+            _ if is_halted => return phase,
+            (Phase::Tainted(removal) | Phase::Draining(removal), _) if machine.is_disowned() => {
+                Phase::Releasing { removal, drained_at: now }
+            }
+            (Phase::Tainted(removal) | Phase::Draining(removal), _) if !has_node_to_drain(machine, removal) => {
+                Phase::Deleting { removal, drained_at: now }
+            }
+            (Phase::Tainted(removal), _) if taint_has_taken_hold(machine, removal) => Phase::Draining(removal),
+            (Phase::Draining(removal), _) if matches!(stored, Phase::Draining(_)) && is_empty(machine) => {
+                Phase::Deleting { removal, drained_at: now }
+            }
+            (Phase::Deleting { removal, drained_at }, _)
+                if phase == stored && volumes::are_stuck(machine, drained_at) =>
+            {
+                Phase::PoweringOff { removal, drained_at }
+            }
+            _ => return phase,
+        };
+    }
+}
+
+fn has_other_reason(phase: Phase, reason: RemovalReason) -> bool {
+    phase.removal().is_some_and(|removal| removal.reason != reason)
+}
+
+fn with_reason(mut phase: Phase, reason: RemovalReason) -> Phase {
+    if let Some(removal) = phase.removal_mut() {
+        removal.reason = reason;
+    }
+    phase
+}
+
+fn has_just_joined(machine: &MachineInfo, removal: Removal) -> bool {
+    machine.own_server().is_some() && machine.spec().joined_at.is_none() && has_node_to_drain(machine, removal)
+}
+
+pub fn has_node_to_drain(machine: &MachineInfo, removal: Removal) -> bool {
+    let has_vanished = matches!(machine.server.state, ServerState::Gone(_)) && !machine.is_alive();
+    machine.node.is_some() && !has_vanished && removal.reason != RemovalReason::Left
+}
+
+fn taint_has_taken_hold(machine: &MachineInfo, removal: Removal) -> bool {
+    let is_tainted = machine.node.is_some_and(|node| node.has_taint(TO_BE_DELETED));
+    is_tainted && machine.snapshot.has_lasted(TAINT_TAKES_HOLD, removal.since)
+}
+
+fn is_empty(machine: &MachineInfo) -> bool {
+    let is_closed = machine.node.is_some_and(|node| node.cordoned && node.has_taint(TO_BE_DELETED));
+    is_closed && machine.snapshot.pods_to_drain(machine.name).is_empty()
+}

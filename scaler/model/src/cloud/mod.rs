@@ -1,0 +1,9 @@
+//! What a provider tells of itself. Nothing here belongs to one provider.
+
+mod offers;
+mod servers;
+mod view;
+
+pub use offers::*;
+pub use servers::*;
+pub use view::*;

@@ -1,0 +1,141 @@
+//! What has been bought.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use muster_shared::resources::{CloudController, Labels, MachineSpec, Member, NodePool, PrivateNetwork, Purchase};
+
+use super::{NodeTemplate, node_settings};
+
+/// What the provider knows about one Machine.
+#[derive(Clone, Debug, Default)]
+pub struct ServerStatus {
+    pub state: ServerState,
+    /// `None` for a type that is no longer listed.
+    pub template: Option<Arc<NodeTemplate>>,
+    /// How it differs from what its pool would order today.
+    pub outdated: Option<String>,
+    /// The Node of the Machine's name says that it runs on another server.
+    pub has_foreign_node: bool,
+    /// A request about it is under way, or has only just failed.
+    pub has_open_request: bool,
+    /// An order that was sent twice may yet make a second server.
+    pub may_get_another: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum ServerState {
+    /// Somebody joined the machine, so there is nothing to pay for or to delete.
+    NotBought {
+        /// Whether it is one of the provider's servers all the same, once that is known.
+        in_project: Option<bool>,
+    },
+    /// Planned from files, which say nothing of servers.
+    #[default]
+    Assumed,
+    /// No server has been seen yet.
+    Ordering(OrderState),
+    Exists(Server),
+    /// The server exists, but its labels no longer tie it to this Machine.
+    Disowned(Server),
+    Gone(Absence),
+    /// It is missing from the listing, which proves nothing yet.
+    Unconfirmed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OrderState {
+    Unsent,
+    /// It is under way, or nobody has looked for its server since its answer was lost.
+    Unanswered,
+    /// Its answer was lost, and no server has been found. Once it `is_settled`, none will be.
+    Lost {
+        retry_at: Timestamp,
+        is_settled: bool,
+    },
+    /// It made no server.
+    Refused,
+}
+
+#[derive(Clone, Debug)]
+pub struct Server {
+    /// Stored on the Machine. A provider that only names its servers derives it from the name.
+    pub id: i64,
+    pub power: Power,
+    /// When billing began.
+    pub created: Timestamp,
+    pub private_address: Option<String>,
+    /// The Machine that its labels name.
+    pub machine_uid: Option<String>,
+    /// How to lift its delete protection, if it has that.
+    pub delete_protection: Option<String>,
+    /// Why the provider could not finish making it.
+    pub failure: Option<String>,
+    /// When the scaler last had it reset.
+    pub reset_at: Option<Timestamp>,
+    /// Whether the provider is still working on it.
+    pub is_changing: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    On,
+    /// A new server passes through this too.
+    Off,
+    Changing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// Credentials for another project get the same answer.
+    NotFound,
+    DeletedByUs,
+}
+
+/// A server that has this cluster's label and no Machine, as after an etcd restore.
+#[derive(Clone, Debug)]
+pub struct Orphan {
+    pub name: String,
+    pub pool: Option<String>,
+    pub member: Option<String>,
+    /// That of the Machine that it has lost.
+    pub machine_uid: Option<String>,
+    /// The Node of its name says that it runs on another server.
+    pub has_foreign_node: bool,
+    /// With its cost, and the command that deletes it.
+    pub warning: String,
+    pub server: RunningServer,
+}
+
+/// A server that has joined without a Machine.
+#[derive(Clone, Debug)]
+pub struct RunningServer {
+    pub purchase: Purchase,
+    /// Those of its template.
+    pub labels: Labels,
+    pub private_address: Option<String>,
+}
+
+impl RunningServer {
+    /// With no image, profile hash or cluster version on record, it is never outdated.
+    pub fn machine_spec(
+        &self,
+        pool: &NodePool,
+        member: Option<&Member>,
+        cloud_controller: CloudController,
+        now: Time,
+    ) -> MachineSpec {
+        MachineSpec {
+            pool: pool.name_any(),
+            member: member.map(|member| member.name.clone()),
+            server: Some(self.purchase.clone()),
+            node: node_settings(pool, member, &self.labels),
+            private_network: self.private_address.clone().map(|address| PrivateNetwork { address: Some(address) }),
+            cloud_controller: Some(cloud_controller),
+            joined_at: Some(now),
+            ..MachineSpec::default()
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Disruption budgets: which cover a pod, and how far one plan may use them.
+
+use foldhash::HashMap;
+
+use super::{DisruptionBudget, NamedPod, Pod, Table};
+use crate::reasons::{KeepReason, Why, counted};
+
+pub struct Budgets<'a> {
+    all: Vec<(&'a String, &'a DisruptionBudget)>,
+    /// Places in `all`, under one label that a covered pod must have, or under `None`.
+    by_label: HashMap<Option<(&'a str, &'a str)>, Vec<usize>>,
+}
+
+/// The disruptions that each budget still allows, as one plan uses them up.
+#[derive(Clone)]
+pub struct Disruptions<'a> {
+    budgets: &'a Budgets<'a>,
+    left: Vec<u32>,
+}
+
+impl<'a> Budgets<'a> {
+    pub fn new(budgets: &'a Table<DisruptionBudget>) -> Self {
+        let mut by_label = HashMap::<_, Vec<_>>::default();
+        for (index, budget) in budgets.values().enumerate() {
+            let label = budget.selector.as_ref().and_then(|selector| selector.required_labels().next());
+            by_label.entry(label).or_default().push(index);
+        }
+        Self { all: budgets.iter().collect(), by_label }
+    }
+
+    pub fn allowed(&'a self) -> Disruptions<'a> {
+        Disruptions { budgets: self, left: self.all.iter().map(|(_, budget)| budget.allowed).collect() }
+    }
+
+    fn covering(&self, pod: &'a Pod) -> impl Iterator<Item = usize> {
+        let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
+        let likely = labels.chain([None]).filter_map(|label| self.by_label.get(&label)).flatten();
+        likely.copied().filter(|&index| self.all[index].1.covers(pod))
+    }
+}
+
+impl<'a> Disruptions<'a> {
+    /// What is left once all of these pods have been evicted.
+    pub fn after(&self, pods: &[NamedPod<'a>]) -> Result<Self, Why<KeepReason>> {
+        let mut after = self.clone();
+        for &pod in pods {
+            after.evict(pod).map_err(|detail| KeepReason::DisruptionBudget.because(detail))?;
+        }
+        Ok(after)
+    }
+
+    /// Uses up what one eviction takes, or says why it would be refused.
+    pub fn evict(&mut self, NamedPod { name: pod_name, pod }: NamedPod<'a>) -> Result<(), String> {
+        let mut covering = self.budgets.covering(pod);
+        let Some(index) = covering.next().filter(|_| pod.stops_by.is_none()) else { return Ok(()) };
+        let (name, budget) = self.budgets.all[index];
+        if let Some(second) = covering.next() {
+            let (other, _) = self.budgets.all[second];
+            return Err(format!("{name} and {other} both cover {pod_name}, and Kubernetes evicts no such pod"));
+        }
+        if budget.frees_unready && !pod.ready {
+            return Ok(());
+        }
+        if budget.allowed == 0 {
+            return Err(format!("{name} allows no disruption, and covers {pod_name}"));
+        }
+        if self.left[index] == 0 {
+            let allowed = counted(budget.allowed as usize, "disruption");
+            return Err(format!("{name} allows {allowed}, and {pod_name} would be one more"));
+        }
+        self.left[index] -= 1;
+        Ok(())
+    }
+}

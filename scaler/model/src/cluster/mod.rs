@@ -1,0 +1,22 @@
+//! Kubernetes objects, cut down to what the scaler reads.
+
+mod addresses;
+mod budgets;
+mod needs;
+mod node;
+mod pod;
+mod requests;
+mod resources;
+mod selector;
+mod storage;
+mod tables;
+
+pub use addresses::*;
+pub use budgets::*;
+pub use needs::*;
+pub use node::*;
+pub use pod::*;
+pub use resources::*;
+pub use selector::*;
+pub use storage::*;
+pub use tables::*;

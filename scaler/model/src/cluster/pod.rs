@@ -1,0 +1,206 @@
+use std::{collections::HashSet, hash::Hash, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use kube::ResourceExt;
+use muster_shared::{cloud_controller, drain, resources::Labels, values::Period};
+
+use super::{Needs, Selector};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+/// A pod that has not finished, cut down to what the planner reads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub uid: String,
+    pub namespace: Arc<String>,
+    pub labels: Arc<Labels>,
+    pub needs: Arc<Needs>,
+    pub priority: i32,
+    pub binding: Binding,
+    /// Its controller, or the pod itself, as `namespace/Kind/name`.
+    pub workload: Arc<String>,
+    pub controller: Controller,
+    pub safe_to_evict: SafeToEvict,
+    /// Its PersistentVolumeClaims, as `namespace/name`.
+    pub claims: Vec<String>,
+    pub ready: bool,
+    /// When its grace period ends, if it is being deleted.
+    pub stops_by: Option<Timestamp>,
+    /// Set for Hetzner's cloud controller.
+    pub makes_routes: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NamedPod<'a> {
+    /// `namespace/name`.
+    pub name: &'a str,
+    pub pod: &'a Pod,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Binding {
+    Bound(String),
+    /// The scheduler is making room for it on this node.
+    Nominated(String),
+    Gated(String),
+    /// The scheduler has not looked at it yet.
+    Untried,
+    /// The scheduler found no node. `seen` is when Muster first knew of that.
+    Unschedulable {
+        seen: Timestamp,
+    },
+}
+
+/// What would bring the pod back after an eviction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Controller {
+    None,
+    Job,
+    /// A ReplicaSet, a StatefulSet, or anything else that keeps pods running.
+    Replicas,
+    /// A DaemonSet or static pod, which is never evicted.
+    Node,
+    /// Longhorn's instance manager, which is evicted but serves only its node and needs no room elsewhere.
+    NodeService,
+}
+
+/// What the pod's annotations say about moving it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SafeToEvict {
+    Unstated,
+    Yes,
+    No { annotation: &'static str, until: Option<Timestamp> },
+}
+
+/// Lets replicas share their labels and needs, which are most of a pod's size.
+#[derive(Clone, Debug, Default)]
+pub struct Shared {
+    texts: HashSet<Arc<String>>,
+    labels: HashSet<Arc<Labels>>,
+    needs: HashSet<Arc<Needs>>,
+}
+
+fn share<T: Hash + Eq>(known: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
+    if let Some(shared) = known.get(&value) {
+        return shared.clone();
+    }
+    // Sweeping only when the table is full keeps the cost constant for each pod.
+    if known.len() == known.capacity() {
+        known.retain(|shared| Arc::strong_count(shared) > 1);
+        known.reserve(known.len());
+    }
+    let shared = Arc::new(value);
+    known.insert(shared.clone());
+    shared
+}
+
+impl Pod {
+    /// `None` for a pod that has finished, and so holds nothing.
+    pub fn new(pod: &core::Pod, shared: &mut Shared, now: Timestamp) -> Option<Self> {
+        let spec = pod.spec.as_ref().filter(|_| !drain::has_finished(pod))?;
+        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+        let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
+        let (kind, owner_name) = owner.map_or(("Pod", &name), |owner| (&owner.kind, &owner.name));
+        let claim_name = |volume: &core::Volume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(format!("{namespace}/{}", claim.claim_name)),
+            None => volume.ephemeral.as_ref().map(|_| format!("{namespace}/{name}-{}", volume.name)),
+        };
+        Some(Self {
+            uid: pod.uid().unwrap_or_default(),
+            labels: share(&mut shared.labels, pod.labels().clone()),
+            needs: share(&mut shared.needs, Needs::new(&namespace, pod.labels(), spec, pod.status.as_ref())),
+            priority: spec.priority.unwrap_or(0),
+            binding: binding(pod, spec, now),
+            workload: share(&mut shared.texts, format!("{namespace}/{kind}/{owner_name}")),
+            controller: match kind {
+                _ if drain::stays_with_node(pod) => Controller::Node,
+                _ if owner.is_none() => Controller::None,
+                // Argo's workflow steps run to completion as Jobs do.
+                "Job" | "Workflow" => Controller::Job,
+                "InstanceManager" => Controller::NodeService,
+                _ => Controller::Replicas,
+            },
+            safe_to_evict: safe_to_evict(pod, now),
+            claims: spec.volumes.iter().flatten().filter_map(claim_name).collect(),
+            ready: condition(pod, "Ready").is_none_or(|ready| ready.status == "True"),
+            stops_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
+            makes_routes: cloud_controller::makes_routes(pod),
+            namespace: share(&mut shared.texts, namespace),
+        })
+    }
+
+    pub fn node(&self) -> Option<&str> {
+        match &self.binding {
+            Binding::Bound(node) => Some(node),
+            _ => None,
+        }
+    }
+
+    /// Placeholders and the like, which are not worth a server. The cut-off is Cluster Autoscaler's.
+    pub fn is_expendable(&self) -> bool {
+        self.priority < -10
+    }
+}
+
+fn condition<'a>(pod: &'a core::Pod, name: &str) -> Option<&'a core::PodCondition> {
+    pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == name)
+}
+
+fn binding(pod: &core::Pod, spec: &core::PodSpec, now: Timestamp) -> Binding {
+    let named = |name: Option<&String>| name.filter(|name| !name.is_empty()).cloned();
+    if let Some(node) = named(spec.node_name.as_ref()) {
+        Binding::Bound(node)
+    } else if let Some(gate) = spec.scheduling_gates.iter().flatten().next() {
+        Binding::Gated(gate.name.clone())
+    } else if let Some(node) = named(pod.status.as_ref().and_then(|status| status.nominated_node_name.as_ref())) {
+        Binding::Nominated(node)
+    } else if condition(pod, "PodScheduled").is_some_and(|c| c.reason.as_deref() == Some("Unschedulable")) {
+        Binding::Unschedulable { seen: now }
+    } else {
+        Binding::Untried
+    }
+}
+
+fn safe_to_evict(pod: &core::Pod, now: Timestamp) -> SafeToEvict {
+    let annotation = |key| pod.annotations().get(key).map(|value| value.trim().to_lowercase());
+    if let Some(value) = annotation(DO_NOT_DISRUPT).filter(|value| value != "false") {
+        let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map_or(now, |time| time.0);
+        // A value that is no duration protects for good: when in doubt, keep.
+        let until = value.parse::<Period>().ok().map(|period| period.after(started));
+        return SafeToEvict::No { annotation: DO_NOT_DISRUPT, until };
+    }
+    match annotation(SAFE_TO_EVICT).as_deref() {
+        None => SafeToEvict::Unstated,
+        Some("true") => SafeToEvict::Yes,
+        Some(_) => SafeToEvict::No { annotation: SAFE_TO_EVICT, until: None },
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DisruptionBudget {
+    pub namespace: String,
+    /// `None` selects no pod.
+    pub selector: Option<Selector>,
+    pub allowed: u32,
+    pub frees_unready: bool,
+}
+
+impl DisruptionBudget {
+    pub fn new(budget: &PodDisruptionBudget) -> Self {
+        let spec = budget.spec.as_ref();
+        let allowed = budget.status.as_ref().and_then(|status| Option::<i32>::from(status.disruptions_allowed));
+        Self {
+            namespace: budget.namespace().unwrap_or_default(),
+            selector: spec.and_then(|spec| spec.selector.as_ref()).map(Selector::from_label_selector),
+            allowed: allowed.unwrap_or(0).max(0).unsigned_abs(),
+            frees_unready: spec
+                .is_some_and(|spec| spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")),
+        }
+    }
+
+    pub fn covers(&self, pod: &Pod) -> bool {
+        self.namespace == *pod.namespace && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    }
+}

@@ -1,0 +1,115 @@
+//! Claims, volumes and their limits.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{core::v1 as core, storage::v1 as storage};
+use kube::ResourceExt;
+use muster_shared::keys;
+
+use super::{AnyOf, NODE_NAME, Operator, Requirement, Selector};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub volume: Option<String>,
+    /// `None` takes the default class.
+    pub class: Option<String>,
+    /// The node for which its volume is being made.
+    pub selected_node: Option<String>,
+    /// `ReadWriteOncePod`.
+    pub exclusive: bool,
+    pub deleting: bool,
+    pub lost: bool,
+}
+
+impl Claim {
+    pub fn new(claim: &core::PersistentVolumeClaim) -> Self {
+        let spec = claim.spec.clone().unwrap_or_default();
+        Self {
+            volume: spec.volume_name.filter(|name| !name.is_empty()),
+            class: spec.storage_class_name,
+            selected_node: claim.annotations().get("volume.kubernetes.io/selected-node").cloned(),
+            exclusive: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
+            deleting: claim.metadata.deletion_timestamp.is_some(),
+            lost: claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Volume {
+    /// Where it can be used. All must hold.
+    pub reach: Vec<AnyOf>,
+    pub driver: Option<String>,
+    /// The nodes whose disks hold its data. Empty for network storage, and for a volume that nobody has claimed.
+    pub local_to: Vec<String>,
+}
+
+impl Volume {
+    pub fn new(volume: &core::PersistentVolume) -> Self {
+        let spec = volume.spec.clone().unwrap_or_default();
+        let required = spec.node_affinity.and_then(|affinity| affinity.required);
+        let mut reach: Vec<_> = required.iter().map(AnyOf::from_node_selector).collect();
+        // Local CSI drivers name the node under a key of their own, such as openebs.io/nodename.
+        let names_node = |requirement: &&Requirement| {
+            let key = requirement.key.as_str();
+            requirement.operator == Operator::In
+                && (key == NODE_NAME
+                    || ["/hostname", "/node", "/nodename", "/nodeid"].iter().any(|end| key.ends_with(end)))
+        };
+        let requirements = reach.iter().flat_map(|any| &any.0).flat_map(|all| &all.0);
+        let unclaimed = volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Available"));
+        let local_to = requirements.filter(names_node).filter(|_| !unclaimed).flat_map(|r| r.values.clone()).collect();
+        for key in [keys::ZONE, keys::REGION] {
+            if let Some(places) = volume.labels().get(key) {
+                let values = places.split("__").map(String::from).collect();
+                let inside = Requirement { key: key.into(), operator: Operator::In, values };
+                let unlabelled = [keys::ZONE, keys::REGION].map(|key| Requirement::new(key, "DoesNotExist", None));
+                reach.push(AnyOf(vec![Selector(vec![inside]), Selector(unlabelled.into())]));
+            }
+        }
+        Self { reach, driver: spec.csi.map(|csi| csi.driver), local_to }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StorageClass {
+    pub provisioner: String,
+    pub waits_for_pod: bool,
+    pub reach: Option<AnyOf>,
+    pub is_default: bool,
+}
+
+impl StorageClass {
+    pub fn new(class: &storage::StorageClass) -> Self {
+        let term = |term: &core::TopologySelectorTerm| {
+            let expressions = term.match_label_expressions.iter().flatten();
+            Selector(expressions.map(|e| Requirement::new(&e.key, "In", Some(&e.values))).collect())
+        };
+        let terms: Vec<_> = class.allowed_topologies.iter().flatten().map(term).collect();
+        Self {
+            provisioner: class.provisioner.clone(),
+            waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+            reach: (!terms.is_empty()).then_some(AnyOf(terms)),
+            is_default: class
+                .annotations()
+                .get("storageclass.kubernetes.io/is-default-class")
+                .is_some_and(|v| v == "true"),
+        }
+    }
+}
+
+/// How many volumes a node can attach, by CSI driver.
+pub type VolumeLimits = BTreeMap<String, usize>;
+
+pub fn volume_limits(node: &storage::CSINode) -> VolumeLimits {
+    let limit = |driver: &storage::CSINodeDriver| {
+        Some((driver.name.clone(), usize::try_from(driver.allocatable.as_ref()?.count?).ok()?))
+    };
+    node.spec.drivers.iter().filter_map(limit).collect()
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub node: String,
+    pub volume: Option<String>,
+}

@@ -1,0 +1,149 @@
+//! What the planner decided: what to buy, keep and remove, and where pods go.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_shared::{
+    resources::{MachineSpec, NodePoolStatus, RemovalReason},
+    values::Money,
+};
+use serde::Serialize;
+
+use crate::reasons::{KeepReason, WaitReason, Why};
+
+#[derive(Debug, Default)]
+pub struct Decisions {
+    pub create: Vec<Create>,
+    /// In the order of the machines.
+    pub machines: Vec<Decision>,
+    pub unplaceable: Vec<Waiting>,
+    /// Waiting pods for which there is room, or soon will be.
+    pub provided_for: Vec<Waiting>,
+    /// Where each waiting pod is expected to go, in an order in which the scheduler accepts them.
+    pub placements: Vec<Placement>,
+    /// By pool.
+    pub statuses: BTreeMap<String, NodePoolStatus>,
+    pub warnings: Vec<String>,
+    pub monthly_cost: CostChange,
+    /// When time alone could next change any of this.
+    pub deadline: Option<Timestamp>,
+}
+
+/// About one machine that exists.
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub keep: Option<Why<KeepReason>>,
+    /// What went wrong with a removal, so that the next does not follow at once.
+    pub setback: Option<String>,
+    /// Whether the offer that its Machine was written for can still be bought.
+    pub may_order: bool,
+    pub notes: Notes,
+}
+
+/// What is to become of a machine. The lifecycle comes to these too, where money is not the reason.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Verdict {
+    /// It carries on with what it is doing.
+    #[default]
+    Continue,
+    /// Begins a removal, or gives a new reason to one that is under way.
+    Remove(Why<RemovalReason>),
+    CallOff,
+    /// Gives up an order that has made no server.
+    Withdraw,
+}
+
+/// What the planner keeps on a Machine for its own next pass. The fields are those of [`MachineSpec`].
+#[derive(Clone, Debug, Default)]
+pub struct Notes {
+    pub unneeded_since: Option<Time>,
+    pub replaceable_since: Option<Time>,
+    pub cordoned_since: Option<Time>,
+    pub behind_since: Option<Time>,
+    pub replaces: Vec<String>,
+    pub pods: Vec<String>,
+}
+
+impl Notes {
+    pub fn read(spec: &MachineSpec) -> Self {
+        Self {
+            unneeded_since: spec.unneeded_since.clone(),
+            replaceable_since: spec.replaceable_since.clone(),
+            cordoned_since: spec.cordoned_since.clone(),
+            behind_since: spec.behind_since.clone(),
+            replaces: spec.server.as_ref().map(|purchase| purchase.replaces.clone()).unwrap_or_default(),
+            pods: spec.server.as_ref().map(|purchase| purchase.pods.clone()).unwrap_or_default(),
+        }
+    }
+
+    pub fn write(self, spec: &mut MachineSpec) {
+        spec.unneeded_since = self.unneeded_since;
+        spec.replaceable_since = self.replaceable_since;
+        spec.cordoned_since = self.cordoned_since;
+        spec.behind_since = self.behind_since;
+        if let Some(purchase) = &mut spec.server {
+            purchase.replaces = self.replaces;
+            purchase.pods = self.pods;
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Create {
+    pub pool: String,
+    pub server_type: String,
+    pub location: String,
+    pub monthly_cost: Money,
+    pub pods: Vec<String>,
+    pub reason: CreateReason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
+    #[serde(skip)]
+    pub name: String,
+    #[serde(skip)]
+    pub spec: MachineSpec,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum CreateReason {
+    Pods,
+    Member,
+    Min,
+    Spare,
+    Replacement,
+    Verification,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Waiting {
+    pub pod: String,
+    #[serde(flatten)]
+    pub why: Why<WaitReason>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct CostChange {
+    pub before: Money,
+    pub after: Money,
+    pub currency: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Placement {
+    pub pod: String,
+    #[serde(flatten)]
+    pub on: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Node(String),
+    /// An index into [`Decisions::create`].
+    Create(usize),
+}

@@ -1,0 +1,213 @@
+//! A Machine, matched with its pool, its Node and its server.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use muster_shared::{
+    cloud_controller::Pending,
+    drain::CordonCause,
+    keys,
+    resources::{Machine, MachineSpec, NodePool, Purchase, Setback, Stage, Taint},
+    values::{Money, Period},
+};
+
+use super::{Phase, Progress};
+use crate::{
+    cloud::{Power, Server, ServerState, ServerStatus},
+    cluster::Node,
+    reasons::{KeepReason, Why, printable},
+    snapshot::Snapshot,
+};
+
+/// How long a node that is shutting down counts as capacity that is coming back.
+const REBOOT: Period = Period::minutes(5);
+/// Leaves a quarter of the paid hour for draining and deleting.
+pub const VERIFICATION_LASTS: Period = Period::minutes(45);
+/// An agent writes what it likes, and this ends up in events.
+const LONGEST_ERROR: usize = 400;
+/// How the keys begin that Kubernetes and well-known add-ons keep on a node until it is fit for pods.
+const STARTUP_TAINTS: [&str; 6] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "readiness.k8s.io/",
+    "cni.istio.io/not-ready",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+];
+
+/// Every machine in the phase that its own events have led to. This is what the planner starts from.
+pub struct Machines<'a> {
+    /// In the order of their names.
+    pub all: Vec<MachineInfo<'a>>,
+    /// By pool: why so many nodes are down that none is repaired.
+    pub many_down: BTreeMap<&'a str, String>,
+    /// A node that lives although the provider shows no Machine's server, which is how another project's token looks.
+    pub unseen_alive: Option<&'a str>,
+}
+
+#[derive(Clone)]
+pub struct MachineInfo<'a> {
+    pub snapshot: &'a Snapshot<'a>,
+    pub name: &'a str,
+    /// As the API server has it.
+    pub stored: &'a Machine,
+    pub pool: Option<&'a NodePool>,
+    /// Only if the Node of that name is known to be this machine.
+    pub node: Option<&'a Node>,
+    pub server: &'a ServerStatus,
+    pub phase: Phase,
+    pub progress: Progress,
+    /// The last removal that was called off.
+    pub setback: Option<Setback>,
+    /// What keeps it, whether or not it is needed.
+    pub keep: Option<Why<KeepReason>>,
+    /// The particulars of a removal's reason.
+    pub removal_detail: Option<String>,
+}
+
+impl<'a> MachineInfo<'a> {
+    pub fn spec(&self) -> &'a MachineSpec {
+        &self.stored.spec
+    }
+
+    pub fn pool_name(&self) -> &'a str {
+        &self.stored.spec.pool
+    }
+
+    /// `None` for a machine that somebody joined.
+    pub fn purchase(&self) -> Option<&'a Purchase> {
+        self.stored.spec.server.as_ref()
+    }
+
+    pub fn is_bought(&self) -> bool {
+        self.purchase().is_some()
+    }
+
+    pub fn monthly_cost(&self) -> Money {
+        self.purchase().map_or(Money::ZERO, |purchase| purchase.monthly_cost)
+    }
+
+    /// The server, while it exists and is this Machine's.
+    pub fn own_server(&self) -> Option<&'a Server> {
+        match &self.server.state {
+            ServerState::Exists(server) => Some(server),
+            _ => None,
+        }
+    }
+
+    pub fn is_disowned(&self) -> bool {
+        matches!(self.server.state, ServerState::Disowned(_))
+    }
+
+    pub fn is_powered_off(&self) -> bool {
+        self.own_server().is_some_and(|server| server.power == Power::Off)
+    }
+
+    /// Whether somebody has deleted its Machine.
+    pub fn is_deleted(&self) -> bool {
+        self.stored.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_joined(&self) -> bool {
+        self.progress.joined_at.is_some()
+    }
+
+    pub fn has_been_ready(&self) -> bool {
+        self.progress.ready_at.is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.node.is_some_and(|node| node.ready)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.node.is_some() && self.snapshot.is_alive(self.name)
+    }
+
+    /// Not once the server may be on its way to deletion.
+    pub fn can_call_off_removal(&self) -> bool {
+        match Phase::read(self.stored) {
+            Phase::PoweringOff { .. } => false,
+            stored if stored.is_drained() => self.own_server().is_some() && !self.server.has_open_request,
+            _ => true,
+        }
+    }
+
+    pub fn created(&self) -> Timestamp {
+        self.stored.creation_timestamp().map_or(self.snapshot.now, |time| time.0)
+    }
+
+    /// When billing began.
+    pub fn bought_at(&self) -> Timestamp {
+        self.own_server().map_or(self.created(), |server| server.created)
+    }
+
+    pub fn join_deadline(&self) -> Timestamp {
+        self.snapshot.settings.join_deadline.after(self.created())
+    }
+
+    /// A new server is given the benefit of the doubt until it has had time to take pods.
+    pub fn is_new(&self) -> bool {
+        self.is_bought() && !self.snapshot.has_passed(self.new_until())
+    }
+
+    pub fn new_until(&self) -> Timestamp {
+        match self.progress.ready_at {
+            Some(ready_at) => self.snapshot.settings.placement_patience.after(ready_at),
+            None => self.join_deadline(),
+        }
+    }
+
+    /// What the cloud controller has had time to do for its Node, and has not done.
+    pub fn overdue(&self) -> Option<Pending> {
+        let has_had_time =
+            self.snapshot.has_lasted(self.snapshot.settings.placement_patience, self.progress.joined_at?);
+        self.node?.pending.filter(|_| has_had_time)
+    }
+
+    pub fn is_rebooting(&self) -> bool {
+        self.rebooting_until().is_some()
+    }
+
+    pub fn rebooting_until(&self) -> Option<Timestamp> {
+        let is_cordoned_for_it = self.node.is_some_and(|node| node.is_cordoned_for(CordonCause::Shutdown));
+        let is_shutting_down = is_cordoned_for_it || self.stored.stage() == Some(Stage::ShuttingDown);
+        let since = self.stored.status.as_ref()?.since.as_ref()?.0;
+        // The time is the machine's own claim, so one far in the future counts for nothing.
+        let is_recent = !self.snapshot.has_lasted(REBOOT, since) && since <= REBOOT.after(self.snapshot.now);
+        if is_shutting_down && is_recent { Some(REBOOT.after(since)) } else { None }
+    }
+
+    /// For a server that was bought for `muster verify`: the end of that request, which also tells it from every other.
+    pub fn verification(&self) -> Option<Timestamp> {
+        Some(self.purchase()?.verify_until.as_ref()?.0)
+    }
+
+    /// A taint that a starting node loses without Muster's doing.
+    pub fn is_startup_taint(&self, taint: &Taint) -> bool {
+        STARTUP_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
+            // Cilium and several CSI drivers.
+            || taint.key.ends_with("/agent-not-ready")
+            || self.spec().node.startup_taints.iter().any(|startup| startup.same_slot(taint))
+    }
+}
+
+/// The end of the verification that is asked of this pool.
+pub fn requested_verification(pool: &NodePool) -> Option<Timestamp> {
+    let until: Timestamp = pool.annotations().get(keys::VERIFY_UNTIL)?.parse().ok()?;
+    // The API server stores whole seconds.
+    Timestamp::from_second(until.as_second()).ok()
+}
+
+/// What the agent last reported.
+pub fn last_report(machine: &Machine) -> String {
+    let Some(stage) = machine.stage() else { return "never heard from".into() };
+    match machine.status.as_ref().and_then(|status| status.error.as_ref()) {
+        Some(error) => {
+            let start: String = error.chars().take(LONGEST_ERROR).collect();
+            format!("last stage {stage:?}, with: {}", printable(&start))
+        }
+        None => format!("last stage {stage:?}"),
+    }
+}

@@ -1,0 +1,11 @@
+//! Machines as the planner and the lifecycle both see them.
+
+mod machine;
+mod node_edit;
+mod phase;
+mod protections;
+
+pub use machine::*;
+pub use node_edit::*;
+pub use phase::*;
+pub use protections::*;

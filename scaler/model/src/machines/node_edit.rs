@@ -1,0 +1,105 @@
+//! The labels and taints that the scaler keeps on a machine's Node.
+
+use std::collections::BTreeMap;
+
+use muster_shared::{
+    keys,
+    resources::{Labels, NodeSettings, Taint},
+};
+
+use super::MachineInfo;
+use crate::cluster::Node;
+
+/// Cluster Autoscaler's taint. kube-proxy and load balancer controllers watch for it.
+pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+/// A cloud controller may know these better.
+const CLOUD_LABELS: [&str; 3] = [keys::INSTANCE_TYPE, keys::REGION, keys::ZONE];
+
+/// Changes that leave everybody else's labels and taints alone.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeEdit {
+    /// `None` removes the label.
+    pub labels: BTreeMap<String, Option<String>>,
+    pub add_taints: Vec<Taint>,
+    pub remove_taints: Vec<Taint>,
+}
+
+impl NodeEdit {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn apply_to(&self, labels: &mut Labels, taints: &mut Vec<Taint>) {
+        for (key, value) in &self.labels {
+            match value {
+                Some(value) => labels.insert(key.clone(), value.clone()),
+                None => labels.remove(key),
+            };
+        }
+        taints.retain(|taint| !self.displaces(taint));
+        taints.extend_from_slice(&self.add_taints);
+    }
+
+    /// Whether a taint that the Node has is removed, or gets a new value.
+    pub fn displaces(&self, taint: &Taint) -> bool {
+        self.remove_taints.iter().chain(&self.add_taints).any(|other| other.same_slot(taint))
+    }
+}
+
+impl MachineInfo<'_> {
+    /// The machine's settings with its pool's present labels and taints. The rest holds from its first boot.
+    pub fn wanted_settings(&self) -> NodeSettings {
+        let spec = self.spec();
+        let applied = &spec.node;
+        let Some(pool) = self.pool else { return applied.clone() };
+        let member = pool.spec.members.iter().find(|member| spec.member.as_ref() == Some(&member.name));
+        let NodeSettings { mut labels, taints, .. } = match (member, &spec.additions) {
+            // A member that is on its way out keeps what kept other pods off it.
+            (None, _) if spec.member.is_some() => return applied.clone(),
+            (Some(member), _) => pool.spec.node.with(&member.labels, &member.taints),
+            (None, Some(own)) => pool.spec.node.with(&own.labels, &own.taints),
+            (None, None) => pool.spec.node.clone(),
+        };
+        for (key, value) in applied.labels.iter().filter(|(key, _)| self.is_cloud_label(key)) {
+            labels.insert(key.clone(), value.clone());
+        }
+        labels.insert(keys::POOL.into(), spec.pool.clone());
+        NodeSettings { labels, taints, ..applied.clone() }
+    }
+
+    /// Brings the Node in line with its pool. Only what Muster applied earlier is ever taken away.
+    pub fn settings_edit(&self, node: &Node) -> NodeEdit {
+        let applied = &self.spec().node;
+        let wanted = self.wanted_settings();
+        let mut edit = NodeEdit::default();
+
+        for (key, value) in &wanted.labels {
+            // k3s's own cloud controller calls every instance type "k3s".
+            let is_settled = |actual: &String| actual == value || (self.is_cloud_label(key) && actual != "k3s");
+            if !node.labels.get(key).is_some_and(is_settled) {
+                edit.labels.insert(key.clone(), Some(value.clone()));
+            }
+        }
+        for key in applied.labels.keys() {
+            if !wanted.labels.contains_key(key) && node.labels.contains_key(key) {
+                edit.labels.insert(key.clone(), None);
+            }
+        }
+
+        let has_slot = |taints: &[Taint], taint: &Taint| taints.iter().any(|other| other.same_slot(taint));
+        edit.add_taints.extend(wanted.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned());
+        // An adopted node cannot add its own taints, since it registered before it had an agent.
+        if self.spec().joined_at.is_none() && !self.is_bought() {
+            let declared = self.stored.status.iter().flat_map(|status| &status.taints);
+            let lacking = declared.filter(|own| !has_slot(&wanted.taints, own) && !has_slot(&node.taints, own));
+            edit.add_taints.extend(lacking.cloned());
+        }
+        let is_dropped = |taint: &&Taint| node.taints.contains(taint) && !has_slot(&wanted.taints, taint);
+        edit.remove_taints.extend(applied.taints.iter().filter(is_dropped).cloned());
+        edit
+    }
+
+    fn is_cloud_label(&self, key: &str) -> bool {
+        self.is_bought() && CLOUD_LABELS.contains(&key)
+    }
+}

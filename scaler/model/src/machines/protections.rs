@@ -1,0 +1,63 @@
+//! What keeps a machine, however much its removal would save.
+
+use super::MachineInfo;
+use crate::{
+    cluster::{Controller, NamedPod, SafeToEvict},
+    reasons::{KeepReason, Why, clock},
+    snapshot::Snapshot,
+};
+
+impl MachineInfo<'_> {
+    /// What only `kubectl delete machine` overrides. Data may be lost with such a machine, or a person wants it as it is.
+    pub fn protection(&self) -> Option<Why<KeepReason>> {
+        let name = self.name;
+        // A new server passes through `off`, and one that stays there has never run.
+        if self.is_powered_off() && (self.has_joined() || self.stored.stage().is_some()) {
+            let detail =
+                format!("somebody powered it off; it is billed all the same, until `kubectl delete machine {name}`");
+            return Some(KeepReason::PoweredOff.because(detail));
+        }
+        if self.own_server().is_some_and(|server| server.delete_protection.is_some()) {
+            let detail = format!("its server has delete protection at {}", self.snapshot.cloud.name);
+            return Some(KeepReason::Protected.because(detail));
+        }
+        if let Some(annotation) = self.node.and_then(|node| node.protected_by) {
+            return Some(KeepReason::Protected.because(format!("its Node has the annotation {annotation}")));
+        }
+        let volume = self.snapshot.local_volume(name).filter(|_| self.has_joined())?;
+        Some(KeepReason::LocalVolumes.because(format!("the data of volume {volume} is on its own disk")))
+    }
+}
+
+/// Why the first of these pods that is not moved to save money stays.
+pub fn pod_protection(snapshot: &Snapshot, pods: &[NamedPod]) -> Option<Why<KeepReason>> {
+    pods.iter().find_map(|&pod| protection_of(snapshot, pod))
+}
+
+fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Option<Why<KeepReason>> {
+    if pod.stops_by.is_some() || pod.safe_to_evict == SafeToEvict::Yes {
+        return None;
+    }
+    if let SafeToEvict::No { annotation, until } = pod.safe_to_evict {
+        let detail = format!("{name} is protected by the annotation {annotation}");
+        match until {
+            None => return Some(KeepReason::DoNotDisrupt.because(detail)),
+            Some(end) if snapshot.has_passed(end) => {}
+            Some(end) => {
+                return Some(KeepReason::DoNotDisrupt.because(format!("{detail} until {}", clock(end))).until(end));
+            }
+        }
+    }
+    if pod.is_expendable() {
+        return None;
+    }
+    match pod.controller {
+        Controller::None => {
+            Some(KeepReason::NoController.because(format!("{name} has no controller to bring it back")))
+        }
+        Controller::Job => {
+            Some(KeepReason::RunningJob.because(format!("{name} belongs to a Job, and is left to finish")))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,179 @@
+//! Everything that a decision may depend on. It is put together for one plan, and then only read.
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_shared::{drain::OVERDUE, resources::NodeProfileSpec, values::Period};
+
+use crate::{
+    cloud::Cloud,
+    cluster::{Budgets, Cluster, Controller, NamedPod},
+    control_plane::ControlPlane,
+    settings::Settings,
+};
+
+/// A kubelet renews its Lease every ten seconds.
+const LONG_SILENCE: Period = Period::minutes(1);
+
+/// A pod's place in [`Snapshot::pods`].
+pub type PodId = usize;
+
+pub struct Snapshot<'a> {
+    /// From the flags.
+    pub settings: &'a Settings,
+    /// From the watches.
+    pub cluster: &'a Cluster,
+    /// From single requests.
+    pub api_server: &'a ApiServer,
+    /// From the provider.
+    pub cloud: Cloud,
+    pub source: Source,
+    pub now: Timestamp,
+
+    // The rest follows from those.
+    pub control_plane: ControlPlane,
+    pub budgets: Budgets<'a>,
+    /// In the order of their names.
+    pub pods: Vec<NamedPod<'a>>,
+    pods_by_node: HashMap<&'a str, Vec<PodId>>,
+    local_volumes: HashMap<&'a str, &'a str>,
+    profile_hashes: HashMap<&'a str, String>,
+    default_profile_hash: String,
+}
+
+/// Two facts that are not worth a watch.
+#[derive(Clone, Debug, Default)]
+pub struct ApiServer {
+    /// Whether one of Muster's CRDs is being deleted, which takes every object of that kind with it.
+    pub uninstalling: bool,
+    /// Its own version, once that matters.
+    pub version: Option<String>,
+}
+
+/// Where a snapshot came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Source {
+    /// Files, in which every pod without a node is waiting.
+    #[default]
+    Files,
+    /// One reading of a live cluster.
+    Listing,
+    /// The running scaler's watches, which have been whole since this time.
+    Watches { complete_since: Timestamp },
+}
+
+impl<'a> Snapshot<'a> {
+    /// `describe_cloud` gets all other parts.
+    pub fn new(
+        settings: &'a Settings,
+        cluster: &'a Cluster,
+        api_server: &'a ApiServer,
+        source: Source,
+        now: Timestamp,
+        describe_cloud: impl FnOnce(&Self) -> Cloud,
+    ) -> Self {
+        let pods: Vec<_> = cluster.pods.iter().map(|(name, pod)| NamedPod { name, pod }).collect();
+        let mut pods_by_node = HashMap::<_, Vec<_>>::default();
+        for (id, NamedPod { pod, .. }) in pods.iter().enumerate() {
+            if let Some(node) = pod.node() {
+                pods_by_node.entry(node).or_default().push(id);
+            }
+        }
+        let mut local_volumes = HashMap::default();
+        for (name, volume) in &cluster.volumes {
+            local_volumes.extend(volume.local_to.iter().map(|node| (node.as_str(), name.as_str())));
+        }
+        let mut snapshot = Self {
+            settings,
+            cluster,
+            api_server,
+            cloud: Cloud::default(),
+            source,
+            now,
+            control_plane: ControlPlane::of(cluster, settings),
+            budgets: Budgets::new(&cluster.budgets),
+            pods,
+            pods_by_node,
+            local_volumes,
+            profile_hashes: cluster.profiles.iter().map(|(name, it)| (name.as_str(), it.spec.hash())).collect(),
+            default_profile_hash: NodeProfileSpec::default().hash(),
+        };
+        snapshot.cloud = describe_cloud(&snapshot);
+        snapshot
+    }
+
+    pub fn has_passed(&self, moment: Timestamp) -> bool {
+        moment <= self.now
+    }
+
+    pub fn has_lasted(&self, period: Period, since: Timestamp) -> bool {
+        self.has_passed(period.after(since))
+    }
+
+    /// The first of these moments that has yet to come.
+    pub fn next_of(&self, moments: impl IntoIterator<Item = Timestamp>) -> Option<Timestamp> {
+        moments.into_iter().filter(|moment| *moment > self.now).min()
+    }
+
+    /// Where a timer starts. What happened while nobody was watching is unknown.
+    pub fn watched(&self, since: Timestamp) -> Timestamp {
+        match self.source {
+            Source::Watches { complete_since } => since.max(complete_since),
+            Source::Files | Source::Listing => since,
+        }
+    }
+
+    /// The time as the API server stores it, in whole seconds.
+    pub fn stamp(&self) -> Time {
+        Time(Timestamp::from_second(self.now.as_second()).unwrap_or(self.now))
+    }
+
+    pub fn profile_hash(&self, name: &str) -> &str {
+        self.profile_hashes.get(name).unwrap_or(&self.default_profile_hash)
+    }
+
+    pub fn pod_id(&self, name: &str) -> Option<PodId> {
+        self.pods.binary_search_by_key(&name, |pod| pod.name).ok()
+    }
+
+    pub fn pod_ids_on(&self, node: &str) -> &[PodId] {
+        self.pods_by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = NamedPod<'a>> {
+        self.pod_ids_on(node).iter().map(|&id| self.pods[id])
+    }
+
+    /// The pods that a drain of this node has to wait for.
+    pub fn pods_to_drain(&self, node: &str) -> Vec<NamedPod<'a>> {
+        let must_leave = |NamedPod { pod, .. }: &NamedPod| {
+            let is_overdue = pod.stops_by.is_some_and(|deadline| self.has_lasted(OVERDUE, deadline));
+            pod.controller != Controller::Node && !is_overdue
+        };
+        self.pods_on(node).filter(must_leave).collect()
+    }
+
+    /// A volume whose data is on this node's own disk.
+    pub fn local_volume(&self, node: &str) -> Option<&'a str> {
+        self.local_volumes.get(node).copied()
+    }
+
+    /// By its Lease, since other workers may be able to write a Node's status.
+    pub fn is_alive(&self, node: &str) -> bool {
+        self.alive_until(node).is_some_and(|until| !self.has_passed(until))
+    }
+
+    pub fn alive_until(&self, node: &str) -> Option<Timestamp> {
+        let lease = self.cluster.leases.get(node)?;
+        match (self.source, lease.renewal) {
+            // A listing cannot wait for a renewal, and deletes nothing, so it trusts the node's clock.
+            (Source::Listing, Some(renewal)) if !lease.seen_renewed => Some(LONG_SILENCE.after(renewal)),
+            _ => Some(lease.fresh_until),
+        }
+    }
+
+    /// Whether it is alive by a renewal that was seen, and not merely given the benefit of the doubt.
+    pub fn has_shown_life(&self, node: &str) -> bool {
+        self.cluster.leases.get(node).is_some_and(|lease| lease.seen_renewed) && self.is_alive(node)
+    }
+}

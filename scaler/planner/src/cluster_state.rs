@@ -1,0 +1,191 @@
+//! Puts every node, every server on its way and every bound pod into the scheduler model.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use muster_model::{Binding, Controller, MachineInfo, Node, Pod, PodId, Snapshot, TO_BE_DELETED, clamp};
+use muster_shared::{
+    drain::{CordonCause, OVERDUE, UNSCHEDULABLE},
+    keys,
+    resources::{Taint, TaintEffect},
+    values::Period,
+};
+
+use crate::{
+    history::History,
+    machines::{PlannedMachine, PlannedMachines},
+    scheduling::{NodeId, NodeInfo, NodeSpec, PodInfos, Schedulable, Scheduler},
+    template::ExpectedNode,
+};
+
+/// A pod that stops within this time frees its room sooner than a server could be had.
+const STOPS_SOON: Period = Period::seconds(60);
+
+pub struct ClusterState<'a> {
+    pub scheduler: Scheduler<'a>,
+    /// By machine.
+    pub node_of: Vec<Option<NodeId>>,
+    /// Pods on machines that are leaving. They are on no node of the model, and need room elsewhere.
+    pub displaced: BTreeSet<PodId>,
+    /// Waiting pods for which the scheduler has chosen a node already.
+    pub nominated: BTreeMap<PodId, NodeId>,
+}
+
+impl<'a> ClusterState<'a> {
+    pub fn new(pods: &'a PodInfos<'a>, machines: &PlannedMachines, history: &History) -> Self {
+        let snapshot = machines.snapshot;
+        let mut scheduler = Scheduler::new(pods);
+        scheduler.refusals = Rc::new(history.refusals());
+        let node_of = vec![None; machines.ids().len()];
+        let mut state = Self { scheduler, node_of, displaced: BTreeSet::new(), nominated: BTreeMap::new() };
+
+        let mut by_name = HashMap::default();
+        for (name, node) in &snapshot.cluster.nodes {
+            let owner = machines.named(name).filter(|&id| machines[id].node.is_some());
+            let id = state.add_node(snapshot, history, name, node, owner.map(|id| &machines[id]));
+            by_name.insert(name.as_str(), id);
+            if let Some(owner) = owner {
+                state.node_of[owner] = Some(id);
+            }
+        }
+        for (id, machine) in machines.iter().enumerate().filter(|(_, machine)| is_coming(machine)) {
+            if let Some(spec) = expected_spec(history, machine) {
+                let mut node = NodeInfo::new(spec, Schedulable::Soon, pods);
+                node.expect_daemons(pods);
+                state.node_of[id] = Some(state.scheduler.push(node));
+            }
+        }
+        state.place_nominated(&by_name);
+        state
+    }
+
+    pub fn nodes_of(&self, machines: &PlannedMachines, pool: &str) -> Vec<NodeId> {
+        machines.ids_in(pool).iter().filter_map(|&id| self.node_of[id]).collect()
+    }
+
+    fn add_node(
+        &mut self,
+        snapshot: &Snapshot,
+        history: &History,
+        name: &str,
+        node: &Node,
+        machine: Option<&PlannedMachine>,
+    ) -> NodeId {
+        let is_rebooting = machine.is_some_and(|machine| machine.is_rebooting());
+        let is_leaving = machine.is_some_and(PlannedMachine::is_leaving);
+        let mut spec = actual_spec(snapshot, name, node);
+        let mut schedulable = if node.ready { Schedulable::Now } else { Schedulable::No };
+        if let Some(machine) = machine {
+            anticipate(history, machine, node, &mut spec);
+            if is_leaving || machine.verification().is_some() {
+                schedulable = Schedulable::No;
+            } else if is_rebooting || (!machine.has_been_ready() && machine.is_new()) {
+                let is_a_persons = |taint: &Taint| taint.key == UNSCHEDULABLE && node.is_cordoned_by_another();
+                spec.taints.retain(|taint| is_a_persons(taint) || !machine.is_startup_taint(taint));
+                schedulable = Schedulable::Soon;
+            }
+        }
+        let pods = self.scheduler.pods;
+        let mut info = NodeInfo::new(spec, schedulable, pods);
+        for &id in snapshot.pod_ids_on(name) {
+            let pod = pods[id].pod;
+            let frees_its_room = pod.stops_by.is_some_and(|at| is_rebooting || is_leaving || stops_soon(snapshot, at));
+            if is_leaving && needs_room_elsewhere(pod) && pod.controller != Controller::None {
+                self.displaced.insert(id);
+            } else if !frees_its_room {
+                info.take(id, pods);
+            }
+        }
+        info.expect_daemons(pods);
+        self.scheduler.push(info)
+    }
+
+    fn place_nominated(&mut self, by_name: &HashMap<&str, NodeId>) {
+        let pods = self.scheduler.pods;
+        for id in pods.ids().filter(|&id| pods[id].pod.controller != Controller::Node) {
+            let chosen = match &pods[id].pod.binding {
+                Binding::Nominated(node) => Some(node.as_str()),
+                Binding::Untried | Binding::Unschedulable { .. } => pods[id].storage.selected_node,
+                Binding::Bound(_) | Binding::Gated(_) => None,
+            };
+            if let Some(&node) = chosen.and_then(|name| by_name.get(name)) {
+                self.scheduler.place(id, node);
+                self.nominated.insert(id, node);
+            }
+        }
+    }
+}
+
+/// Whether a pod like it may want a node after it has been evicted.
+pub fn needs_room_elsewhere(pod: &Pod) -> bool {
+    let serves_its_node = matches!(pod.controller, Controller::Node | Controller::NodeService);
+    !serves_its_node && pod.stops_by.is_none() && !pod.is_expendable()
+}
+
+fn is_coming(machine: &PlannedMachine) -> bool {
+    !machine.has_joined() && machine.is_staying() && machine.decision.keep.is_none() && machine.is_new()
+}
+
+fn stops_soon(snapshot: &Snapshot, stops_by: Timestamp) -> bool {
+    stops_by <= STOPS_SOON.after(snapshot.now) && !snapshot.has_lasted(OVERDUE, stops_by)
+}
+
+fn actual_spec(snapshot: &Snapshot, name: &str, node: &Node) -> NodeSpec {
+    let mut spec = NodeSpec {
+        name: name.into(),
+        labels: node.labels.clone(),
+        taints: node.taints.clone(),
+        allocatable: node.allocatable.clone(),
+        volume_limits: snapshot.cluster.volume_limits.get(name).cloned().unwrap_or_default(),
+        bought_as: None,
+    };
+    spec.labels.entry(keys::HOSTNAME.into()).or_insert_with(|| name.into());
+    if node.cordoned && !node.has_taint(UNSCHEDULABLE) {
+        spec.taints.push(Taint { key: UNSCHEDULABLE.into(), value: String::new(), effect: TaintEffect::NoSchedule });
+    }
+    spec
+}
+
+fn expected_spec(history: &History, machine: &MachineInfo) -> Option<NodeSpec> {
+    let template = machine.server.template.as_ref()?;
+    let expected = ExpectedNode {
+        name: machine.name,
+        pool: machine.pool_name(),
+        settings: &machine.wanted_settings(),
+        template,
+        measured: history.measured(machine.pool_name(), &template.server_type),
+    };
+    Some(expected.spec(machine.snapshot))
+}
+
+/// Makes a machine's node what it is about to be, so that nothing is bought in the meantime.
+fn anticipate(history: &History, machine: &MachineInfo, node: &Node, spec: &mut NodeSpec) {
+    machine.settings_edit(node).apply_to(&mut spec.labels, &mut spec.taints);
+    // A leaving node is closed as a whole. Its marks would outlast a removal that is called off.
+    spec.taints.retain(|taint| taint.key != TO_BE_DELETED);
+    if node.is_cordoned_for(CordonCause::Removal) {
+        spec.taints.retain(|taint| taint.key != UNSCHEDULABLE);
+    }
+    spec.bought_as = machine.purchase().map(|purchase| (machine.pool_name().into(), purchase.server_type.clone()));
+    // Room that a node only claims to have must not get another machine removed.
+    if let Some(template) = &machine.server.template {
+        spec.allocatable.cpu = spec.allocatable.cpu.min(clamp(template.advertised.cpu.millis()));
+        spec.allocatable.memory = spec.allocatable.memory.min(clamp(template.advertised.memory.units()));
+    }
+    if machine.is_new()
+        && let Some(mut expected) = expected_spec(history, machine)
+    {
+        // What the Node shows already wins.
+        expected.labels.append(&mut spec.labels);
+        expected.volume_limits.append(&mut spec.volume_limits);
+        spec.labels = expected.labels;
+        spec.volume_limits = expected.volume_limits;
+        if spec.allocatable.cpu == 0 {
+            spec.allocatable = expected.allocatable;
+        }
+    }
+}

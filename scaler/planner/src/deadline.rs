@@ -1,0 +1,39 @@
+//! When time alone could next change a decision. The lifecycle and the provider have deadlines of their own.
+
+use jiff::Timestamp;
+use muster_model::{Binding, Decisions};
+use muster_shared::drain::OVERDUE;
+
+use crate::{history::History, machines::PlannedMachines, offers::Offers, scale_down};
+
+pub fn next(
+    offers: &Offers,
+    machines: &PlannedMachines,
+    history: &History,
+    decisions: &Decisions,
+) -> Option<Timestamp> {
+    let snapshot = machines.snapshot;
+    let settings = snapshot.settings;
+
+    // A reason that time will end says when.
+    let mut moments: Vec<_> = decisions.unplaceable.iter().filter_map(|waiting| waiting.why.until).collect();
+    moments.extend(offers.by_pool.values().filter_map(|pool| pool.obstacle.as_ref()?.until));
+    moments.extend(machines.iter().filter_map(|machine| machine.decision.keep.as_ref()?.until));
+
+    moments.extend(history.expiries());
+    for machine in machines.iter() {
+        let notes = &machine.decision.notes;
+        moments.extend(notes.behind_since.as_ref().map(|since| settings.upgrade_patience.after(since.0)));
+        moments.extend(machine.progress.joined_at.map(|at| settings.placement_patience.after(at)));
+        if !notes.replaces.is_empty() {
+            moments.extend(scale_down::handover_deadline(machine));
+        }
+    }
+    for pod in snapshot.cluster.pods.values() {
+        moments.extend(pod.stops_by.map(|stops_by| OVERDUE.after(stops_by)));
+        if let Binding::Unschedulable { seen } = pod.binding {
+            moments.push(settings.placement_patience.after(seen));
+        }
+    }
+    snapshot.next_of(moments)
+}

@@ -1,0 +1,44 @@
+//! Servers in a row that never joined, and the pause that follows.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_model::{MachineInfo, last_report};
+use muster_shared::{
+    resources::{JoinFailures, RemovalReason},
+    values::Period,
+};
+
+use crate::machines::PlannedMachines;
+
+const TOLERATED: u32 = 2;
+const FIRST_PAUSE_MINUTES: u64 = 5;
+const LONGEST_PAUSE_MINUTES: u64 = 60;
+
+/// Counts each failure once, by the time that was saved with it. Any later join ends the run.
+pub fn count(known: Option<JoinFailures>, machines: &PlannedMachines, pool: &str) -> Option<JoinFailures> {
+    // An order that made no server says nothing about joining.
+    let bought = machines.in_pool(pool).filter(|machine| machine.progress.server_id.is_some());
+    let last_join = bought.clone().filter_map(|machine| machine.progress.joined_at).max();
+    let known = known.filter(|failures| Some(failures.at.0) >= last_join);
+    let counted_until = known.as_ref().map(|failures| failures.at.0).or(last_join);
+
+    let failures = bought.filter_map(|machine| Some((failed_at(machine)?, machine)));
+    let fresh: Vec<_> = failures.filter(|(at, _)| Some(*at) > counted_until).collect();
+    let Some(&(at, last)) = fresh.iter().max_by_key(|(at, _)| *at) else { return known };
+    Some(JoinFailures {
+        count: known.map_or(0, |failures| failures.count).saturating_add(fresh.len() as u32),
+        at: Time(at),
+        detail: format!("{}: {}", last.name, last_report(last.stored)),
+    })
+}
+
+fn failed_at(machine: &MachineInfo) -> Option<Timestamp> {
+    let removal = machine.spec().removal.as_ref()?;
+    if removal.reason == RemovalReason::NeverJoined { Some(removal.since.0) } else { None }
+}
+
+/// Until when the pool buys nothing.
+pub fn pause_after(failures: &JoinFailures) -> Option<Timestamp> {
+    let doublings = failures.count.checked_sub(TOLERATED + 1)?.min(8);
+    Some(Period::minutes((FIRST_PAUSE_MINUTES << doublings).min(LONGEST_PAUSE_MINUTES)).after(failures.at.0))
+}

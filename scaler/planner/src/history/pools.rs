@@ -1,0 +1,91 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use muster_shared::{
+    resources::{Capacity, JoinFailures, NodePool, Refusal},
+    values::Period,
+};
+
+use super::{capacity, join_failures, refusals};
+use crate::{machines::PlannedMachines, scheduling::Refusals};
+
+/// How long a purchase counts against `purchasesPerHour`.
+const RECENT: Period = Period::minutes(60);
+
+pub struct History<'a> {
+    pub pools: BTreeMap<&'a str, PoolHistory>,
+    /// By type: what the first pool that has one measured.
+    measured: BTreeMap<String, Capacity>,
+}
+
+#[derive(Default)]
+pub struct PoolHistory {
+    pub measured: BTreeMap<String, Capacity>,
+    pub refusals: Vec<Refusal>,
+    pub join_failures: Option<JoinFailures>,
+    /// By server id.
+    pub recent_purchases: BTreeMap<String, Time>,
+}
+
+impl<'a> History<'a> {
+    pub fn read(machines: &PlannedMachines<'a>) -> Self {
+        let all = machines.snapshot.cluster.pools.iter();
+        let pools: BTreeMap<_, _> =
+            all.map(|(name, pool)| (name.as_str(), PoolHistory::read(machines, name, pool))).collect();
+        let measured = pools.values().rev().flat_map(|pool| pool.measured.clone()).collect();
+        Self { pools, measured }
+    }
+
+    /// The pool's own measurement, or else another pool's.
+    pub fn measured(&self, pool: &str, server_type: &str) -> Option<Capacity> {
+        let own = self.pools.get(pool).and_then(|own| own.measured.get(server_type));
+        own.or(self.measured.get(server_type)).copied()
+    }
+
+    pub fn refusals(&self) -> Refusals {
+        let mut by_workload = Refusals::new();
+        for (&pool, history) in &self.pools {
+            for refusal in &history.refusals {
+                by_workload.entry(refusal.workload.clone()).or_default().push((pool.into(), refusal.clone()));
+            }
+        }
+        by_workload
+    }
+
+    /// The moments at which something is forgotten.
+    pub fn expiries(&self) -> impl Iterator<Item = Timestamp> {
+        let purchases = self.pools.values().flat_map(|pool| pool.recent_purchases.values());
+        let refusals = self.pools.values().flat_map(|pool| &pool.refusals);
+        purchases.map(|at| RECENT.after(at.0)).chain(refusals.map(refusals::ends))
+    }
+}
+
+impl PoolHistory {
+    fn read(machines: &PlannedMachines, name: &str, pool: &NodePool) -> Self {
+        let mut status = pool.status.clone().unwrap_or_default();
+        // An edit may have mended the cause.
+        if status.observed_generation != pool.metadata.generation {
+            status.refusals.clear();
+            status.join_failures = None;
+        }
+        status.refusals.retain(|refusal| refusals::still_holds(machines, name, refusal));
+        status.measured.extend(capacity::measured(machines.in_pool(name)));
+        for machine in machines.in_pool(name) {
+            if let Some(id) = machine.progress.server_id {
+                status.recent_purchases.insert(id.to_string(), Time(machine.created()));
+            }
+        }
+        status.recent_purchases.retain(|_, at| !machines.snapshot.has_lasted(RECENT, at.0));
+        Self {
+            measured: status.measured,
+            refusals: status.refusals,
+            join_failures: join_failures::count(status.join_failures, machines, name),
+            recent_purchases: status.recent_purchases,
+        }
+    }
+
+    pub fn add_refusal(&mut self, refusal: Refusal) {
+        refusals::add(&mut self.refusals, refusal);
+    }
+}

@@ -1,0 +1,117 @@
+//! The limits that every purchase counts against.
+
+use muster_model::{Catalog, NetworkLimit, ServerState, WaitReason, Why, counted};
+use muster_shared::resources::NodePool;
+
+use super::PoolOffer;
+use crate::{
+    history::History,
+    machines::{PlannedMachine, PlannedMachines},
+    packing::{Allowance, Limit, LimitId},
+};
+
+/// A network is warned of when it has room for only so many more.
+const NETWORK_WARNING: usize = 10;
+
+pub struct Limits<'a> {
+    /// What is left under each before anything is planned.
+    pub allowance: Allowance,
+    /// By limit.
+    kinds: Vec<Kind<'a>>,
+    provider: &'a str,
+}
+
+enum Kind<'a> {
+    /// A pool's `max` and `monthlyBudget`.
+    Size,
+    /// It stops any loop that nobody foresaw.
+    PurchasesPerHour(usize),
+    Network(&'a NetworkLimit),
+}
+
+impl<'a> Limits<'a> {
+    pub fn new(provider: &'a str) -> Self {
+        Self { allowance: Allowance::default(), kinds: Vec::new(), provider }
+    }
+
+    /// Returns those that the pool's purchases count against.
+    pub fn add_pool(
+        &mut self,
+        machines: &PlannedMachines,
+        history: &History,
+        name: &str,
+        pool: &NodePool,
+        catalog: &'a Catalog,
+    ) -> Vec<LimitId> {
+        let max = pool.spec.max.map_or(0, |max| max.get());
+        let usage = machines.usage(name);
+        let money = pool.spec.monthly_budget.map(|budget| budget.saturating_sub(usage.cost));
+        let mut ids = vec![self.add(Kind::Size, Limit { servers: max.saturating_sub(usage.machines), money })];
+
+        let cap = pool.spec.purchases_per_hour.map_or(2 * max + 5, |cap| cap.get());
+        let recent = history.pools.get(name).map_or(0, |pool| pool.recent_purchases.len());
+        let bought = recent + machines.in_pool(name).filter(|machine| is_being_bought(machine)).count();
+        ids.push(self.add(Kind::PurchasesPerHour(cap), Limit { servers: cap.saturating_sub(bought), money: None }));
+
+        if let Some(limit) = &catalog.network_limit {
+            let known =
+                self.kinds.iter().position(|kind| matches!(kind, Kind::Network(it) if it.network == limit.network));
+            ids.push(known.unwrap_or_else(|| self.add(Kind::Network(limit), room_in(machines, limit))));
+        }
+        ids
+    }
+
+    fn add(&mut self, kind: Kind<'a>, limit: Limit) -> LimitId {
+        self.kinds.push(kind);
+        self.allowance.0.push(limit);
+        self.kinds.len() - 1
+    }
+
+    /// Which limit keeps this offer from being bought.
+    pub fn binding(&self, offer: &PoolOffer, allowance: &Allowance) -> Option<Why<WaitReason>> {
+        let id = *offer.limits.iter().find(|&&id| !allowance.0[id].permits(offer.price))?;
+        let (pool, spec, left) = (offer.pool_name, &offer.pool.spec, allowance.0[id]);
+        Some(match self.kinds[id] {
+            Kind::Size if left.servers == 0 => WaitReason::PoolAtMax
+                .because(format!("pool {pool} is at its max of {}", counted(spec.max?.get(), "machine"))),
+            Kind::Size => WaitReason::OverBudget.because(format!(
+                "a {} costs {} a month, and pool {pool} has {} left of its monthlyBudget of {}",
+                offer.template.server_type, offer.price, left.money?, spec.monthly_budget?
+            )),
+            Kind::PurchasesPerHour(cap) => WaitReason::PurchaseCap.because(format!(
+                "pool {pool} has bought {} within an hour: if that is right, raise purchasesPerHour",
+                counted(cap, "server")
+            )),
+            Kind::Network(NetworkLimit { network, holds, .. }) => WaitReason::NetworkFull
+                .because(format!("network {network} holds the {holds} servers that {} allows", self.provider)),
+        })
+    }
+
+    pub fn crowded_networks(&self) -> impl Iterator<Item = String> {
+        self.kinds.iter().zip(&self.allowance.0).filter_map(|(kind, left)| match kind {
+            Kind::Network(NetworkLimit { network, holds, .. }) if left.servers <= NETWORK_WARNING => Some(format!(
+                "network {network} has room for {}, since {} allows {holds}",
+                counted(left.servers, "more server"),
+                self.provider
+            )),
+            _ => None,
+        })
+    }
+}
+
+fn is_being_bought(machine: &PlannedMachine) -> bool {
+    let has_no_server = matches!(machine.server.state, ServerState::Ordering(_) | ServerState::Assumed);
+    has_no_server && machine.progress.server_id.is_none() && !machine.has_joined()
+}
+
+fn room_in(machines: &PlannedMachines, limit: &NetworkLimit) -> Limit {
+    let is_attached =
+        |machine: &&PlannedMachine| machine.counts() && machine.is_bought() && machine.spec().private_network.is_some();
+    let mut taken = limit.taken_by_others;
+    for (pool, catalog) in &machines.snapshot.cloud.catalogs {
+        if catalog.network_limit.as_ref().is_some_and(|other| other.network == limit.network) {
+            taken += machines.in_pool(pool).filter(is_attached).count() + machines.orphans_in(pool).count();
+        }
+    }
+    Limit { servers: limit.holds.saturating_sub(taken), money: None }
+}

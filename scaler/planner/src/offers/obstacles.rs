@@ -1,0 +1,85 @@
+//! What keeps a pool from buying, whatever its provider.
+
+use muster_model::{Catalog, NodeTemplate, Obstacle, Snapshot, Why, clock};
+use muster_shared::{
+    keys,
+    resources::{DEFAULT_PROFILE, NodePool},
+};
+
+use crate::{
+    history::{self, History},
+    machines::PlannedMachines,
+};
+
+pub fn of_pool(
+    machines: &PlannedMachines,
+    history: &History,
+    name: &str,
+    pool: &NodePool,
+    catalog: &Catalog,
+) -> Option<Why<Obstacle>> {
+    let Snapshot { cloud, cluster, .. } = machines.snapshot;
+    if pool.metadata.deletion_timestamp.is_some() {
+        return Some(Obstacle::Deleting.because("the pool is being deleted"));
+    }
+    if let Some(cause) = &cloud.stale {
+        return Some(Obstacle::CloudViewStale.because(format!("nothing is bought or deleted while {cause}")));
+    }
+    if let Some(node) = machines.observed.unseen_alive {
+        return Some(Obstacle::CloudViewStale.because(format!(
+            "{} shows none of the cluster's servers, yet node {node} is alive: check that the token is for the right project",
+            cloud.name
+        )));
+    }
+    let profile = &pool.spec.node.profile;
+    // Files need not hold the profiles that their pools name.
+    if cloud.is_live && profile != DEFAULT_PROFILE && !cluster.profiles.contains_key(profile) {
+        let detail = format!("there is no NodeProfile {profile}: create it, or change node.profile");
+        return Some(Obstacle::ProfileMissing.because(detail));
+    }
+    (catalog.obstacle.clone())
+        .or_else(|| newest_node_takes_no_pods(machines, name))
+        .or_else(|| joins_failing(machines.snapshot, history, name))
+}
+
+/// The cloud controller would leave the next server as it has left the newest one.
+fn newest_node_takes_no_pods(machines: &PlannedMachines, pool: &str) -> Option<Why<Obstacle>> {
+    let with_node = machines.in_pool(pool).filter(|machine| machine.is_bought() && machine.node.is_some());
+    let newest = with_node.max_by_key(|machine| machine.created())?;
+    let name = newest.name;
+    Some(Obstacle::NodeTakesNoPods.because(format!(
+        "on {name}, {}; the pool buys again once that node takes pods, or after `kubectl delete machine {name}`",
+        newest.overdue()?.explain()
+    )))
+}
+
+fn joins_failing(snapshot: &Snapshot, history: &History, pool: &str) -> Option<Why<Obstacle>> {
+    let failures = history.pools.get(pool)?.join_failures.as_ref()?;
+    let until = snapshot.next_of(history::pause_after(failures))?;
+    let detail = format!(
+        "{} servers in a row did not join ({}); the next try is at {}, or when the pool is edited",
+        failures.count,
+        failures.detail,
+        clock(until)
+    );
+    Some(Obstacle::JoinsFailing.because(detail).until(until))
+}
+
+pub fn of_name(snapshot: &Snapshot, pool: &str, catalog: &Catalog, template: &NodeTemplate) -> Option<Why<Obstacle>> {
+    let example = render_name(snapshot, &catalog.name_template, pool, template, "xxxxx");
+    if keys::is_host_label(&example) && catalog.name_template.contains("{suffix}") {
+        return None;
+    }
+    Some(Obstacle::BadNameTemplate.because(format!(
+        "the name template gives {example}: it needs {{suffix}}, and must make at most 63 lower-case letters, digits and '-'"
+    )))
+}
+
+pub fn render_name(snapshot: &Snapshot, pattern: &str, pool: &str, template: &NodeTemplate, suffix: &str) -> String {
+    pattern
+        .replace("{cluster}", snapshot.settings.cluster_name.as_deref().unwrap_or("cluster"))
+        .replace("{pool}", pool)
+        .replace("{type}", &template.server_type)
+        .replace("{location}", &template.location)
+        .replace("{suffix}", suffix)
+}

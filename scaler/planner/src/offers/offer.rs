@@ -1,0 +1,69 @@
+use std::cell::OnceCell;
+
+use muster_model::{Catalog, NodeTemplate, Obstacle, Offer, Snapshot, Why, node_settings};
+use muster_shared::{
+    resources::{Capacity, Member, NodePool, NodeSettings},
+    values::Money,
+};
+
+use crate::{
+    packing::{Allowance, LimitId},
+    scheduling::{NodeInfo, PodInfos, Schedulable},
+    template::ExpectedNode,
+};
+
+/// One type in one location, as one pool would buy it.
+pub struct PoolOffer<'a> {
+    pub pool_name: &'a str,
+    pub pool: &'a NodePool,
+    pub catalog: &'a Catalog,
+    pub member: Option<&'a Member>,
+    pub listed: &'a Offer,
+    pub template: &'a NodeTemplate,
+    /// For a month.
+    pub price: Money,
+    pub seems_in_stock: bool,
+    pub limits: Vec<LimitId>,
+    pub obstacle: Option<Why<Obstacle>>,
+    pub(super) measured: Option<Capacity>,
+    pub(super) snapshot: &'a Snapshot<'a>,
+    pub(super) pods: &'a PodInfos<'a>,
+    /// Most passes buy nothing, and need none of these.
+    pub(super) node: OnceCell<NodeInfo<'a>>,
+}
+
+impl<'a> PoolOffer<'a> {
+    pub fn is_within(&self, allowance: &Allowance) -> bool {
+        self.obstacle.is_none() && allowance.permits(&self.limits, self.price)
+    }
+
+    pub fn node_settings(&self) -> NodeSettings {
+        node_settings(self.pool, self.member, &self.template.labels)
+    }
+
+    /// The node that it would be, with its DaemonSets' pods.
+    pub fn node(&self) -> &NodeInfo<'a> {
+        self.node.get_or_init(|| {
+            let expected = ExpectedNode {
+                // No selector can name a server whose name is still to be drawn.
+                name: self.member.map_or("(new)", |member| &member.name),
+                pool: self.pool_name,
+                settings: &self.node_settings(),
+                template: self.template,
+                measured: self.measured,
+            };
+            let mut node = NodeInfo::new(expected.spec(self.snapshot), Schedulable::Soon, self.pods);
+            node.expect_daemons(self.pods);
+            node
+        })
+    }
+}
+
+/// Leaves out what cannot be bought, and what seems sold out unless there is nothing else.
+pub fn available<'o, 'a>(offers: &'o [PoolOffer<'a>], allowance: &Allowance) -> Vec<&'o PoolOffer<'a>> {
+    let mut offers: Vec<_> = offers.iter().filter(|offer| offer.is_within(allowance)).collect();
+    if offers.iter().any(|offer| offer.seems_in_stock) {
+        offers.retain(|offer| offer.seems_in_stock);
+    }
+    offers
+}

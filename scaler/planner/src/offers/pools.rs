@@ -1,0 +1,134 @@
+use std::{cell::OnceCell, collections::BTreeMap};
+
+use muster_model::{Catalog, Obstacle, Offer, PoolWarning, Why};
+use muster_shared::resources::{Member, NodePool};
+
+use super::{PoolOffer, limits::Limits, obstacles};
+use crate::{
+    history::History,
+    machines::PlannedMachines,
+    packing::{Allowance, LimitId},
+    scheduling::PodInfos,
+    template,
+};
+
+pub struct Offers<'a> {
+    /// Only pools that buy are here.
+    pub by_pool: BTreeMap<&'a str, PoolOffers<'a>>,
+    pub limits: Limits<'a>,
+}
+
+pub struct PoolOffers<'a> {
+    pub name: &'a str,
+    pub pool: &'a NodePool,
+    pub catalog: &'a Catalog,
+    /// Cheapest first, then in the order of the pool's locations.
+    pub offers: Vec<PoolOffer<'a>>,
+    /// The same for each of the pool's members, in their order.
+    pub member_offers: Vec<Vec<PoolOffer<'a>>>,
+    /// What stops every purchase.
+    pub obstacle: Option<Why<Obstacle>>,
+    pub limits: Vec<LimitId>,
+}
+
+impl<'a> Offers<'a> {
+    pub fn new(pods: &'a PodInfos<'a>, machines: &PlannedMachines<'a>, history: &History) -> Self {
+        let snapshot = machines.snapshot;
+        let mut all = Self { by_pool: BTreeMap::new(), limits: Limits::new(snapshot.cloud.name) };
+        for (name, catalog) in &snapshot.cloud.catalogs {
+            let Some(pool) = snapshot.cluster.pools.get(name) else { continue };
+            let obstacle = obstacles::of_pool(machines, history, name, pool, catalog);
+            let limits = all.limits.add_pool(machines, history, name, pool, catalog);
+            let for_pool = |listed: &'a Offer, member| {
+                let measured = history.measured(name, &listed.template.server_type);
+                let obstacle = (obstacle.clone())
+                    .or_else(|| obstacles::of_name(snapshot, name, catalog, &listed.template))
+                    .or_else(|| listed.obstacle.clone())
+                    .or_else(|| template::obstacle(snapshot, &pool.spec.node, &listed.template, measured));
+                PoolOffer {
+                    pool_name: name,
+                    pool,
+                    catalog,
+                    member,
+                    listed,
+                    template: &listed.template,
+                    price: listed.monthly_price,
+                    seems_in_stock: listed.seems_in_stock,
+                    limits: limits.clone(),
+                    obstacle,
+                    measured,
+                    snapshot,
+                    pods,
+                    node: OnceCell::new(),
+                }
+            };
+            let offers = catalog.offers.iter().map(|listed| for_pool(listed, None)).collect();
+            let mut member_offers = Vec::new();
+            for (member, own) in pool.spec.members.iter().zip(&catalog.member_offers) {
+                member_offers.push(own.iter().map(|listed| for_pool(listed, Some(member))).collect());
+            }
+            all.by_pool.insert(name, PoolOffers { name, pool, catalog, offers, member_offers, obstacle, limits });
+        }
+        all
+    }
+
+    /// Every pool's offers, cheapest first.
+    pub fn by_price(&self) -> Vec<&PoolOffer<'a>> {
+        let mut offers: Vec<_> = self.by_pool.values().flat_map(|pool| &pool.offers).collect();
+        offers.sort_by_key(|offer| offer.price);
+        offers
+    }
+
+    /// Why none of these offers of the pool is bought.
+    pub fn why_not_bought(&self, pool: &PoolOffers, offers: &[PoolOffer], allowance: &Allowance) -> String {
+        if let Some(obstacle) = pool.why_none_of(offers) {
+            return obstacle.detail;
+        }
+        let cheapest = offers.iter().find(|offer| offer.obstacle.is_none());
+        let limit = cheapest.and_then(|offer| self.limits.binding(offer, allowance));
+        limit.map_or_else(|| "its servers would have no free room".into(), |why| why.detail)
+    }
+}
+
+impl<'a> PoolOffers<'a> {
+    /// Limits aside.
+    pub fn why_it_cannot_buy(&self) -> Option<Why<Obstacle>> {
+        self.obstacle.clone().or_else(|| self.why_none_of(&self.offers))
+    }
+
+    /// Why none of these can be bought, limits aside.
+    pub fn why_none_of(&self, offers: &[PoolOffer]) -> Option<Why<Obstacle>> {
+        if offers.is_empty() {
+            return Some(Obstacle::NothingOnOffer.because(&self.catalog.why_empty));
+        }
+        if offers.iter().any(|offer| offer.obstacle.is_none()) {
+            return None;
+        }
+        offers.iter().filter_map(|offer| offer.obstacle.as_ref()).min_by_key(|why| why.reason.is_mismatch()).cloned()
+    }
+
+    /// The pool's own offers, and then its members'.
+    pub fn all(&self) -> impl Iterator<Item = &PoolOffer<'a>> {
+        self.offers.iter().chain(self.member_offers.iter().flatten())
+    }
+
+    /// The members that could be had at once, limits aside.
+    pub fn available_members(&self) -> impl Iterator<Item = &'a Member> {
+        let is_available = |offer: &PoolOffer| offer.obstacle.is_none() && offer.seems_in_stock;
+        let members = self.pool.spec.members.iter().zip(&self.member_offers);
+        members.filter(move |(_, offers)| offers.iter().any(is_available)).map(|(member, _)| member)
+    }
+
+    pub fn warnings(&self) -> Vec<Why<PoolWarning>> {
+        let mut warnings = self.catalog.warnings.clone();
+        let is_ruled_out = |offer: &PoolOffer| offer.obstacle.as_ref().is_some_and(|why| why.reason.is_mismatch());
+        // If nothing else is left, the pool's Ready condition says so.
+        if !self.offers.iter().all(is_ruled_out) {
+            for reason in [Obstacle::ImageTooLarge, Obstacle::OutsideNetworkZone] {
+                let first = self.all().filter_map(|offer| offer.obstacle.as_ref()).find(|why| why.reason == reason);
+                warnings.extend(first.map(|why| PoolWarning::OffersRuledOut.because(&why.detail)));
+            }
+        }
+        warnings
+    }
+}

@@ -1,0 +1,142 @@
+//! What the plan says about each pool, and about the bill as a whole.
+
+use foldhash::HashSet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use muster_model::{CostChange, Create, Decisions, Node, Obstacle, PoolAlert, Snapshot, Why, counted};
+use muster_shared::{
+    resources::{NodePool, NodePoolStatus},
+    values::Money,
+};
+
+use crate::{
+    history::{History, PoolHistory},
+    machines::PlannedMachines,
+    offers::{Offers, PoolOffers},
+    outdated, verification,
+};
+
+/// The log and `muster plan` name all.
+const MOST_NAMED: usize = 5;
+
+pub fn write(offers: &Offers, machines: &PlannedMachines, mut history: History, decisions: &mut Decisions) {
+    let Snapshot { cluster, cloud, .. } = machines.snapshot;
+    let warnings = &mut decisions.warnings;
+    for (name, pool) in &cluster.pools {
+        let offers = offers.by_pool.get(name.as_str());
+        let servers = machines.in_pool(name).filter(|machine| machine.is_bought()).count();
+        let is_deleted = pool.metadata.deletion_timestamp.is_some();
+        let obstacle = if is_deleted {
+            let detail = format!("the pool is being deleted, and waits for {}", counted(servers, "server"));
+            Some(Obstacle::Deleting.because(detail))
+        } else {
+            offers.and_then(PoolOffers::why_it_cannot_buy)
+        };
+        match (&obstacle, offers) {
+            (Some(_), _) if is_deleted && servers == 0 => {}
+            (Some(why), _) => warnings.push(format!("pool {name} cannot buy: {}", why.detail)),
+            (None, Some(offers)) => warnings.extend_from_slice(&offers.catalog.unused_entries),
+            (None, None) => {}
+        }
+        let history = history.pools.remove(name.as_str()).unwrap_or_default();
+        decisions.statuses.insert(name.clone(), status(machines, name, pool, offers, history, obstacle));
+    }
+    for ((kind, name), cause) in &cluster.unreadable {
+        warnings.push(format!("{kind} {name} cannot be read, and is left alone until it is corrected: {cause}"));
+    }
+    warnings.extend(cloud.orphans.iter().map(|orphan| orphan.warning.clone()));
+    warnings.extend(machines.observed.many_down.iter().map(|(pool, cause)| format!("pool {pool}: {cause}")));
+    warnings.extend(offers.limits.crowded_networks());
+    decisions.monthly_cost = cost_change(machines, &decisions.create);
+}
+
+fn status(
+    machines: &PlannedMachines,
+    name: &str,
+    pool: &NodePool,
+    offers: Option<&PoolOffers>,
+    history: PoolHistory,
+    obstacle: Option<Why<Obstacle>>,
+) -> NodePoolStatus {
+    let snapshot = machines.snapshot;
+    let ready = match obstacle {
+        Some(why) => condition(snapshot, pool, "Ready", why.reason.as_str(), why.detail),
+        None if offers.is_some() => condition(snapshot, pool, "Ready", "Ready", "the pool can buy servers".into()),
+        None => condition(snapshot, pool, "Ready", "Ready", "the pool holds joined machines only".into()),
+    };
+    let healthy = match alert(machines, name) {
+        Some(why) => condition(snapshot, pool, "Healthy", why.reason.as_str(), why.detail),
+        None => condition(snapshot, pool, "Healthy", "Healthy", "nothing needs attention".into()),
+    };
+    let usage = machines.usage(name);
+    let taking_pods = machines.in_pool(name).filter(|machine| machine.node.is_some_and(Node::takes_pods));
+    let outdated = machines.in_pool(name).filter(|machine| outdated::why(machine).is_some());
+    NodePoolStatus {
+        machines: usage.machines as u32,
+        ready: taking_pods.count() as u32,
+        monthly_cost: usage.cost,
+        measured: history.measured,
+        refusals: history.refusals,
+        join_failures: history.join_failures,
+        observed_generation: pool.metadata.generation,
+        outdated: outdated.map(|machine| machine.name.into()).collect(),
+        warnings: warnings(snapshot, pool, offers),
+        recent_purchases: history.recent_purchases,
+        last_verification: verification::last_served(machines, name, pool),
+        conditions: vec![ready, healthy],
+    }
+}
+
+fn warnings(snapshot: &Snapshot, pool: &NodePool, offers: Option<&PoolOffers>) -> Vec<String> {
+    // The provider's defaults may not have been found yet.
+    if snapshot.cloud.stale.is_some() {
+        return pool.status.as_ref().map(|status| status.warnings.clone()).unwrap_or_default();
+    }
+    let warnings = offers.map(PoolOffers::warnings).unwrap_or_default();
+    warnings.into_iter().map(|why| format!("{}: {}", why.reason.as_str(), why.detail)).collect()
+}
+
+fn alert(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
+    if let Some(cause) = machines.observed.many_down.get(pool) {
+        return Some(PoolAlert::ManyNodesDown.because(cause));
+    }
+    for machine in machines.in_pool(pool) {
+        if let Some(pending) = machine.overdue() {
+            return Some(PoolAlert::NodesTakeNoPods.because(format!("on {}, {}", machine.name, pending.explain())));
+        }
+    }
+    let orphans: Vec<_> = machines.orphans_in(pool).take(MOST_NAMED).map(|orphan| orphan.warning.as_str()).collect();
+    if orphans.is_empty() { None } else { Some(PoolAlert::OrphanedServers.because(orphans.join("; "))) }
+}
+
+/// It is true if its reason is its own name.
+fn condition(snapshot: &Snapshot, pool: &NodePool, name: &str, reason: &str, message: String) -> Condition {
+    let status = if reason == name { "True" } else { "False" };
+    let mut before = pool.status.iter().flat_map(|status| &status.conditions);
+    let unchanged = before.find(|condition| condition.type_ == name && condition.status == status);
+    Condition {
+        type_: name.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: pool.metadata.generation,
+        last_transition_time: unchanged.map_or_else(|| snapshot.stamp(), |it| it.last_transition_time.clone()),
+    }
+}
+
+/// A machine that is being replaced counts as gone afterwards, though it goes only once its successor is Ready.
+fn cost_change(machines: &PlannedMachines, creates: &[Create]) -> CostChange {
+    let cloud = &machines.snapshot.cloud;
+    let by_planned = creates.iter().flat_map(|create| &create.replaces);
+    let by_ordered = machines.iter().flat_map(|machine| &machine.decision.notes.replaces);
+    let replaced: HashSet<_> = by_planned.chain(by_ordered).map(String::as_str).collect();
+
+    let orphans: Money = cloud.orphans.iter().map(|orphan| orphan.server.purchase.monthly_cost).sum();
+    let billed = machines.iter().filter(|machine| machine.counts());
+    let staying = machines.iter().filter(|machine| machine.is_staying() && !replaced.contains(machine.name));
+    let new: Money = creates.iter().map(|create| create.monthly_cost).sum();
+    CostChange {
+        before: orphans + billed.map(|machine| machine.monthly_cost()).sum(),
+        after: orphans + new + staying.map(|machine| machine.monthly_cost()).sum(),
+        currency: cloud.currency.clone(),
+    }
+}

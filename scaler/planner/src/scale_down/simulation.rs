@@ -1,0 +1,189 @@
+//! Takes machines out of the scheduler model one after another, so that those that go can all go together.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use muster_model::{Disruptions, KeepReason, NamedPod, PodId, Snapshot, Why, clock, pod_protection};
+use muster_shared::{
+    resources::{NodePool, RemovalReason},
+    values::Period,
+};
+
+use super::moves::{self, Move};
+use crate::{
+    cluster_state::ClusterState,
+    machines::{MachineId, PlannedMachine, PlannedMachines, Usage},
+    scale_up::{Proposal, spare_shortfall},
+    scheduling::{NodeId, NodeIndex, Schedulable, Scheduler},
+};
+
+/// How long a machine is left in peace after its removal was called off.
+const PAUSE_AFTER_SETBACK: Period = Period::minutes(60);
+
+/// A machine that nothing about itself keeps.
+pub struct Candidate<'a> {
+    pub machine: MachineId,
+    pub node: NodeId,
+    pub pool: &'a NodePool,
+    pub pods: Vec<NamedPod<'a>>,
+    /// The machine that was bought to take its place.
+    pub successor: Option<MachineId>,
+}
+
+/// A pool, as it is once the machines decided so far have gone.
+pub struct PoolSize {
+    pub staying: Usage,
+    /// Among those: the ones that go once their successor is Ready. No other may take their turn above `min`.
+    pub superseded: usize,
+    pub may_drain: usize,
+    pub draining: usize,
+    nodes: Vec<NodeId>,
+}
+
+pub struct Simulation<'a> {
+    snapshot: &'a Snapshot<'a>,
+    pub scheduler: Scheduler<'a>,
+    pub pools: BTreeMap<&'a str, PoolSize>,
+    /// Where pods may move, in the order in which nodes are filled.
+    targets: NodeIndex<'a>,
+    /// A pod that is about to land on each node.
+    arriving: HashMap<NodeId, PodId>,
+    disruptions: Disruptions<'a>,
+}
+
+impl<'a> Simulation<'a> {
+    /// `candidates` are in the order in which they will be tried.
+    pub fn new(
+        machines: &PlannedMachines<'a>,
+        state: &ClusterState<'a>,
+        proposal: &Proposal<'_, 'a>,
+        successors: &HashMap<MachineId, MachineId>,
+        candidates: &[Candidate],
+    ) -> Self {
+        let snapshot = machines.snapshot;
+        let scheduler = proposal.scheduler.clone();
+
+        let mut disruptions = snapshot.budgets.allowed();
+        for machine in machines.iter().filter(|machine| machine.is_leaving() && machine.node.is_some()) {
+            for pod in snapshot.pods_to_drain(machine.name) {
+                // These evictions are under way, whether or not the budgets allow them.
+                let _ = disruptions.evict(pod);
+            }
+        }
+
+        let mut pools = BTreeMap::new();
+        for (name, pool) in &snapshot.cluster.pools {
+            let counted = machines.in_pool(name).filter(|machine| machine.counts());
+            let staying = machines.ids_in(name).iter().filter(|&&id| machines[id].is_staying());
+            let draining = counted.clone().filter(|it| it.removal_reason().is_some_and(RemovalReason::is_optional));
+            let size = PoolSize {
+                staying: staying.clone().map(|&id| machines[id].monthly_cost()).collect(),
+                superseded: staying.filter(|id| successors.contains_key(id)).count(),
+                may_drain: pool.spec.scale_down.max_at_once.of(counted.count()),
+                draining: draining.count(),
+                nodes: state.nodes_of(machines, name),
+            };
+            pools.insert(name.as_str(), size);
+        }
+
+        // Pods go first to the nodes that are least likely to go themselves.
+        let turns: HashMap<_, _> = candidates.iter().enumerate().map(|(turn, it)| (it.node, turn)).collect();
+        let nodes = scheduler.nodes();
+        let mut targets: Vec<_> = (0..nodes.len()).filter(|&id| nodes[id].schedulable == Schedulable::Now).collect();
+        targets.sort_by_cached_key(|node| std::cmp::Reverse(turns.get(node).copied().unwrap_or(usize::MAX)));
+
+        let placed = proposal.placements.placed.iter().rev().copied();
+        let arriving = placed.chain(state.nominated.clone()).map(|(pod, node)| (node, pod)).collect();
+        Self { snapshot, targets: scheduler.index(targets), scheduler, pools, arriving, disruptions }
+    }
+
+    /// Takes the machine out of the model, unless something keeps it.
+    /// With `is_over_limit`, it does not matter where its pods would go.
+    pub fn remove(
+        &mut self,
+        machine: &PlannedMachine,
+        candidate: &Candidate<'a>,
+        is_over_limit: bool,
+    ) -> Result<(), Why<KeepReason>> {
+        if let Some(&pod) = self.arriving.get(&candidate.node).filter(|_| !is_over_limit) {
+            let detail = format!("{} needs room, and fits here", self.snapshot.pods[pod].name);
+            return Err(KeepReason::WaitingPods.because(detail));
+        }
+        pod_protection(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
+        let disruptions = self.disruptions.after(&candidate.pods)?;
+        recently_blocked(machine, &candidate.pods).map_or(Ok(()), Err)?;
+        if !is_over_limit {
+            self.check_min(machine.pool_name(), candidate)?;
+        }
+
+        let mut moved = Move::out_of(&mut self.scheduler, &[candidate.node]);
+        let short_of_spare = self.spare_at_risk(&moved, machine.pool_name(), None);
+        let objection = match moved.settle(&mut self.scheduler, &mut self.targets) {
+            Some(pod) => Some(KeepReason::PodsDoNotFit.because(moves::nowhere_else(&self.scheduler.pods[pod]))),
+            None => short_of_spare
+                .map(|pool| KeepReason::Spare.because(format!("without it, pool {pool} could lack its spare room"))),
+        };
+        if let Some(why) = objection.filter(|_| !is_over_limit) {
+            moved.undo(&mut self.scheduler);
+            return Err(why);
+        }
+        self.disruptions = disruptions;
+        self.count_out(machine, candidate.successor.is_some());
+        Ok(())
+    }
+
+    pub fn count_out(&mut self, machine: &PlannedMachine, has_successor: bool) {
+        let Some(size) = self.pools.get_mut(machine.pool_name()) else { return };
+        size.staying.machines = size.staying.machines.saturating_sub(1);
+        size.staying.cost = size.staying.cost.saturating_sub(machine.monthly_cost());
+        size.superseded = size.superseded.saturating_sub(has_successor.into());
+    }
+
+    /// Unless enough of its pool is draining already.
+    pub fn begin_removal(&mut self, machine: &mut PlannedMachine, why: Why<RemovalReason>) {
+        let name = machine.pool_name();
+        let Some((size, pool)) = self.pools.get_mut(name).zip(machine.pool) else { return };
+        if size.draining < size.may_drain {
+            size.draining += 1;
+            machine.remove(why);
+        } else {
+            let most = pool.spec.scale_down.max_at_once;
+            let detail = format!("it could go, but pool {name} drains at most {most} of its machines at once");
+            machine.keep(KeepReason::MaxAtOnce.because(detail));
+        }
+    }
+
+    fn check_min(&self, pool: &str, candidate: &Candidate) -> Result<(), Why<KeepReason>> {
+        let Some(size) = self.pools.get(pool) else { return Ok(()) };
+        let min = candidate.pool.spec.min.get();
+        let spoken_for = if candidate.successor.is_some() { 0 } else { size.superseded };
+        if size.staying.machines <= min + spoken_for {
+            return Err(KeepReason::PoolAtMin.because(format!("pool {pool} has a min of {min}")));
+        }
+        Ok(())
+    }
+
+    /// A pool that this move could leave without its spare room. It would buy what the move was meant to save.
+    /// `new` is a node that `own_pool` would gain.
+    pub fn spare_at_risk(&self, moved: &Move, own_pool: &str, new: Option<NodeId>) -> Option<&'a str> {
+        let moving = moved.pods();
+        for (name, pool) in self.snapshot.cluster.pools.iter().filter(|(_, pool)| pool.spec.spare.is_some()) {
+            let is_own = name == own_pool;
+            let mut nodes = self.pools.get(name.as_str())?.nodes.clone();
+            nodes.extend(new.filter(|_| is_own));
+            let lacking = spare_shortfall(pool, &self.scheduler, &nodes, &moving);
+            if lacking.is_some() && (is_own || lacking != spare_shortfall(pool, &self.scheduler, &nodes, &[])) {
+                return Some(name);
+            }
+        }
+        None
+    }
+}
+
+/// `pods` are those that it would have to be drained of.
+pub fn recently_blocked(machine: &PlannedMachine, pods: &[NamedPod]) -> Option<Why<KeepReason>> {
+    let setback = machine.last_setback().filter(|_| !pods.is_empty())?;
+    let until = machine.snapshot.next_of([PAUSE_AFTER_SETBACK.after(setback.at.0)])?;
+    let detail = format!("its removal was called off ({}); the next try is at {}", setback.detail, clock(until));
+    Some(KeepReason::RecentlyBlocked.because(detail).until(until))
+}

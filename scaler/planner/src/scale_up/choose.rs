@@ -1,0 +1,83 @@
+//! Searches for the cheapest proposal that leaves the fewest pods waiting.
+
+use muster_model::{CreateReason, Decisions};
+
+use super::{demand::Demand, explain, minimums, pack, proposal::Proposal, simulation::Simulation};
+use crate::{cluster_state::ClusterState, machines::PlannedMachines, offers::Offers};
+
+const MOST_ROUNDS: usize = 8;
+const MOST_FRUITLESS_ROUNDS: usize = 2;
+
+pub fn choose<'o, 'a>(
+    offers: &'o Offers<'a>,
+    machines: &PlannedMachines<'a>,
+    state: &ClusterState<'a>,
+    decisions: &mut Decisions,
+) -> Proposal<'o, 'a> {
+    let mut allowance = offers.limits.allowance.clone();
+    let members = minimums::for_members(offers, machines, &mut allowance, &mut decisions.warnings);
+    let demand = Demand::new(machines, state);
+    let simulation = Simulation { snapshot: machines.snapshot, offers, machines, state, demand, allowance };
+    let start = simulation.run(members);
+
+    let mut best = complete(&simulation, offers, start.clone());
+    // Servers that `min` calls for anyway may hold the pods for less.
+    let for_min = minimums::for_min(offers, machines, &start);
+    if !for_min.is_empty() && best.servers.iter().any(|server| server.reason == CreateReason::Pods) {
+        let min_first = complete(&simulation, offers, simulation.run([start.servers, for_min].concat()));
+        best = std::cmp::min_by_key(best, min_first, |proposal| (simulation.shortfall(proposal), proposal.cost()));
+    }
+    minimums::warn_of_shortfalls(&simulation, &best, &mut decisions.warnings);
+    explain::write_outcomes(&simulation, &best, decisions);
+    best
+}
+
+/// Adds servers for pods, `min` and `spare`, until none of them lacks any.
+fn complete<'o, 'a>(
+    simulation: &Simulation<'_, 'a>,
+    offers: &'o Offers<'a>,
+    mut proposal: Proposal<'o, 'a>,
+) -> Proposal<'o, 'a> {
+    for _ in 0..MOST_ROUNDS {
+        proposal = add_for_pods(simulation, offers, proposal);
+        let mut more = minimums::for_min(offers, simulation.machines, &proposal);
+        if more.is_empty() {
+            more = minimums::for_spare(simulation, offers, &proposal);
+        }
+        if more.is_empty() {
+            break;
+        }
+        proposal = simulation.run([proposal.servers, more].concat());
+    }
+    proposal
+}
+
+/// A new server is a new topology domain, and can cost other pods their place, so a round may have to repair the last.
+fn add_for_pods<'o, 'a>(
+    simulation: &Simulation<'_, 'a>,
+    offers: &'o Offers<'a>,
+    mut best: Proposal<'o, 'a>,
+) -> Proposal<'o, 'a> {
+    let mut latest = None;
+    let mut fruitless = 0;
+    for _ in 0..MOST_ROUNDS {
+        let current = latest.as_ref().unwrap_or(&best);
+        let more = pack::servers_for(offers, current, simulation.unplaced(current));
+        if more.is_empty() {
+            break;
+        }
+        let next = simulation.run([current.servers.clone(), more].concat());
+        if simulation.shortfall(&next) < simulation.shortfall(&best) {
+            best = next;
+            latest = None;
+            fruitless = 0;
+        } else {
+            latest = Some(next);
+            fruitless += 1;
+        }
+        if fruitless == MOST_FRUITLESS_ROUNDS {
+            break;
+        }
+    }
+    best
+}

@@ -1,0 +1,121 @@
+//! Which pods want room, and which of them a server may be bought for now.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+use muster_model::{Binding, Controller, PodId, Source, WaitReason, Why};
+use muster_shared::values::Period;
+
+use super::batching;
+use crate::{
+    cluster_state::ClusterState,
+    machines::{PlannedMachine, PlannedMachines},
+    scheduling::{NodeId, PodInfo},
+};
+
+/// Servers that are bought within this time of each other count as bought together.
+const BOUGHT_TOGETHER: Period = Period::seconds(10);
+
+#[derive(Default)]
+pub struct Demand {
+    /// The pods to place, most important first.
+    pub pods: Vec<PodId>,
+    /// The server that each was bought for.
+    pub nominations: HashMap<PodId, NodeId>,
+    /// Nodes that are on their way to being returned.
+    pub unneeded: HashSet<NodeId>,
+    /// Among `pods`: those that take room but buy none yet. The ones that the scheduler has yet to try have no reason.
+    pub deferred: HashMap<PodId, Option<Why<WaitReason>>>,
+    /// Not among `pods`: no server would help.
+    pub beyond_help: BTreeMap<PodId, Why<WaitReason>>,
+    pub expendable: Vec<PodId>,
+}
+
+impl Demand {
+    pub fn new(machines: &PlannedMachines, state: &ClusterState) -> Self {
+        let snapshot = machines.snapshot;
+        let pods = state.scheduler.pods;
+        let mut demand = Self::default();
+        for id in pods.ids().filter(|id| !state.nominated.contains_key(id)) {
+            let pod = pods[id].pod;
+            let has_no_place = pod.node().is_none() || state.displaced.contains(&id);
+            if has_no_place && pod.stops_by.is_none() && pod.controller != Controller::Node {
+                demand.add(snapshot.source, id, &pods[id]);
+            }
+        }
+        pods.rank(&mut demand.pods);
+        for (pod, why) in batching::held_back(machines, &demand.pods) {
+            demand.deferred.insert(pod, Some(why));
+        }
+        for (machine, node) in machines.iter().zip(&state.node_of) {
+            let Some(node) = node.filter(|_| machine.is_staying()) else { continue };
+            let notes = &machine.decision.notes;
+            if notes.unneeded_since.is_some() {
+                demand.unneeded.insert(node);
+            }
+            for pod in notes.pods.iter().filter_map(|name| snapshot.pod_id(name)) {
+                demand.nominations.insert(pod, node);
+                if let Some(why) = awaits_server(machines, state, machine, node, pod) {
+                    demand.deferred.insert(pod, Some(why));
+                }
+            }
+        }
+        demand
+    }
+
+    pub fn may_buy_for(&self, pod: PodId) -> bool {
+        !self.deferred.contains_key(&pod)
+    }
+
+    fn add(&mut self, source: Source, id: PodId, info: &PodInfo) {
+        if let Some(why) = why_no_server_helps(info) {
+            self.beyond_help.insert(id, why);
+            return;
+        }
+        if info.pod.is_expendable() {
+            self.expendable.push(id);
+            return;
+        }
+        self.pods.push(id);
+        let is_up_to_the_scheduler = match info.pod.binding {
+            Binding::Untried => source != Source::Files,
+            Binding::Nominated(_) => true,
+            _ => false,
+        };
+        if is_up_to_the_scheduler {
+            self.deferred.insert(id, None);
+        }
+    }
+}
+
+fn why_no_server_helps(info: &PodInfo) -> Option<Why<WaitReason>> {
+    if let Binding::Gated(gate) = &info.pod.binding {
+        return Some(WaitReason::Gated.because(format!("it has the scheduling gate {gate}")));
+    }
+    if let Some(what) = &info.pod.needs.unmodelled {
+        return Some(WaitReason::NotModelled.because(format!("it uses {what}, so Muster cannot tell what it needs")));
+    }
+    info.storage.problem.clone()
+}
+
+/// A second server is bought for a pod only once other pods have taken the first, and its batch has no more to offer.
+fn awaits_server(
+    machines: &PlannedMachines,
+    state: &ClusterState,
+    machine: &PlannedMachine,
+    node: NodeId,
+    pod: PodId,
+) -> Option<Why<WaitReason>> {
+    let scheduler = &state.scheduler;
+    let batch_ends = BOUGHT_TOGETHER.after(machine.created());
+    let is_coming = |other: &&PlannedMachine| {
+        !other.has_been_ready() && other.is_staying() && other.created() <= batch_ends && other.is_new()
+    };
+    let is_crowded_out = || scheduler.admits(pod, &scheduler.nodes()[node].emptied(scheduler.pods)).is_ok();
+    let awaited = match machines.in_pool(machine.pool_name()).find(is_coming) {
+        Some(coming) => coming.name,
+        None if machine.is_new() && !is_crowded_out() => machine.name,
+        None => return None,
+    };
+    Some(WaitReason::AwaitingServers.because(format!("a server was bought for it, and {awaited} has yet to settle")))
+}

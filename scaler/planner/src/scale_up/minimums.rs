@@ -1,0 +1,160 @@
+//! Servers that a pool wants whether or not a pod is waiting: its members, its `min` and its `spare` room.
+
+use muster_model::{CreateReason, PodId, Resources, bytes_text, clamp, cores_text};
+use muster_shared::{resources::NodePool, values::Money};
+
+use super::{
+    proposal::{NewServer, Proposal},
+    simulation::Simulation,
+};
+use crate::{
+    machines::PlannedMachines,
+    offers::{self, Offers, PoolOffer, PoolOffers},
+    packing::Allowance,
+    scheduling::{NodeId, Schedulable, Scheduler},
+};
+
+/// Leaves `allowance` as it was, but for a place kept for each member that cannot be had yet.
+pub fn for_members<'o, 'a>(
+    offers: &'o Offers<'a>,
+    machines: &PlannedMachines,
+    allowance: &mut Allowance,
+    warnings: &mut Vec<String>,
+) -> Vec<NewServer<'o, 'a>> {
+    let mut servers = Vec::new();
+    let mut left = allowance.clone();
+    for pool in offers.by_pool.values().filter(|pool| pool.pool.metadata.deletion_timestamp.is_none()) {
+        for (member, own_offers) in pool.pool.spec.members.iter().zip(&pool.member_offers) {
+            let is_orphan = machines.orphans_in(pool.name).any(|orphan| orphan.member.as_ref() == Some(&member.name));
+            match (machines.member(pool.name, &member.name), offers::available(own_offers, &left).first()) {
+                (Some(machine), _) if machine.counts() => continue,
+                // Its name is free once the old Machine has gone.
+                (Some(_), _) => {}
+                (None, _) if is_orphan => continue,
+                (None, Some(&offer)) => {
+                    left.spend(&offer.limits, offer.price);
+                    servers.push(NewServer::new(offer, CreateReason::Member));
+                    continue;
+                }
+                (None, None) => {
+                    let cause = match own_offers[..] {
+                        [] => format!("{} does not offer its type in its location", machines.snapshot.cloud.name),
+                        _ => offers.why_not_bought(pool, own_offers, &left),
+                    };
+                    warnings.push(format!("member {} of pool {} is not bought: {cause}", member.name, pool.name));
+                }
+            }
+            left.spend(&pool.limits, Money::ZERO);
+            allowance.spend(&pool.limits, Money::ZERO);
+        }
+    }
+    servers
+}
+
+fn below_min(pool: &PoolOffers, machines: &PlannedMachines, proposal: &Proposal) -> usize {
+    let planned = proposal.servers.iter().filter(|server| server.offer.pool_name == pool.name).count();
+    pool.pool.spec.min.get().saturating_sub(machines.staying(pool.name) + machines.returning(pool.name) + planned)
+}
+
+pub fn for_min<'o, 'a>(
+    offers: &'o Offers<'a>,
+    machines: &PlannedMachines,
+    proposal: &Proposal,
+) -> Vec<NewServer<'o, 'a>> {
+    let mut servers = Vec::new();
+    let mut allowance = proposal.allowance.clone();
+    for pool in offers.by_pool.values().filter(|pool| pool.pool.spec.min.get() > 0) {
+        for _ in 0..below_min(pool, machines, proposal) {
+            let Some(&offer) = offers::available(&pool.offers, &allowance).first() else { break };
+            allowance.spend(&offer.limits, offer.price);
+            servers.push(NewServer::new(offer, CreateReason::Min));
+        }
+    }
+    servers
+}
+
+/// How much CPU and memory these nodes lack of the pool's `spare`, if any.
+/// The scheduler chooses where `moving` pods go, so each that could land on these nodes is counted as doing so.
+pub fn spare_shortfall(
+    pool: &NodePool,
+    scheduler: &Scheduler,
+    nodes: &[NodeId],
+    moving: &[PodId],
+) -> Option<Resources> {
+    let spare = pool.spec.spare?;
+    let mut lacking =
+        Resources { cpu: clamp(spare.cpu.millis()), memory: clamp(spare.memory.units()), ..Resources::default() };
+    let mut open: Vec<_> = nodes.iter().map(|&node| &scheduler.nodes()[node]).collect();
+    open.retain(|node| node.schedulable != Schedulable::No);
+    for &pod in moving.iter().filter(|&&pod| open.iter().any(|node| scheduler.admits(pod, node).is_ok())) {
+        let Resources { cpu, memory, .. } = scheduler.pods[pod].pod.needs.requests;
+        lacking.cpu += if lacking.cpu > 0 { cpu } else { 0 };
+        lacking.memory += if lacking.memory > 0 { memory } else { 0 };
+    }
+    for node in open {
+        take_off(&mut lacking, &node.free);
+    }
+    Some(lacking).filter(|lacking| *lacking != Resources::default())
+}
+
+fn take_off(lacking: &mut Resources, free: &Resources) {
+    lacking.cpu = (lacking.cpu - free.cpu.max(0)).max(0);
+    lacking.memory = (lacking.memory - free.memory.max(0)).max(0);
+}
+
+fn lacking_spare(simulation: &Simulation, pool: &PoolOffers, proposal: &Proposal) -> Option<Resources> {
+    pool.pool.spec.spare?;
+    let mut nodes = simulation.state.nodes_of(simulation.machines, pool.name);
+    for (node, server) in (simulation.first_new_node()..).zip(&proposal.servers) {
+        if server.offer.pool_name == pool.name {
+            nodes.push(node);
+        }
+    }
+    spare_shortfall(pool.pool, &proposal.scheduler, &nodes, &[])
+}
+
+pub fn for_spare<'o, 'a>(
+    simulation: &Simulation,
+    offers: &'o Offers<'a>,
+    proposal: &Proposal,
+) -> Vec<NewServer<'o, 'a>> {
+    let mut servers = Vec::new();
+    let mut allowance = proposal.allowance.clone();
+    for pool in offers.by_pool.values() {
+        let mut lacking = lacking_spare(simulation, pool, proposal).unwrap_or_default();
+        while lacking != Resources::default() {
+            let mut choices = offers::available(&pool.offers, &allowance);
+            choices.retain(|offer| offer.node().free.cpu > 0 && offer.node().free.memory > 0);
+            let best = choices.into_iter().min_by_key(|offer| rank_for_spare(offer, &lacking, &allowance));
+            let Some(offer) = best else { break };
+            take_off(&mut lacking, &offer.node().free);
+            allowance.spend(&offer.limits, offer.price);
+            servers.push(NewServer::new(offer, CreateReason::Spare));
+        }
+    }
+    servers
+}
+
+/// If this type alone were to cover what is lacking: how many more it takes than may be had, and what they cost.
+fn rank_for_spare(offer: &PoolOffer, lacking: &Resources, allowance: &Allowance) -> (u64, Money) {
+    let free = &offer.node().free;
+    let servers = |lacking: i64, each: i64| lacking.unsigned_abs().div_ceil(each.unsigned_abs());
+    let count = servers(lacking.cpu, free.cpu).max(servers(lacking.memory, free.memory));
+    let allowed = offer.limits.iter().map(|&limit| allowance.0[limit].servers as u64).min().unwrap_or(count);
+    (count.saturating_sub(allowed), offer.price.percent(count.saturating_mul(100)))
+}
+
+pub fn warn_of_shortfalls(simulation: &Simulation, proposal: &Proposal, warnings: &mut Vec<String>) {
+    let offers = simulation.offers;
+    // A pool that can buy nothing at all has a warning of its own.
+    for pool in offers.by_pool.values().filter(|pool| pool.why_it_cannot_buy().is_none()) {
+        let cause = || offers.why_not_bought(pool, &pool.offers, &proposal.allowance);
+        let missing = below_min(pool, simulation.machines, proposal);
+        if missing > 0 {
+            warnings.push(format!("pool {} stays {missing} below its min: {}", pool.name, cause()));
+        } else if let Some(lacking) = lacking_spare(simulation, pool, proposal) {
+            let (cpu, memory) = (cores_text(lacking.cpu), bytes_text(lacking.memory));
+            warnings.push(format!("pool {} lacks {cpu} and {memory} of its spare room: {}", pool.name, cause()));
+        }
+    }
+}

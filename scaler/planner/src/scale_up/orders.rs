@@ -1,0 +1,45 @@
+//! Whether a Machine that has no server yet is still worth ordering one for.
+
+use muster_model::{OrderState, ServerState, Verdict};
+
+use crate::{
+    machines::{PlannedMachine, PlannedMachines},
+    offers::Offers,
+};
+
+/// Each attempt has a ticket of its own, since any of them may be the one that made the server.
+const MOST_ATTEMPTS: usize = 8;
+
+/// Gives up Machines that have no server and will get none, so that the same pass can choose again.
+pub fn review_orders(offers: &Offers, machines: &mut PlannedMachines) {
+    if machines.snapshot.cloud.stale.is_some() {
+        return;
+    }
+    for id in machines.ids() {
+        let machine = &mut machines[id];
+        let ServerState::Ordering(order) = machine.server.state else { continue };
+        let may_order = can_be_bought(offers, machine);
+        let is_hopeless = match order {
+            OrderState::Refused => true,
+            OrderState::Unsent | OrderState::Lost { is_settled: true, .. } => !may_order,
+            OrderState::Unanswered | OrderState::Lost { .. } => false,
+        };
+        machine.decision.may_order = may_order;
+        if is_hopeless {
+            machine.decision.verdict = Verdict::Withdraw;
+        }
+    }
+}
+
+fn can_be_bought(offers: &Offers, machine: &PlannedMachine) -> bool {
+    let snapshot = machine.snapshot;
+    let is_too_late = snapshot.has_passed(snapshot.settings.last_order_at(machine.created()));
+    if is_too_late || machine.is_leaving() || machine.spec().tickets.len() >= MOST_ATTEMPTS {
+        return false;
+    }
+    let Some((pool, purchase)) = offers.by_pool.get(machine.pool_name()).zip(machine.purchase()) else { return false };
+    let own = pool.all().find(|offer| {
+        offer.template.server_type == purchase.server_type && offer.template.location == purchase.location
+    });
+    own.is_some_and(|offer| offer.obstacle.is_none())
+}

@@ -1,0 +1,79 @@
+//! Puts waiting pods and offers into the packer's terms, and its answer back into servers.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use muster_model::{CreateReason, PodId};
+
+use super::{
+    pack_items::ItemMaker,
+    pod_groups,
+    proposal::{NewServer, Proposal},
+};
+use crate::{
+    offers::{Offers, PoolOffer},
+    packing::{self, Shape},
+};
+
+/// The cheapest servers that should hold these pods, beside those of the proposal.
+pub fn servers_for<'o, 'a>(
+    offers: &'o Offers<'a>,
+    proposal: &Proposal<'o, 'a>,
+    pods: Vec<PodId>,
+) -> Vec<NewServer<'o, 'a>> {
+    if pods.is_empty() {
+        return Vec::new();
+    }
+    let scheduler = &proposal.scheduler;
+    let mut offers = offers.by_price();
+    offers.retain(|offer| offer.is_within(&proposal.allowance));
+    let mut maker = ItemMaker::new(scheduler.clone(), &offers);
+    let groups = pod_groups::group(scheduler.clone(), &offers, |pod| maker.choices(pod), pods);
+
+    // Groups that are the same to the packer wait in one queue, behind one item.
+    let mut items = Vec::new();
+    let mut queues = Vec::<Vec<Vec<PodId>>>::new();
+    let mut by_class = HashMap::default();
+    let mut by_item = HashMap::default();
+    for group in groups {
+        let classes = group.pods.iter().map(|&pod| (scheduler.class_of(pod), scheduler.pods[pod].pod.priority));
+        let index = *by_class.entry((classes.collect::<Vec<_>>(), group.beside)).or_insert_with(|| {
+            let item = maker.item(&group);
+            if item.shapes.is_empty() {
+                return None;
+            }
+            Some(*by_item.entry(item.clone()).or_insert_with(|| {
+                items.push(item);
+                queues.push(Vec::new());
+                items.len() - 1
+            }))
+        });
+        if let Some(index) = index {
+            queues[index].push(group.pods);
+        }
+    }
+
+    let counts: Vec<_> = queues.iter().map(|queue| queue.len() as u32).collect();
+    let shapes: Vec<_> = offers.iter().map(|offer| shape(offer)).collect();
+    let mut bins = packing::pack(items, &counts, &shapes, &proposal.allowance);
+    bins.sort_by(|a, b| (Reverse(a.shape), &a.contents).cmp(&(Reverse(b.shape), &b.contents)));
+
+    let mut queues: Vec<_> = queues.into_iter().map(Vec::into_iter).collect();
+    let mut servers = Vec::new();
+    for bin in bins {
+        let mut server = NewServer::new(offers[bin.shape], CreateReason::Pods);
+        for (item, count) in bin.contents {
+            server.pods.extend(queues[item].by_ref().take(count as usize).flatten());
+        }
+        server.pods.sort_unstable();
+        servers.push(server);
+    }
+    servers
+}
+
+fn shape(offer: &PoolOffer) -> Shape {
+    let node = offer.node();
+    let volumes = node.fewest_free_attachments().map_or(i32::MAX.into(), |free| free as i64);
+    let room = [node.free.cpu, node.free.memory, node.free.storage, node.free.pods, volumes];
+    Shape { room: room.map(|amount| amount.max(0)), price: offer.price, limits: offer.limits.clone() }
+}

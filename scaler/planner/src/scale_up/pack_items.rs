@@ -1,0 +1,139 @@
+//! Which offers suit which pods, and what a group of pods is to the packer.
+
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, rc::Rc};
+
+use foldhash::{HashMap, HashSet};
+use muster_model::{HostPort, PodId};
+use muster_shared::resources::TaintEffect;
+
+use super::pod_groups::PodGroup;
+use crate::{
+    offers::PoolOffer,
+    packing::{Item, Token},
+    scheduling::{Class, NodeIndex, Scheduler},
+};
+
+/// Tokens from here on stand for host ports; those below are tallies.
+const PORT_TOKENS: Token = 1 << 30;
+
+pub struct ItemMaker<'s, 'a> {
+    scheduler: Scheduler<'a>,
+    offers: &'s [&'s PoolOffer<'a>],
+    features: Vec<Features>,
+    /// The CSI drivers of which some offer can attach only so many volumes.
+    limited_drivers: HashSet<&'a str>,
+    index: NodeIndex<'a>,
+    choices: HashMap<Class<'a>, Rc<Vec<usize>>>,
+}
+
+/// What is asked of each offer again and again.
+#[derive(Clone, Copy)]
+struct Features {
+    in_stock: bool,
+    has_soft_taints: bool,
+}
+
+impl<'s, 'a> ItemMaker<'s, 'a> {
+    pub fn new(scheduler: Scheduler<'a>, offers: &'s [&'s PoolOffer<'a>]) -> Self {
+        let features = |offer: &&PoolOffer<'a>| Features {
+            in_stock: offer.seems_in_stock,
+            has_soft_taints: offer.node().spec.taints.iter().any(|it| it.effect == TaintEffect::PreferNoSchedule),
+        };
+        let index = NodeIndex::new(offers.iter().map(|offer| offer.node().spec.clone()).enumerate());
+        Self {
+            scheduler,
+            offers,
+            features: offers.iter().map(features).collect(),
+            limited_drivers: offers
+                .iter()
+                .flat_map(|offer| offer.template.volume_limits.keys())
+                .map(String::as_str)
+                .collect(),
+            index,
+            choices: HashMap::default(),
+        }
+    }
+
+    /// Higher is better: first what the pods prefer, then what the provider shows as in stock.
+    fn score(&self, pods: &[PodId], offer: usize) -> (isize, i64, bool) {
+        let Features { in_stock, has_soft_taints } = self.features[offer];
+        if !has_soft_taints && pods.iter().all(|&pod| self.scheduler.pods[pod].pod.needs.preferences.is_empty()) {
+            return (0, 0, in_stock);
+        }
+        let spec = &self.offers[offer].node().spec;
+        let each = pods.iter().map(|&pod| spec.score(&self.scheduler.pods[pod].pod.needs));
+        let (taints, preferences) = each.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+        (taints, preferences, in_stock)
+    }
+
+    /// The offers that could take the pod if no other pod mattered: the most appealing first, then the cheapest.
+    pub fn choices(&mut self, pod: PodId) -> Rc<Vec<usize>> {
+        let class = self.scheduler.class_of(pod);
+        if let Some(known) = self.choices.get(&class) {
+            return known.clone();
+        }
+        let open = self.index.open_to(&self.scheduler.pods[pod].pod.needs);
+        let admits = |&offer: &usize| self.scheduler.has_room_for(pod, self.offers[offer].node()).is_ok();
+        let mut choices: Vec<_> = open.iter().copied().filter(admits).collect();
+        choices.sort_by_key(|&offer| Reverse(self.score(&[pod], offer)));
+        self.choices.entry(class).or_insert(Rc::new(choices)).clone()
+    }
+
+    /// The offer is among the choices of the first pod.
+    fn takes(&mut self, group: &PodGroup, offer: usize) -> bool {
+        let (pod_infos, node) = (self.scheduler.pods, self.offers[offer].node());
+        let Some(beside) = group.beside else {
+            return group.pods.iter().all(|&pod| self.scheduler.suits_new(pod, node).is_ok());
+        };
+        let positions = [&*node.position, &self.offers[beside].node().position];
+        if !group.pods.iter().all(|&pod| pod_infos.same_zones(pod, positions)) {
+            return false;
+        }
+        let mut node = Cow::Borrowed(node);
+        group.pods.windows(2).all(|pair| {
+            node.to_mut().take(pair[0], pod_infos);
+            self.scheduler.admits(pair[1], &node).is_ok()
+        })
+    }
+
+    pub fn item(&mut self, group: &PodGroup) -> Item {
+        let pod_infos = self.scheduler.pods;
+        let mut shapes = self.choices(group.pods[0]).to_vec();
+        if group.beside.is_some() || group.pods.iter().any(|&pod| !pod_infos[pod].links.is_free()) {
+            shapes.retain(|&offer| self.takes(group, offer));
+        }
+        let best = shapes.iter().map(|&offer| self.score(&group.pods, offer)).max();
+        shapes.retain(|&offer| Some(self.score(&group.pods, offer)) == best);
+        shapes.sort_unstable();
+
+        let mut item = Item { shapes, priority: i32::MIN, ..Item::default() };
+        let (mut adds, mut exclusive, mut caps) = (BTreeMap::<Token, u32>::new(), Vec::new(), Vec::new());
+        for &pod in &group.pods {
+            let info = &pod_infos[pod];
+            let (needs, links) = (&info.pod.needs, &info.links);
+            let volumes =
+                info.storage.attachments.iter().filter(|(driver, _)| self.limited_drivers.contains(driver)).count();
+            let size = [needs.requests.cpu, needs.requests.memory, needs.requests.storage, 1, volumes as i64];
+            item.size.iter_mut().zip(size).for_each(|(total, amount)| *total += amount);
+            item.priority = item.priority.max(info.pod.priority);
+
+            let port_token = |port: &HostPort| {
+                PORT_TOKENS + 2 * port.port.unsigned_abs() as usize + usize::from(port.protocol == "TCP")
+            };
+            let ports = needs.ports.iter().map(port_token);
+            let per_node = |tally: &usize| pod_infos.is_per_node(*tally);
+            for token in links.counted_in.iter().copied().filter(per_node).chain(ports.clone()) {
+                *adds.entry(token).or_default() += 1;
+            }
+            exclusive.extend(links.avoids.iter().copied().filter(per_node).chain(ports));
+            caps.extend(self.scheduler.spread_caps(pod));
+        }
+        let own = |token: &Token| adds.get(token).copied().unwrap_or(0);
+        item.caps = caps.into_iter().chain(exclusive.into_iter().map(|token| (token, 0))).collect();
+        item.caps.iter_mut().for_each(|(token, cap)| *cap = own(token).max(*cap));
+        item.caps.sort_unstable();
+        item.caps.dedup_by_key(|(token, _)| *token);
+        item.adds = adds.into_iter().collect();
+        item
+    }
+}

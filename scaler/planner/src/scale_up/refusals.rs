@@ -1,0 +1,71 @@
+//! Notices servers that did not take the pods that they were bought for, so that no more like them are bought.
+
+use std::rc::Rc;
+
+use muster_model::{Binding, PodId};
+use muster_shared::resources::{Refusal, RemovalReason};
+
+use crate::{
+    cluster_state::ClusterState,
+    history::History,
+    machines::{PlannedMachine, PlannedMachines},
+    scheduling::{FailedFilter, NodeId, Schedulable, Scheduler},
+};
+
+/// Looks at each server once, when it has had its time.
+pub fn note_refusals(machines: &mut PlannedMachines, state: &mut ClusterState, history: &mut History) {
+    let snapshot = machines.snapshot;
+    for id in machines.ids() {
+        let machine = &machines[id];
+        let own = machine.decision.notes.pods.iter().filter_map(|name| snapshot.pod_id(name));
+        let waiting: Vec<_> =
+            own.filter(|pod| snapshot.pods[*pod].pod.node().is_none() || state.displaced.contains(pod)).collect();
+        if !waiting.is_empty() && (machine.node.is_none() || machine.is_new()) {
+            continue;
+        }
+        if let (Some(node), Some(pool)) = (state.node_of[id], history.pools.get_mut(machine.pool_name())) {
+            for refusal in waiting.iter().filter_map(|&pod| refusal(&state.scheduler, machine, node, pod)) {
+                pool.add_refusal(refusal);
+            }
+        }
+        machines[id].decision.notes.pods.clear();
+    }
+    state.scheduler.refusals = Rc::new(history.refusals());
+}
+
+/// `None` if the server is blameless: other pods got there first, it took a replica of this one, or a person closed it.
+fn refusal(scheduler: &Scheduler, machine: &PlannedMachine, node_id: NodeId, pod: PodId) -> Option<Refusal> {
+    let snapshot = machine.snapshot;
+    let info = &scheduler.pods[pod];
+    let node = &scheduler.nodes()[node_id];
+    let closed_later = machine.has_been_ready() && node.schedulable != Schedulable::Now;
+    let closed_by_hand = machine.node?.cordoned || machine.removal_reason() == Some(RemovalReason::Requested);
+    if closed_later || closed_by_hand || !matches!(info.pod.binding, Binding::Unschedulable { .. }) {
+        return None;
+    }
+    let failed = scheduler.admits(pod, &node.emptied(scheduler.pods)).err();
+    // The model counts the room of a stopping pod as free before the scheduler does.
+    let mut others = snapshot.pods_on(machine.name).map(|named| named.pod);
+    let is_excused = others.any(|other| other.stops_by.is_some() || other.workload == info.pod.workload);
+    let cause = match failed {
+        None if is_excused || scheduler.check(pod, node_id).is_err() => return None,
+        None => "the scheduler did not place it there, for a reason that Muster does not model".into(),
+        Some(FailedFilter::Refused) => return None,
+        // A machine that died says nothing about the next one, and is a matter for repair.
+        Some(FailedFilter::Unschedulable) if !snapshot.has_shown_life(machine.name) => return None,
+        Some(FailedFilter::Unschedulable) => "the node never became Ready".into(),
+        Some(FailedFilter::Taint) => format!("the node has the taint {}", node.spec.untolerated(&info.pod.needs)?),
+        Some(FailedFilter::Selector | FailedFilter::VolumeLocation) => {
+            "the node lacks a label that Muster expected".into()
+        }
+        Some(_) => "the node has less room than Muster expected".into(),
+    };
+    let is_too_small = failed >= Some(FailedFilter::Resources);
+    Some(Refusal {
+        workload: (*info.pod.workload).clone(),
+        pod: info.name.into(),
+        server_type: machine.purchase().filter(|_| is_too_small).map(|purchase| purchase.server_type.clone()),
+        at: snapshot.stamp(),
+        detail: format!("{} was bought for {}, but {cause}", machine.name, info.name),
+    })
+}

@@ -1,0 +1,45 @@
+use muster_model::{AnyOf, NODE_NAME, Needs, Resources, VolumeLimits};
+use muster_shared::resources::{Labels, Taint, TaintEffect};
+
+pub type NodeId = usize;
+
+/// What does not change about a node as pods come and go.
+#[derive(Clone, Default)]
+pub struct NodeSpec {
+    pub name: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    pub volume_limits: VolumeLimits,
+    /// Pool and server type.
+    pub bought_as: Option<(String, String)>,
+}
+
+impl NodeSpec {
+    fn value_of(&self, key: &str) -> Option<&str> {
+        if key == NODE_NAME { Some(&self.name) } else { self.labels.get(key).map(String::as_str) }
+    }
+
+    pub fn satisfies(&self, terms: &AnyOf) -> bool {
+        terms.accepts(|key| self.value_of(key))
+    }
+
+    pub fn is_selected_by(&self, needs: &Needs) -> bool {
+        needs.node.iter().all(|terms| self.satisfies(terms))
+    }
+
+    pub fn untolerated(&self, needs: &Needs) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.effect != TaintEffect::PreferNoSchedule && !needs.tolerates(taint))
+    }
+
+    pub fn is_open_to(&self, needs: &Needs) -> bool {
+        self.untolerated(needs).is_none() && self.is_selected_by(needs)
+    }
+
+    /// How much the pod would like it here. As in the scheduler's weights, soft taints count for most.
+    pub fn score(&self, needs: &Needs) -> (isize, i64) {
+        let soft = |taint: &&Taint| taint.effect == TaintEffect::PreferNoSchedule && !needs.tolerates(taint);
+        let preferred = needs.preferences.iter().filter(|(_, term)| term.accepts(|key| self.value_of(key)));
+        (-self.taints.iter().filter(soft).count().cast_signed(), preferred.map(|(weight, _)| i64::from(*weight)).sum())
+    }
+}

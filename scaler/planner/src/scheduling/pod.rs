@@ -1,0 +1,161 @@
+//! Pods, joined with what the rest of the cluster says about them.
+
+use std::{
+    ops::{Index, Range},
+    rc::Rc,
+    sync::Arc,
+};
+
+use foldhash::HashMap;
+use muster_model::{AnyOf, Binding, Cluster, Pod, PodId, StorageClass, WaitReason, Why};
+
+use super::topology::{Links, Position, TallyId, Topology};
+
+pub struct PodInfo<'a> {
+    /// `namespace/name`.
+    pub name: &'a str,
+    pub pod: &'a Pod,
+    pub storage: Storage<'a>,
+    pub links: Rc<Links>,
+    /// Equal for pods with the same needs, ties and kinds of volume.
+    pub(super) class: usize,
+}
+
+#[derive(Default)]
+pub struct Storage<'a> {
+    /// Where its volumes are, or can be made. All must hold.
+    pub reach: Vec<&'a AnyOf>,
+    /// Driver and claim.
+    pub attachments: Vec<(&'a str, &'a str)>,
+    /// The node for which a volume is being made right now.
+    pub selected_node: Option<&'a str>,
+    /// What no server can mend.
+    pub problem: Option<Why<WaitReason>>,
+}
+
+/// Every pod of the cluster in the order of their names, then one for each DaemonSet.
+pub struct PodInfos<'a> {
+    all: Vec<PodInfo<'a>>,
+    pods: usize,
+    pub(super) topology: Topology<'a>,
+}
+
+impl<'a> PodInfos<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        let everyone = || cluster.pods.iter().chain(&cluster.daemons);
+        let (topology, links) = Topology::new(everyone().map(|(_, pod)| pod), &cluster.namespaces);
+        let holders = exclusive_holders(cluster);
+        let mut classes = HashMap::default();
+        let all = everyone().zip(links).map(|((name, pod), links)| {
+            let storage = Storage::new(name, pod, cluster, &holders);
+            let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
+            let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), storage.reach.clone(), drivers);
+            let next = classes.len();
+            PodInfo { name, pod, storage, links, class: *classes.entry(key).or_insert(next) }
+        });
+        Self { all: all.collect(), pods: cluster.pods.len(), topology }
+    }
+
+    pub fn ids(&self) -> Range<PodId> {
+        0..self.pods
+    }
+
+    pub fn daemons(&self) -> Range<PodId> {
+        self.pods..self.all.len()
+    }
+
+    /// Puts the most important pods first, and among equals the largest, which are the hardest to place.
+    pub fn rank(&self, pods: &mut [PodId]) {
+        pods.sort_by_key(|&id| {
+            let Pod { priority, needs, .. } = self[id].pod;
+            // A core weighs as much as 2 GiB, as in most server types.
+            let size = needs.requests.cpu.saturating_mul(2 << 20).saturating_add(needs.requests.memory);
+            (std::cmp::Reverse((*priority, size)), id)
+        });
+    }
+
+    /// Whether this pod's rules see both nodes in the same topology domains, other than the node itself.
+    pub fn same_zones(&self, pod: PodId, positions: [&Position; 2]) -> bool {
+        self.topology.same_zones(&self[pod].links, positions)
+    }
+
+    /// Whether any rule, its own or another pod's, cares in which zone or other shared domain it is.
+    pub fn minds_zones(&self, pod: PodId) -> bool {
+        self.topology.zone_tallies(&self[pod].links).next().is_some()
+    }
+
+    pub fn is_per_node(&self, tally: TallyId) -> bool {
+        self.topology.is_per_node(tally)
+    }
+}
+
+impl<'a> Index<PodId> for PodInfos<'a> {
+    type Output = PodInfo<'a>;
+
+    fn index(&self, id: PodId) -> &PodInfo<'a> {
+        &self.all[id]
+    }
+}
+
+/// By `ReadWriteOncePod` claim: the pod that has it, or else the first that asks.
+fn exclusive_holders(cluster: &Cluster) -> HashMap<&str, &str> {
+    let mut holders = HashMap::default();
+    for (name, pod) in &cluster.pods {
+        for claim in pod.claims.iter().filter(|claim| cluster.claims.get(*claim).is_some_and(|claim| claim.exclusive)) {
+            let holder = holders.entry(claim.as_str()).or_insert(name.as_str());
+            if matches!(pod.binding, Binding::Bound(_)) {
+                *holder = name;
+            }
+        }
+    }
+    holders
+}
+
+impl<'a> Storage<'a> {
+    fn new(name: &str, pod: &'a Pod, cluster: &'a Cluster, holders: &HashMap<&str, &str>) -> Self {
+        let mut storage = Self::default();
+        for claim in &pod.claims {
+            let outcome = match holders.get(claim.as_str()).filter(|holder| **holder != name) {
+                Some(holder) => {
+                    Err(WaitReason::VolumeNotReady.because(format!("{holder} has {claim}, which is for one pod")))
+                }
+                None => storage.add(claim, cluster),
+            };
+            storage.problem = storage.problem.or(outcome.err());
+        }
+        storage.attachments.sort_unstable();
+        storage.attachments.dedup();
+        storage
+    }
+
+    fn add(&mut self, name: &'a str, cluster: &'a Cluster) -> Result<(), Why<WaitReason>> {
+        let not_ready = |what: &str| WaitReason::VolumeNotReady.because(format!("the claim {name} {what}"));
+        let claim = cluster.claims.get(name).ok_or_else(|| not_ready("does not exist"))?;
+        if claim.lost {
+            return Err(not_ready("has lost its volume"));
+        }
+        if let Some(volume) = &claim.volume {
+            let volume =
+                cluster.volumes.get(volume).ok_or_else(|| not_ready(&format!("names a missing volume, {volume}")))?;
+            self.reach.extend(&volume.reach);
+            self.attachments.extend(volume.driver.as_deref().map(|driver| (driver, name)));
+            return if claim.deleting { Err(not_ready("is being deleted")) } else { Ok(()) };
+        }
+        let class: Option<&StorageClass> = match &claim.class {
+            Some(class) => cluster.storage_classes.get(class),
+            None => cluster.storage_classes.values().find(|class| class.is_default),
+        };
+        let class = class.ok_or_else(|| not_ready("is not bound, and its StorageClass does not exist"))?;
+        if !class.waits_for_pod {
+            return Err(not_ready("is not bound yet, and its volume will decide the location"));
+        }
+        if class.provisioner == "kubernetes.io/no-provisioner" {
+            let detail = format!("the claim {name} needs a volume made by hand, which a new server would not have");
+            return Err(WaitReason::NotModelled.because(detail));
+        }
+        self.reach.extend(&class.reach);
+        self.attachments.push((&class.provisioner, name));
+        self.selected_node = self.selected_node.or(claim.selected_node.as_deref());
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! Nodes with pods on them, real or planned.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use muster_model::PodId;
+use muster_shared::resources::Refusal;
+
+use super::{
+    FailedFilter, NodeId, NodeIndex, NodeInfo, PodInfo, PodInfos, Schedulable, TallyId, topology::TopologyCounts,
+};
+
+/// Equal for pods that any one node treats alike.
+pub type Class<'a> = (usize, Option<&'a str>);
+
+/// By workload: the pools that have refused it, and how.
+pub type Refusals = BTreeMap<String, Vec<(String, Refusal)>>;
+
+#[derive(Clone)]
+pub struct Scheduler<'a> {
+    pub pods: &'a PodInfos<'a>,
+    pub refusals: Rc<Refusals>,
+    nodes: Vec<NodeInfo<'a>>,
+    counts: TopologyCounts,
+}
+
+impl<'a> Scheduler<'a> {
+    pub fn new(pods: &'a PodInfos<'a>) -> Self {
+        Self { pods, refusals: Rc::default(), nodes: Vec::new(), counts: TopologyCounts::new(&pods.topology) }
+    }
+
+    pub fn nodes(&self) -> &[NodeInfo<'a>] {
+        &self.nodes
+    }
+
+    pub fn set_schedulable(&mut self, node: NodeId, schedulable: Schedulable) {
+        self.nodes[node].schedulable = schedulable;
+    }
+
+    /// Adds a node, with the pods that are on it.
+    pub fn push(&mut self, node: NodeInfo<'a>) -> NodeId {
+        let id = self.nodes.len();
+        self.count_node(id, &node, 1);
+        self.nodes.push(node);
+        id
+    }
+
+    /// Takes back the node that was added last.
+    pub fn pop(&mut self) {
+        if let Some(node) = self.nodes.pop() {
+            self.count_node(self.nodes.len(), &node, -1);
+        }
+    }
+
+    fn count_node(&mut self, id: NodeId, node: &NodeInfo, step: i32) {
+        self.counts.count_node(&self.pods.topology, id, &node.position, step);
+        for &pod in &node.pods {
+            self.counts.count_pod(
+                &self.pods.topology,
+                &self.pods[pod].links,
+                self.pods[pod].pod,
+                id,
+                &node.position,
+                step,
+            );
+        }
+    }
+
+    pub fn place(&mut self, pod: PodId, node: NodeId) {
+        self.nodes[node].take(pod, self.pods);
+        self.counts.count_pod(
+            &self.pods.topology,
+            &self.pods[pod].links,
+            self.pods[pod].pod,
+            node,
+            &self.nodes[node].position,
+            1,
+        );
+    }
+
+    pub fn evict(&mut self, pod: PodId, node: NodeId) {
+        self.nodes[node].release(pod, self.pods);
+        self.counts.count_pod(
+            &self.pods.topology,
+            &self.pods[pod].links,
+            self.pods[pod].pod,
+            node,
+            &self.nodes[node].position,
+            -1,
+        );
+    }
+
+    pub fn class_of(&self, pod: PodId) -> Class<'a> {
+        let PodInfo { class, pod, .. } = &self.pods[pod];
+        (*class, self.refusals.contains_key(&*pod.workload).then_some(pod.workload.as_str()))
+    }
+
+    /// The filters that look at one node alone. The node need not be in this scheduler.
+    pub fn admits(&self, pod: PodId, node: &NodeInfo) -> Result<(), FailedFilter> {
+        node.is_open_to_pod(&self.pods[pod].pod.needs)?;
+        self.has_room_for(pod, node)
+    }
+
+    /// The rest of those, for an open node that a [`NodeIndex`] has named.
+    pub fn has_room_for(&self, pod: PodId, node: &NodeInfo) -> Result<(), FailedFilter> {
+        let info = &self.pods[pod];
+        node.has_room_for(info)?;
+        let refused_by = |(pool, refusal): &(String, Refusal)| {
+            node.spec.bought_as.as_ref().is_some_and(|(own_pool, own_type)| {
+                own_pool == pool && refusal.server_type.as_ref().is_none_or(|refuser| refuser == own_type)
+            })
+        };
+        let refused = self.refusals.get(&*info.pod.workload).is_some_and(|bars| bars.iter().any(refused_by));
+        if refused { Err(FailedFilter::Refused) } else { Ok(()) }
+    }
+
+    /// The filters that depend on where other pods are.
+    pub fn suits(&self, pod: PodId, node: NodeId) -> Result<(), FailedFilter> {
+        self.counts.check(&self.pods.topology, &self.pods[pod].links, node, &self.nodes[node].position)
+    }
+
+    pub fn check(&self, pod: PodId, node: NodeId) -> Result<(), FailedFilter> {
+        self.admits(pod, &self.nodes[node])?;
+        self.suits(pod, node)
+    }
+
+    /// Checks a node that does not exist yet, whose arrival may itself add a topology domain.
+    pub fn check_new(&mut self, pod: PodId, node: &NodeInfo<'a>) -> Result<(), FailedFilter> {
+        self.admits(pod, node)?;
+        self.suits_new(pod, node)
+    }
+
+    pub fn suits_new(&mut self, pod: PodId, node: &NodeInfo<'a>) -> Result<(), FailedFilter> {
+        let (topology, links) = (&self.pods.topology, &self.pods[pod].links);
+        if links.is_free() {
+            return Ok(());
+        }
+        let brings_no_pod_that_counts = node.pods.iter().all(|&pod| self.pods[pod].links.counted_in.is_empty());
+        if brings_no_pod_that_counts && self.counts.has_domains(topology, links, self.nodes.len(), &node.position) {
+            return self.counts.check(topology, links, self.nodes.len(), &node.position);
+        }
+        let id = self.push(node.clone());
+        let verdict = self.suits(pod, id);
+        self.pop();
+        verdict
+    }
+
+    pub fn index(&self, nodes: impl IntoIterator<Item = NodeId>) -> NodeIndex<'a> {
+        NodeIndex::new(nodes.into_iter().map(|node| (node, self.nodes[node].spec.clone())))
+    }
+
+    pub fn first_fit(&self, pod: PodId, nodes: impl IntoIterator<Item = NodeId>) -> Option<NodeId> {
+        let requests = &self.pods[pod].pod.needs.requests;
+        // Room is the cheapest test, and on a busy cluster the one that fails.
+        nodes.into_iter().find(|&node| requests.fits_in(&self.nodes[node].free) && self.check(pod, node).is_ok())
+    }
+
+    /// The most pods that a spread constraint allows on one new node, if the existing nodes set a bound.
+    pub fn spread_caps(&self, pod: PodId) -> impl Iterator<Item = (TallyId, u32)> {
+        self.counts.node_caps(&self.pods.topology, &self.pods[pod].links)
+    }
+}
+
+/// Calls `place` on each pod, and again on those that failed while any succeeds: one pod's place can be
+/// what another's affinity or spread was waiting for. Returns the pods that found none.
+pub fn place_all(mut waiting: Vec<PodId>, pods: &PodInfos, mut place: impl FnMut(PodId) -> bool) -> Vec<PodId> {
+    let mut is_first_round = true;
+    loop {
+        let before = waiting.len();
+        waiting.retain(|&pod| {
+            let is_worth_trying = is_first_round || pods[pod].links.waits_for_others();
+            !(is_worth_trying && place(pod))
+        });
+        if waiting.len() == before {
+            return waiting;
+        }
+        is_first_round = false;
+    }
+}

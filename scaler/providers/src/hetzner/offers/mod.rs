@@ -1,0 +1,11 @@
+//! What each pool can buy at Hetzner, and what stands in the way.
+
+mod addresses;
+mod catalogs;
+mod obstacles;
+mod pool;
+mod templates;
+mod warnings;
+
+pub use catalogs::catalogs;
+pub use templates::{Templates, registration_labels};

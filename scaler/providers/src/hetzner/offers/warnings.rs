@@ -1,0 +1,53 @@
+//! What deserves a look in a pool that can buy all the same.
+
+use muster_model::{Offer, PoolWarning, Why, day};
+use muster_shared::values::NameOrId;
+
+use super::pool::Pool;
+
+/// Each sentence ends with the next step, after a colon.
+pub fn of_pool<'o>(pool: &Pool, offers: impl Iterator<Item = &'o Offer>) -> Vec<Why<PoolWarning>> {
+    let Some(project) = pool.project() else { return Vec::new() };
+    let settings = &pool.settings;
+    let names_none = |names: &[NameOrId]| names.iter().all(|name| name.0.is_empty());
+    let mut warnings = Vec::new();
+    if (settings.public_ipv4 || settings.public_ipv6) && names_none(settings.firewalls) {
+        warnings.push(PoolWarning::NoFirewall.because(
+            "its servers are ordered with a public address and no firewall, so the kubelet's and the pod \
+             network's ports face the internet: set hetzner.firewalls, or the scaler's --firewalls",
+        ));
+    }
+    if names_none(settings.ssh_keys) {
+        warnings.push(PoolWarning::NoSshKey.because(
+            "its servers are ordered with no SSH key, so Hetzner gives each a root password: \
+             set hetzner.sshKeys, or the scaler's --ssh-keys",
+        ));
+    }
+    let types = offers.filter_map(|offer| pool.state.catalog.server_type(&offer.template.server_type));
+    let ends = types.filter_map(|server_type| settings.image_in(project, server_type.architecture)?.retires_at);
+    if let Some(end) = ends.min().filter(|end| !pool.snapshot.has_passed(*end)) {
+        warnings.push(PoolWarning::ImageDeprecated.because(format!(
+            "the image {} is deprecated, and cannot be ordered after {}: \
+             set hetzner.image, or the scaler's --image, to a newer one",
+            settings.image,
+            day(end)
+        )));
+    }
+    warnings
+}
+
+/// Types and locations that select nothing are most likely misspelt.
+pub fn unused_entries(pool: &Pool, offers: &[Offer]) -> Vec<String> {
+    let mut unused = Vec::new();
+    for entry in &pool.settings.hetzner.server_types {
+        if pool.state.catalog.matching(std::slice::from_ref(entry)).next().is_none() {
+            unused.push(format!("pool {}: Hetzner has no server type {entry}", pool.name));
+        }
+    }
+    for entry in &pool.settings.hetzner.locations {
+        if !offers.iter().any(|offer| offer.template.location.eq_ignore_ascii_case(entry.trim())) {
+            unused.push(format!("pool {}: none of its server types is offered in {entry}", pool.name));
+        }
+    }
+    unused
+}

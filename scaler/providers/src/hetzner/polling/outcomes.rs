@@ -1,0 +1,134 @@
+//! What the answer to an order or a deletion means for the next plan.
+
+use jiff::Timestamp;
+use muster_model::{Absence, Act, Cluster};
+use muster_shared::{keys, resources::Labels, values::Period};
+
+use super::{
+    pauses::{self, BAD_TOKEN_FOR, FIRST_PAUSE, LONGEST_PAUSE, RATE_LIMITED_FOR},
+    poller::Poller,
+};
+use crate::hetzner::{
+    api::{Cause, Created, Fault, GroupStep},
+    project::{Call, PauseCause, Project, Scope},
+    requests::{OrderRequest, Outcome},
+    state::State,
+};
+
+const SOLD_OUT_FOR: Period = Period::minutes(5);
+
+impl Poller {
+    pub fn note(&mut self, state: &mut State, cluster: &Cluster, machine: &str, outcome: Outcome, now: Timestamp) {
+        let Some(project) = &mut state.project else { return };
+        let call = match outcome {
+            Outcome::Ordered(request, Ok(created)) => {
+                self.note_created(project, pool_of(&request.order.labels), created, now);
+                None
+            }
+            Outcome::Ordered(OrderRequest { order, is_first }, Err(fault)) => {
+                let made_none = is_first && !matches!(fault.cause, Cause::Unknown | Cause::NameTaken);
+                if fault.cause == Cause::SoldOut {
+                    let offer = (order.server_type.clone(), order.location.clone());
+                    project.sold_out.insert(offer, SOLD_OUT_FOR.after(now));
+                }
+                if fault.cause == Cause::Rejected {
+                    self.groups_at = None;
+                }
+                let scope = pauses::scope_of(&fault, &order, &state.catalog);
+                self.pause(project, cluster, (pool_of(&order.labels), scope), fault, now);
+                Some(if made_none { Call::Refused } else { Call::Unknown { since: now, missing_at: None } })
+            }
+            Outcome::Acted { id, act: Act::Delete { .. }, result: Ok(_) } => {
+                project.servers.remove(&id);
+                project.absent.insert(id, Absence::DeletedByUs);
+                project.pauses.retain(|_, pause| pause.cause != PauseCause::Quota);
+                self.groups_at = None;
+                None
+            }
+            Outcome::Acted { id, act, result } => {
+                self.note_act(project, id, &act, &result, now);
+                result.err().map(|fault| self.rest(machine, fault.cause, now))
+            }
+            Outcome::Skipped(id, Some(server)) => {
+                project.servers.insert(id, server);
+                Some(self.rest(machine, Cause::Busy, now))
+            }
+            Outcome::Skipped(id, None) => {
+                project.servers.remove(&id);
+                project.absent.insert(id, Absence::NotFound);
+                None
+            }
+            Outcome::Unread(fault) => Some(self.rest(machine, fault.cause, now)),
+            Outcome::Grouped(step, result) => {
+                self.groups_at = None;
+                let rest = result.as_ref().err().map(|fault| self.rest(machine, fault.cause, now));
+                if let (GroupStep::Create { labels, .. }, Err(fault)) = (step, result) {
+                    self.pause(project, cluster, (pool_of(&labels), Scope::Pool), fault, now);
+                }
+                rest
+            }
+        };
+        if let Some(call) = call {
+            project.calls.insert(machine.into(), call);
+        } else {
+            project.calls.remove(machine);
+            self.failing_calls.remove(machine);
+        }
+    }
+
+    fn note_created(
+        &mut self,
+        project: &mut Project,
+        pool: &str,
+        Created { server, actions }: Created,
+        now: Timestamp,
+    ) {
+        self.changing_since = Some(now);
+        self.failing_orders.remove(pool);
+        project.token_in_doubt = false;
+        project.orders_in_doubt = false;
+        project.actions.extend(actions.into_iter().map(|action| (action, server.id)));
+        project.servers.entry(server.id).or_insert(server);
+    }
+
+    fn note_act(
+        &mut self,
+        project: &mut Project,
+        id: i64,
+        act: &Act,
+        result: &Result<Option<i64>, Fault>,
+        now: Timestamp,
+    ) {
+        match (act, result) {
+            // A reset whose answer was lost counts, since a second could hit a node that is just recovering.
+            (Act::Reset, Ok(_) | Err(Fault { cause: Cause::Unknown, .. })) => {
+                project.resets.insert(id, now);
+            }
+            (Act::Attach(_), Err(fault)) if fault.cause == Cause::Rejected => {
+                project.failed.insert(id, fault.detail.clone());
+            }
+            _ => {}
+        }
+        if let Ok(Some(action)) = result {
+            project.actions.insert(*action, id);
+        }
+        // Whatever came of it, the server may no longer be as it was listed.
+        self.listed_at = None;
+        self.changing_since = Some(now);
+    }
+
+    fn rest(&mut self, machine: &str, cause: Cause, now: Timestamp) -> Call {
+        let least = match cause {
+            Cause::Token => BAD_TOKEN_FOR,
+            Cause::RateLimit | Cause::Rejected | Cause::Quota => RATE_LIMITED_FOR,
+            _ => Period::default(),
+        };
+        let until = self.failing_calls.entry(machine.into()).or_default().fail(FIRST_PAUSE, LONGEST_PAUSE, now);
+        Call::Resting { until: until.max(least.after(now)) }
+    }
+}
+
+/// `labels` are those of what was to be made.
+fn pool_of(labels: &Labels) -> &str {
+    labels.get(keys::POOL).map_or("", String::as_str)
+}

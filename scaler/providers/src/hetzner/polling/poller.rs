@@ -1,0 +1,27 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::backoff::Backoff;
+
+/// When things were last read, and what is being waited for.
+#[derive(Default)]
+pub struct Poller {
+    pub(super) listed_at: Option<Timestamp>,
+    pub(super) catalog_at: Option<Timestamp>,
+    pub(super) discovered_at: Option<Timestamp>,
+    pub(super) groups_at: Option<Timestamp>,
+    /// Since when a server has been changing, so that the listing is read more often.
+    pub(super) changing_since: Option<Timestamp>,
+    /// Set while readings fail.
+    pub(super) retry: Option<Backoff>,
+    /// By Machine name, while requests about its server fail.
+    pub(super) failing_calls: BTreeMap<String, Backoff>,
+    /// By pool name, while Hetzner cannot serve its orders.
+    pub(super) failing_orders: BTreeMap<String, Backoff>,
+    /// Until when the rest of the request budget is left to the project's other tools.
+    pub(super) thrifty_until: Option<Timestamp>,
+    pub(super) token_mark: String,
+    /// When `refresh` next has something to do.
+    pub(super) next_read: Option<Timestamp>,
+}

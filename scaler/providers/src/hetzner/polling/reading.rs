@@ -1,0 +1,269 @@
+//! Reads from Hetzner whatever is due.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use muster_model::{Absence, Cluster, Settings};
+use muster_shared::{resources::Machine, values::Period};
+
+use super::{discovery, poller::Poller};
+use crate::hetzner::{
+    api::{Catalog, Cause, Fault, Filter, Hetzner},
+    defaults::Defaults,
+    project::{Answer, Call, GROUP_CALL, PauseCause, Project},
+    state::State,
+};
+
+/// Of the project's 3,600 requests an hour, this many are left to its other tools.
+const RESERVE: u32 = 300;
+const THRIFT: Period = Period::minutes(10);
+/// Between two listings, while a server is changing.
+const LONGEST_PAUSE: Period = Period::seconds(20);
+/// How many listing intervals each kind of answer is good for.
+const CATALOG_LASTS: u32 = 15;
+const FOUND_LASTS: u32 = 30;
+const MISSING_LASTS: u32 = 2;
+
+/// One round of reading.
+pub(super) struct Reading<'r, H> {
+    pub poller: &'r mut Poller,
+    pub hetzner: &'r H,
+    settings: &'r Settings,
+    defaults: &'r mut Defaults,
+    pub cluster: &'r Cluster,
+    catalog: &'r mut Catalog,
+    pub project: &'r mut Project,
+    pub now: Timestamp,
+}
+
+impl Poller {
+    /// Returns when there is more to read. A failure makes the view stale, until a later round has read all that is due.
+    pub async fn refresh(
+        &mut self,
+        hetzner: &impl Hetzner,
+        state: &mut State,
+        cluster: &Cluster,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let State { defaults, catalog, project: Some(project) } = state else { return None };
+        forget_the_departed(project, cluster, now);
+        self.failing_calls.retain(|name, _| name == GROUP_CALL || cluster.machines.contains_key(name));
+        self.failing_orders.retain(|pool, _| cluster.pools.contains_key(pool));
+        let token_mark = hetzner.usage().token_mark;
+        if std::mem::replace(&mut self.token_mark, token_mark) != self.token_mark {
+            // The new token may even be for another project.
+            project.pauses.retain(|_, pause| pause.cause != PauseCause::Token);
+            project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
+            project.lookups.clear();
+            self.failing_calls.clear();
+            self.listed_at = None;
+            self.groups_at = None;
+            self.discovered_at = None;
+            self.retry = None;
+        }
+        self.next_read = None;
+        if self.retry.is_some_and(|retry| !self.is_due(retry.until, now)) {
+            return self.next_read;
+        }
+        match (Reading { poller: self, hetzner, settings, defaults, cluster, catalog, project, now }).read().await {
+            Ok(()) => {
+                project.stale = None;
+                self.retry = None;
+            }
+            Err(fault) => {
+                project.stale = Some(format!("the cloud view is stale: {fault}"));
+                self.listed_at = None;
+                self.next_read =
+                    Some(self.retry.get_or_insert_default().fail(Period::seconds(1), settings.list_interval, now));
+            }
+        }
+        self.next_read
+    }
+
+    pub(super) fn is_due(&mut self, moment: Timestamp, now: Timestamp) -> bool {
+        if moment > now {
+            self.next_read = Some(self.next_read.map_or(moment, |earlier| earlier.min(moment)));
+        }
+        moment <= now
+    }
+}
+
+/// The server that a Machine names, or that a joined one claims to be.
+fn server_of(machine: &Machine) -> Option<i64> {
+    match &machine.spec.server {
+        Some(purchase) => purchase.id,
+        None => machine.status.as_ref()?.hetzner_id.filter(|id| *id > 0 && machine.spec.in_project.is_none()),
+    }
+}
+
+fn forget_the_departed(project: &mut Project, cluster: &Cluster, now: Timestamp) {
+    let named: BTreeSet<_> = cluster.machines.values().filter_map(server_of).collect();
+    project.absent.retain(|id, _| named.contains(id));
+    project.failed.retain(|id, _| project.servers.contains_key(id));
+    project
+        .calls
+        .retain(|name, call| *call == Call::InFlight || name == GROUP_CALL || cluster.machines.contains_key(name));
+    project.resets.retain(|id, _| named.contains(id));
+    project.pauses.retain(|(pool, _), _| cluster.pools.contains_key(pool));
+    project.sold_out.retain(|_, until| *until > now);
+}
+
+impl<H: Hetzner> Reading<'_, H> {
+    async fn read(mut self) -> Result<(), Fault> {
+        if self.has_expired(self.poller.catalog_at, self.intervals(CATALOG_LASTS)) {
+            *self.catalog = self.hetzner.catalog().await?;
+            self.poller.catalog_at = Some(self.now);
+        }
+        if self.is_listing_due() {
+            self.follow_actions().await;
+            self.list().await?;
+        }
+        self.confirm_by_id().await?;
+        self.search_by_name().await?;
+        self.discover_defaults().await?;
+        self.look_up_what_pools_name().await?;
+        self.list_groups().await?;
+        self.is_listing_due();
+        Ok(())
+    }
+
+    fn intervals(&self, count: u32) -> Period {
+        Period(self.settings.list_interval.max(Period::seconds(1)).0.saturating_mul(count))
+    }
+
+    /// What was never read is due at once. Reading it again is optional, and waits while requests are scarce.
+    fn has_expired(&mut self, read_at: Option<Timestamp>, lasts: Period) -> bool {
+        let Some(read_at) = read_at else { return true };
+        let expires = lasts.after(read_at);
+        self.poller.is_due(self.poller.thrifty_until.map_or(expires, |until| until.max(expires)), self.now)
+    }
+
+    /// A server that is starting is paid for and has a deadline, so it is followed even while requests are scarce.
+    fn is_listing_due(&mut self) -> bool {
+        let starting_since = self.poller.listed_at.filter(|_| !self.project.actions.is_empty());
+        self.has_expired(self.poller.listed_at, self.listing_interval())
+            || starting_since.is_some_and(|listed| self.poller.is_due(LONGEST_PAUSE.after(listed), self.now))
+    }
+
+    /// While a server is changing, the pauses double from a second.
+    fn listing_interval(&self) -> Period {
+        let awaits_address = |machine: &Machine| {
+            let has_none = machine.spec.private_network.as_ref().is_some_and(|network| network.address.is_none());
+            has_none && machine.spec.removal.is_none() && server_of(machine).is_some()
+        };
+        let is_changing = !self.project.actions.is_empty() || self.cluster.machines.values().any(awaits_address);
+        let changing_for =
+            self.poller.changing_since.zip(self.poller.listed_at).map(|(since, listed)| Period::between(since, listed));
+        // Nothing is ordered during a listing, so a burst is interrupted seldom.
+        let is_busy = self.project.calls.values().any(|call| *call == Call::InFlight);
+        let least = if self.poller.changing_since.is_none() || is_busy { 5 } else { 1 };
+        let pause = changing_for.unwrap_or_default().max(Period::seconds(least));
+        if is_changing { pause.min(LONGEST_PAUSE).min(self.intervals(1)) } else { self.intervals(1) }
+    }
+
+    /// If this fails, the join deadline still catches a server that never starts.
+    async fn follow_actions(&mut self) {
+        self.project.actions.retain(|_, server| self.project.servers.contains_key(server));
+        let ids: Vec<_> = self.project.actions.keys().copied().collect();
+        let Ok(actions) = self.hetzner.actions(&ids).await else { return };
+        let mut running = std::collections::BTreeMap::new();
+        for action in actions {
+            match (self.project.actions.get(&action.id), action.outcome) {
+                (Some(&server), None) => {
+                    running.insert(action.id, server);
+                }
+                (Some(&server), Some(Err(cause))) => {
+                    self.project.failed.entry(server).or_insert(cause);
+                }
+                _ => {}
+            }
+        }
+        self.project.actions = running;
+    }
+
+    async fn list(&mut self) -> Result<(), Fault> {
+        let mut servers = self.hetzner.servers(Filter::Labelled(self.project.owner.labels())).await?;
+        servers.retain(|server| self.project.absent.get(&server.id) != Some(&Absence::DeletedByUs));
+        self.project.servers = servers.into_iter().map(|server| (server.id, server)).collect();
+        self.project.absent.retain(|id, _| !self.project.servers.contains_key(id));
+        self.poller.listed_at = Some(self.now);
+        let is_scarce = self.hetzner.usage().requests_left.is_some_and(|left| left <= RESERVE);
+        self.poller.thrifty_until = is_scarce.then(|| THRIFT.after(self.now));
+        Ok(())
+    }
+
+    /// Pages shift when a server is deleted meanwhile, so a missing row proves nothing.
+    async fn confirm_by_id(&mut self) -> Result<(), Fault> {
+        for id in self.cluster.machines.values().filter_map(server_of) {
+            if !(self.project.servers.contains_key(&id) || self.project.absent.contains_key(&id)) {
+                match self.hetzner.server(id).await? {
+                    Some(server) => {
+                        self.project.servers.insert(id, server);
+                    }
+                    None => {
+                        self.project.absent.insert(id, Absence::NotFound);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn discover_defaults(&mut self) -> Result<(), Fault> {
+        let Some(server) = discovery::model_server(self.cluster, self.defaults) else { return Ok(()) };
+        if self.has_expired(self.poller.discovered_at, self.intervals(FOUND_LASTS)) {
+            let setup = self.hetzner.server_setup(&server).await?.unwrap_or_default();
+            let in_use = discovery::addresses_in_use(self.cluster, self.settings);
+            self.defaults.discovered = discovery::defaults(&setup, &self.project.owner.cluster_name, &in_use);
+            self.poller.discovered_at = Some(self.now);
+        }
+        Ok(())
+    }
+
+    async fn list_groups(&mut self) -> Result<(), Fault> {
+        let spreads =
+            self.cluster.pools.values().any(|pool| pool.spec.hetzner.as_ref().is_some_and(|hetzner| hetzner.spread));
+        // A group goes on listing a deleted server for a while, and cannot be cleaned up until it has stopped.
+        let mut in_groups = self.project.groups.iter().flat_map(|group| &group.servers);
+        let is_behind = in_groups.any(|id| !self.project.servers.contains_key(id));
+        let lasts = self.intervals(if is_behind { MISSING_LASTS } else { FOUND_LASTS });
+        if (spreads || !self.project.groups.is_empty()) && self.has_expired(self.poller.groups_at, lasts) {
+            self.project.groups = self.hetzner.groups(&self.project.owner.labels()).await?;
+            self.poller.groups_at = Some(self.now);
+        }
+        Ok(())
+    }
+
+    async fn look_up_what_pools_name(&mut self) -> Result<(), Fault> {
+        let mut wanted = BTreeSet::new();
+        for pool in self.cluster.pools.values() {
+            let Some(hetzner) = &pool.spec.hetzner else { continue };
+            let own_types = pool.spec.members.iter().filter_map(|member| member.server_type.clone());
+            let types: Vec<_> = hetzner.server_types.iter().cloned().chain(own_types).collect();
+            let arches: BTreeSet<_> =
+                self.catalog.matching(&types).map(|server_type| server_type.architecture).collect();
+            wanted.extend(arches.into_iter().flat_map(|arch| self.defaults.fill_in(hetzner).lookups(arch)));
+        }
+        self.project.lookups.retain(|lookup, _| wanted.contains(lookup));
+        for lookup in wanted {
+            let known = self.project.lookups.get(&lookup);
+            let was_found = known.is_some_and(|answer| answer.found.is_some());
+            let lasts = self.intervals(if was_found { FOUND_LASTS } else { MISSING_LASTS });
+            if self.has_expired(known.map(|answer| answer.at), lasts) {
+                let mut found = match self.hetzner.look_up(&lookup).await {
+                    // A name that Hetzner cannot even parse is one pool's mistake, and must not stop the others.
+                    Err(fault) if fault.cause == Cause::Rejected => None,
+                    other => other?,
+                };
+                if let Some(network) = &mut found {
+                    let is_ours =
+                        |id: &i64| self.project.servers.get(id).is_some_and(|server| self.project.owner.has(server));
+                    network.servers.retain(|id| !is_ours(id));
+                }
+                self.project.lookups.insert(lookup, Answer { found, at: self.now });
+            }
+        }
+        Ok(())
+    }
+}

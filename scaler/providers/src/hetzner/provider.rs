@@ -1,0 +1,94 @@
+//! Hetzner as a [`Provider`].
+
+use jiff::Timestamp;
+use muster_model::{Act, Cloud, Cluster, Settings, Snapshot};
+use muster_shared::resources::Machine;
+use secrecy::SecretString;
+use tokio::task::{JoinError, JoinSet};
+
+use super::{
+    api::Hetzner,
+    defaults::Defaults,
+    orders,
+    polling::Poller,
+    project::{Call, GROUP_CALL, Owner, Project},
+    requests::{self, OrderRequest, Outcome},
+    state::State,
+};
+use crate::provider::{PreparedOrder, Provider};
+
+pub struct HetznerProvider<H> {
+    api: H,
+    owner: Owner,
+    state: State,
+    poller: Poller,
+    /// Requests run on while the scaler plans. Each ends with the name of its Machine.
+    in_flight: JoinSet<(String, Outcome)>,
+    answers: Vec<(String, Outcome)>,
+}
+
+impl<H: Hetzner> HetznerProvider<H> {
+    pub fn new(api: H, defaults: Defaults, owner: Owner) -> Self {
+        let project = Project { owner: owner.clone(), ..Project::default() };
+        let state = State { defaults, project: Some(project), ..State::default() };
+        Self { api, owner, state, poller: Poller::default(), in_flight: JoinSet::new(), answers: Vec::new() }
+    }
+
+    fn send(&mut self, name: &str, request: impl Future<Output = Outcome> + Send + 'static) {
+        let name = name.to_owned();
+        if let Some(project) = &mut self.state.project {
+            project.calls.insert(name.clone(), Call::InFlight);
+        }
+        self.in_flight.spawn(async move { (name, request.await) });
+    }
+
+    fn keep(&mut self, ended: Result<(String, Outcome), JoinError>) {
+        match ended {
+            Ok(answer) => self.answers.push(answer),
+            // Its Machine would wait for the answer for ever. No request is aborted but by dropping them all.
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => {}
+        }
+    }
+}
+
+impl<H: Hetzner> Provider for HetznerProvider<H> {
+    type Request = OrderRequest;
+
+    async fn refresh(&mut self, cluster: &Cluster, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
+        while let Some(ended) = self.in_flight.try_join_next() {
+            self.keep(ended);
+        }
+        for (machine, outcome) in self.answers.drain(..) {
+            self.poller.note(&mut self.state, cluster, &machine, outcome, now);
+        }
+        self.poller.refresh(&self.api, &mut self.state, cluster, settings, now).await
+    }
+
+    fn describe(&self, snapshot: &Snapshot) -> Cloud {
+        self.state.describe(snapshot)
+    }
+
+    fn prepare(&mut self, snapshot: &Snapshot, machines: &[&Machine]) -> Vec<PreparedOrder<OrderRequest>> {
+        let (orders, group_step) = orders::prepare(snapshot, &self.state, machines);
+        if let Some(step) = group_step.filter(|_| !snapshot.api_server.uninstalling) {
+            self.send(GROUP_CALL, requests::change_groups(self.api.clone(), step));
+        }
+        orders
+    }
+
+    fn create(&mut self, machine: &Machine, request: OrderRequest, user_data: Option<SecretString>) {
+        self.send(machine.name(), requests::order(self.api.clone(), request, user_data.unwrap_or_default()));
+    }
+
+    fn act(&mut self, machine: &Machine, server: i64, act: Act) {
+        self.send(machine.name(), requests::act(self.api.clone(), self.owner.clone(), machine.clone(), server, act));
+    }
+
+    async fn answered(&mut self) {
+        match self.in_flight.join_next().await {
+            Some(ended) => self.keep(ended),
+            None => std::future::pending().await,
+        }
+    }
+}

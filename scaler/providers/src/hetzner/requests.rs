@@ -1,0 +1,96 @@
+//! The requests that change something at Hetzner.
+
+use muster_model::{Act, Power};
+use muster_shared::{keys, resources::Machine};
+use secrecy::SecretString;
+use tracing::{info, warn};
+
+use super::{
+    api::{Created, Fault, GroupStep, Hetzner, Order, Server},
+    project::Owner,
+};
+
+#[derive(Debug)]
+pub struct OrderRequest {
+    pub order: Box<Order>,
+    /// No earlier attempt could still make a server.
+    pub is_first: bool,
+}
+
+/// How a request ended.
+#[derive(Debug)]
+pub enum Outcome {
+    Ordered(OrderRequest, Result<Created, Fault>),
+    /// With the action that does it, if that takes time.
+    Acted {
+        id: i64,
+        act: Act,
+        result: Result<Option<i64>, Fault>,
+    },
+    /// The act no longer suited the server as it was last read. `None` if Hetzner does not know it.
+    Skipped(i64, Option<Server>),
+    /// The server could not be read, so nothing was sent.
+    Unread(Fault),
+    Grouped(GroupStep, Result<(), Fault>),
+}
+
+pub async fn order(api: impl Hetzner, request: OrderRequest, user_data: SecretString) -> Outcome {
+    let result = api.create(&request.order, &user_data).await;
+    let machine = request.order.name.as_str();
+    match &result {
+        Ok(created) => info!(machine, server = created.server.id, "ordered its server"),
+        Err(fault) => warn!(machine, "cannot order its server: {fault}"),
+    }
+    Outcome::Ordered(request, result)
+}
+
+pub async fn act(api: impl Hetzner, owner: Owner, machine: Machine, id: i64, act: Act) -> Outcome {
+    let mut server = match api.server(id).await {
+        Ok(Some(server)) if suits(&act, &server, &owner, &machine) => server,
+        Ok(server) => return Outcome::Skipped(id, server),
+        Err(fault) => {
+            warn!(machine = machine.name(), "cannot read its server: {fault}");
+            return Outcome::Unread(fault);
+        }
+    };
+    server.labels.extend(machine.metadata.uid.clone().map(|uid| (keys::MACHINE_UID.into(), uid)));
+    let result = api.act(id, &act, &server.labels).await;
+    let (to_do, done) = match act {
+        Act::Attach(_) => ("attach", "attached"),
+        Act::PowerOn => ("start", "started"),
+        Act::PowerOff => ("power off", "powered off"),
+        Act::Reset => ("reset", "reset"),
+        Act::Relabel => ("relabel", "relabelled"),
+        Act::Delete { .. } => ("delete", "deleted"),
+    };
+    match &result {
+        Ok(_) => info!(machine = machine.name(), server = id, "{done} its server"),
+        Err(fault) => warn!(machine = machine.name(), "cannot {to_do} its server: {fault}"),
+    }
+    Outcome::Acted { id, act, result }
+}
+
+/// The listing may be a minute old, so this is asked again of the server as it is at the last moment.
+fn suits(act: &Act, server: &Server, owner: &Owner, machine: &Machine) -> bool {
+    let reclaimed_from = machine.spec.server.as_ref().and_then(|purchase| purchase.reclaimed_from.as_ref());
+    let is_reclaimed = reclaimed_from.is_some() && server.labels.get(keys::MACHINE_UID) == reclaimed_from;
+    match act {
+        Act::Relabel => owner.has(server) && is_reclaimed,
+        _ if !owner.bought(server, machine) => false,
+        Act::Attach(_) => server.private_address.is_none(),
+        Act::PowerOn => server.power == Power::Off,
+        Act::PowerOff | Act::Reset => server.power == Power::On,
+        Act::Delete { even_if_off } => !server.delete_protected && (*even_if_off || server.power == Power::On),
+    }
+}
+
+pub async fn change_groups(api: impl Hetzner, step: GroupStep) -> Outcome {
+    let result = api.change_groups(&step).await;
+    match (&step, &result) {
+        (GroupStep::Create { name, .. }, Ok(())) => info!("made the placement group {name}"),
+        (GroupStep::Create { name, .. }, Err(fault)) => warn!("cannot make the placement group {name}: {fault}"),
+        (GroupStep::Delete(id), Ok(())) => info!("deleted the empty placement group {id}"),
+        (GroupStep::Delete(id), Err(fault)) => warn!("cannot delete the empty placement group {id}: {fault}"),
+    }
+    Outcome::Grouped(step, result)
+}

@@ -1,0 +1,180 @@
+//! Orders that Hetzner refuses, loses or delays, and how many requests are made.
+
+use std::collections::BTreeSet;
+
+use muster_simulation::{
+    Json, SCALER, Simulation,
+    cloud::{Call, Error, Fault, Operation},
+    hours, manifest, minutes, seconds,
+};
+
+use crate::setup::{set_min, with_workers};
+
+fn requests(calls: &[Call]) -> usize {
+    calls.iter().map(|call| call.requests).sum()
+}
+
+/// Each order for this type, as its location and its outcome.
+fn attempts(sim: &Simulation, wanted: &str) -> Vec<String> {
+    let show = |order: Call| match order.operation {
+        Operation::Order { server_type, location, .. } if server_type == wanted => {
+            Some(format!("{location} {}", order.error.map_or(201, |error| error.status)))
+        }
+        _ => None,
+    };
+    sim.orders().into_iter().filter_map(show).collect()
+}
+
+#[test]
+fn what_is_sold_out_in_one_location_is_bought_in_the_next() {
+    let sim = Simulation::start();
+    sim.cloud(|project| {
+        project.set_stock("cx33", "fsn1", 1);
+        project.shown_unavailable.push(("cx43".into(), "fsn1".into()));
+    });
+    sim.disturb_cloud(|operation| {
+        let is_refused = matches!(operation, Operation::Order { server_type, location, .. } if server_type == "cx43" && location == "nbg1");
+        is_refused.then_some(Fault::Refuse(Error::UNSUPPORTED_LOCATION))
+    });
+
+    sim.apply(manifest::pool("workers", "min: 3, hetzner: {serverTypes: [cx33, cpx32], locations: [fsn1, nbg1]}"));
+    sim.settled::<3>("workers");
+    let bought: Vec<_> = sim.servers().iter().map(|it| format!("{} {}", it.server_type, it.location)).collect();
+    assert_eq!(bought, ["cx33 fsn1", "cx33 nbg1", "cx33 nbg1"]);
+    assert!(sim.orders().last().unwrap().at <= sim.orders()[0].at + seconds(2));
+    let before = attempts(&sim, "cx33").len();
+    set_min(&sim, 4);
+    sim.settled::<4>("workers");
+    assert_eq!(attempts(&sim, "cx33")[before..], ["nbg1 201"]);
+
+    // After five minutes the first choice is tried again.
+    sim.advance(minutes(5));
+    set_min(&sim, 5);
+    sim.settled::<5>("workers");
+    assert_eq!(attempts(&sim, "cx33")[before + 1..], ["fsn1 412", "nbg1 201"]);
+
+    // What is shown as unavailable is tried last, but it is tried.
+    sim.apply(manifest::pool("large", "min: 1, hetzner: {serverTypes: [cx43], locations: [fsn1, nbg1]}"));
+    sim.settled::<1>("large");
+    assert_eq!(attempts(&sim, "cx43"), ["nbg1 422", "fsn1 201"]);
+}
+
+#[test]
+fn an_order_whose_answer_is_lost_is_neither_repeated_nor_forgotten() {
+    let sim = Simulation::start();
+    let mut faults =
+        vec![Fault::LoseAnswer, Fault::LoseAnswer, Fault::Refuse(Error::new(500, "server_error", "internal error"))];
+    sim.disturb_cloud(move |operation| faults.pop_if(|_| operation.is_order()));
+    sim.apply(manifest::pool("workers", "min: 3"));
+    sim.settled::<3>("workers");
+
+    sim.disturb_cloud(|operation| operation.is_order().then_some(Fault::KillSender));
+    set_min(&sim, 4);
+    sim.until("the scaler dies while Hetzner's answer is on its way", || !sim.scaler_runs());
+    sim.stop_faults();
+    sim.start_scaler(SCALER);
+    let names = sim.settled::<4>("workers");
+    sim.advance(minutes(20));
+    assert_eq!(sim.servers().into_iter().map(|server| server.name).collect::<BTreeSet<_>>(), names.into());
+    assert!(sim.deleted().is_empty());
+
+    let mut unknown = BTreeSet::new();
+    for call in sim.ledger() {
+        match call.operation {
+            Operation::Order { name, .. } => assert!(unknown.insert(name.clone()), "{name} was ordered again blindly"),
+            Operation::FindServer { name } => drop(unknown.remove(&name)),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn slow_answers_hold_back_further_orders() {
+    let sim = Simulation::start();
+    sim.before_boot(|host| host.boot_takes = None);
+    let delay = seconds(40);
+    sim.disturb_cloud(move |operation| operation.is_order().then_some(Fault::AnswerLate(delay)));
+    sim.advance(seconds(5));
+    let before = sim.ledger().len();
+    sim.apply(manifest::pool("workers", "min: 25, max: 30"));
+    sim.until("every Machine knows its server", || {
+        sim.list("machines").iter().filter(|machine| machine["spec"]["server"]["id"].is_number()).count() == 25
+    });
+    let orders = sim.orders();
+    assert_eq!((orders.len(), sim.servers().len()), (25, 25));
+    assert!(orders.windows(11).all(|run| run[10].at >= run[0].at + delay), "more than 10 orders were in flight");
+    let requests = requests(&sim.ledger()[before..]);
+    assert!(requests <= 3 * 25, "25 servers took {requests} requests");
+}
+
+#[test]
+fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() {
+    let sim = Simulation::start();
+    for number in 1..=23 {
+        sim.apply(manifest::pool(&format!("p{number}"), if number <= 20 { "min: 2" } else { "" }));
+    }
+    sim.settled::<2>("p20");
+    sim.advance(minutes(2));
+    assert_eq!(sim.servers().len(), 40);
+
+    let before = sim.ledger().len();
+    sim.advance(hours(1));
+    let calls = sim.ledger().split_off(before);
+    assert!(calls.iter().any(|call| call.operation == Operation::ReadCatalog));
+    assert!((59..=150).contains(&requests(&calls)), "{calls:?}");
+
+    sim.cloud(|project| project.requests_left = Some(200));
+    sim.advance(minutes(2));
+    let before = sim.ledger().len();
+    sim.advance(minutes(7));
+    assert_eq!(sim.ledger().len(), before);
+}
+
+#[test]
+fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet() {
+    let sim = Simulation::start();
+    sim.cloud(|project| project.create_group("theirs", [].into())).unwrap();
+    let sizes =
+        || sim.cloud(|project| project.groups.iter().map(|it| project.members_of(it.id).len()).collect::<Vec<_>>());
+
+    sim.apply(manifest::pool("workers", "min: 9, max: 12, hetzner: {spread: true, subnet: 10.0.1.0/24}"));
+    sim.settled::<9>("workers");
+    set_min(&sim, 12);
+    sim.settled::<12>("workers");
+    assert_eq!(sizes(), [0, 10, 2]);
+    assert!(sim.servers().iter().all(|server| server.private_address.as_ref().unwrap().starts_with("10.0.1.")));
+    assert!(sim.orders().iter().all(|order| order.error.is_none()));
+
+    sim.delete("nodepools", "workers");
+    sim.nothing_left();
+    sim.until("its groups are gone", || sizes().len() == 1);
+    assert_eq!(sim.cloud(|project| project.groups[0].name.clone()), "theirs");
+}
+
+fn a_pod_is_told(sim: &Simulation, reason: &str) {
+    let is_told = |pod: &serde_json::Value| sim.events(pod.name()).iter().any(|event| event.reason == reason);
+    sim.until(&format!("a pod is told {reason}"), || sim.pods("web").iter().any(is_told));
+}
+
+#[test]
+fn a_full_network_stops_purchases_before_hetzner_has_to() {
+    let sim = Simulation::start();
+    // The control plane's server is the 99th.
+    sim.cloud(|project| (0..98).for_each(|index| _ = project.add_server(&format!("other-{index}"), [].into())));
+    sim.apply(manifest::pool("workers", ""));
+    sim.apply(manifest::replica_set("web", 2, "1500m", ""));
+    a_pod_is_told(&sim, "NetworkFull");
+    sim.advance(minutes(40));
+    assert_eq!(attempts(&sim, "cx23"), ["fsn1 201"]);
+}
+
+#[test]
+fn the_hourly_cap_stops_purchases_for_an_hour() {
+    let (sim, [_]) = with_workers();
+    sim.patch("nodepools", "workers", "spec: {purchasesPerHour: 1}");
+    sim.apply(manifest::replica_set("web", 2, "1500m", ""));
+    a_pod_is_told(&sim, "PurchaseCap");
+    sim.advance(minutes(55));
+    assert_eq!(attempts(&sim, "cx23"), ["fsn1 201"]);
+    sim.within(minutes(10), "both pods run", || sim.pods("web").iter().all(Json::is_ready));
+}

@@ -1,0 +1,160 @@
+//! How a node is emptied, and by whom.
+
+use muster_simulation::{Json, SCALER, Simulation, api::Fault, hours, manifest, minutes, now, seconds, since};
+
+use crate::setup::{place, set_min, with_workers};
+
+const LEAVING: &str = "ToBeDeletedByClusterAutoscaler";
+const NO_TRAFFIC: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+/// A worker with ten pods that tolerate every taint, and a fuller node that has room for them too.
+fn with_pods_that_come_back() -> (Simulation, String) {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 1, node: {labels: {tier: work}}"));
+    let [name] = sim.settled("workers");
+    let spec = "spec: {nodeSelector: {tier: work}, tolerations: [{operator: Exists}]}";
+    sim.apply(manifest::replica_set("web", 10, "100m", spec));
+    sim.apply(manifest::budget("web", "maxUnavailable: 1"));
+    sim.running("web", 10);
+    sim.add_node("static", "metadata: {labels: {tier: work}}");
+    sim.apply(manifest::pod("resident", "500m", "spec: {nodeName: static}"));
+    (sim, name)
+}
+
+fn assert_the_drain_ends_or_names_the_toleration(sim: &Simulation, name: &str) {
+    let began = now();
+    while since(began) < minutes(100) {
+        let serves = |node: &str| node == "static" || sim.server(node).is_some();
+        let available =
+            sim.pods("web").iter().filter(|pod| pod.is_ready() && !pod.is_deleting() && serves(pod.node())).count();
+        assert!(available >= 9, "the budget is broken, with {available} pods available");
+        let is_draining = sim.get("machines", name).is_some_and(|machine| machine["spec"]["removal"].is_object());
+        sim.advance(seconds(if is_draining { 1 } else { 10 }));
+    }
+    let evicted = sim.evictions().iter().filter(|eviction| eviction.code == 201).count();
+    assert!(evicted <= 10, "ten pods were evicted {evicted} times");
+    let late = sim.evictions().iter().filter(|eviction| since(eviction.at) < minutes(20)).count();
+    assert_eq!(late, 0, "it is still evicting");
+    let events = sim.events(name);
+    let is_explained = events.last().is_some_and(|event| event.message.contains("tolerat"));
+    assert!(sim.server(name).is_none() || is_explained, "{events:?}");
+}
+
+#[test]
+fn a_scale_down_does_not_chase_pods_that_tolerate_every_taint() {
+    let (sim, name) = with_pods_that_come_back();
+    set_min(&sim, 0);
+    assert_the_drain_ends_or_names_the_toleration(&sim, &name);
+}
+
+#[test]
+fn deleting_a_machine_does_not_chase_pods_that_tolerate_every_taint() {
+    let (sim, name) = with_pods_that_come_back();
+    sim.delete("machines", &name);
+    assert_the_drain_ends_or_names_the_toleration(&sim, &name);
+    assert!(!sim.evictions().is_empty());
+}
+
+#[test]
+fn agent_and_scaler_never_evict_at_the_same_time() {
+    let (sim, [slow, absent]) = with_workers();
+    for node in [&slow, &absent] {
+        place(&sim, node, node, Some("Operator"), "");
+        sim.apply(manifest::budget(node, "minAvailable: 1"));
+    }
+    sim.host(&absent, |host| host.has_agent = false);
+    sim.delete("machines", &slow);
+    sim.delete("machines", &absent);
+    sim.advance(minutes(3));
+    sim.host(&absent, |host| host.has_agent = true);
+    sim.advance(minutes(3));
+    for node in [&slow, &absent] {
+        sim.delete("poddisruptionbudgets", node);
+        sim.gone(node);
+    }
+
+    let turns = |pod: &str| {
+        let evictions = sim.evictions().into_iter().filter(|eviction| eviction.request.name == pod);
+        let mut users: Vec<_> = evictions.map(|eviction| eviction.request.user).collect();
+        users.dedup();
+        users
+    };
+    let agent = format!("system:node:{slow}");
+    assert!(turns(&slow) == [agent.as_str()] || turns(&slow) == [&agent, SCALER], "{:?}", turns(&slow));
+    assert_eq!(turns(&absent), [SCALER]);
+}
+
+#[test]
+fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
+    let (sim, [name]) = with_workers();
+    sim.add_node("static", "");
+    place(&sim, "db", &name, Some("Operator"), "");
+
+    // The budget appears after the decision to drain, and before any eviction has got through.
+    sim.disturb_api(|request| request.is_eviction().then_some(Fault::Refuse(503)));
+    set_min(&sim, 0);
+    sim.until("the drain begins", || sim.node(&name).is_cordoned());
+    let began = now();
+    sim.apply(manifest::budget("db", "minAvailable: 1"));
+    sim.stop_faults();
+    sim.within(minutes(11), "the drain is undone", || {
+        let node = sim.node(&name);
+        let is_open = !node.is_cordoned() && node.taint(LEAVING).is_none() && node.label(NO_TRAFFIC).is_none();
+        is_open && sim.machine(&name)["spec"]["abandoned"].is_object()
+    });
+    assert!(since(began) > minutes(9));
+    sim.settled::<1>("workers");
+
+    sim.delete("machines", &name);
+    sim.advance(minutes(15));
+    let last = sim.evictions().pop().unwrap();
+    assert!(last.code == 429 && since(last.at) < seconds(10), "nobody asks after the timeout: {last:?}");
+    let blocked_by = sim.machine(&name)["status"]["drain"]["blockedBy"].clone();
+    let is_named = |text: &str| text.contains("default/db");
+    assert!(is_named(blocked_by.text()) || sim.events(&name).last().is_some_and(|event| is_named(&event.message)));
+    sim.running("db", 1);
+
+    sim.delete("poddisruptionbudgets", "db");
+    sim.gone(&name);
+}
+
+#[test]
+fn a_server_outlives_its_volume_attachments_or_is_switched_off_first() {
+    let (sim, nodes) = with_workers::<2>();
+    sim.apply(manifest::daemon_set("csi-node", "50m"));
+    sim.patch("nodepools", "workers", "spec: {min: 0, max: 0}");
+    for node in &nodes {
+        let volume = format!("{{name: data, persistentVolumeClaim: {{claimName: {node}}}}}");
+        sim.apply(manifest::object("v1", "PersistentVolumeClaim", node, &format!("volumeName: {node}")));
+        sim.apply(manifest::pod(node, "100m", &format!("spec: {{nodeName: {node}, volumes: [{volume}]}}")));
+        let attachment =
+            format!("attacher: csi.hetzner.cloud, nodeName: {node}, source: {{persistentVolumeName: {node}}}");
+        sim.apply(manifest::object("storage.k8s.io/v1", "VolumeAttachment", node, &attachment));
+        sim.delete("machines", node);
+    }
+    let is_drained = |node: &String| sim.machine(node)["spec"]["removal"]["drainedAt"].is_string();
+    sim.until("both nodes are drained", || nodes.iter().all(is_drained));
+    sim.advance(minutes(4));
+    assert_eq!(sim.servers().iter().filter(|server| server.is_on).count(), 2);
+    sim.running("csi-node", 3);
+
+    let [slow, hung] = &nodes;
+    sim.delete("volumeattachments", slow);
+    sim.gone(slow);
+    assert!(sim.server(hung).unwrap().is_on);
+
+    sim.within(minutes(3), "the other goes after the timeout", || sim.server(hung).is_none());
+    sim.gone(hung);
+    assert_eq!(sim.deleted().iter().map(|server| server.is_on).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn a_pod_that_the_scaler_has_not_seen_yet_is_evicted_before_its_server_goes() {
+    let (sim, [name]) = with_workers();
+    sim.host(&name, |host| host.has_agent = false);
+    sim.lag("pods", minutes(1));
+    place(&sim, "late", &name, Some("Operator"), "");
+    sim.delete("machines", &name);
+    sim.within(hours(1), "the server goes", || sim.server(&name).is_none());
+    assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
+}

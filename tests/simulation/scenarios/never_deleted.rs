@@ -1,0 +1,141 @@
+//! What the scaler leaves alone, however idle it looks.
+
+use muster_simulation::{
+    Json, SCALER, Simulation,
+    api::{self, Verb},
+    cloud::{self, Error, Operation},
+    hours, manifest, minutes, now,
+};
+
+use crate::setup::{none_is_being_removed, set_min, with_workers};
+
+#[test]
+fn foreign_nodes_count_as_capacity_and_are_never_touched() {
+    let sim = Simulation::start();
+    // One claims to be in the pool, which only a Machine can make true.
+    let foreign = [
+        ("bare", ""),
+        ("amazon", "metadata: {labels: {muster.k3s/pool: workers}}, spec: {providerID: 'aws:///eu-west-1a/i-0abc'}"),
+        ("other-project", "spec: {providerID: 'hcloud://4242'}"),
+    ];
+    foreign.iter().for_each(|(name, node)| sim.add_node(name, node));
+    sim.until("they are Ready", || sim.list("nodes").iter().all(Json::is_ready));
+    sim.apply(manifest::pool("workers", ""));
+    sim.apply(manifest::replica_set("web", 3, "1500m", ""));
+    sim.running("web", 3);
+    sim.advance(minutes(5));
+    assert_eq!(sim.orders().len(), 0);
+
+    sim.scale("web", 4);
+    let pods = sim.running("web", 4);
+    let [bought] = sim.settled("workers");
+    // A pod on a foreign node ends, so the one on the bought server fits there.
+    let ending = pods.iter().find(|pod| pod.node() == "bare").unwrap();
+    sim.patch("pods", ending.name(), "metadata: {annotations: {controller.kubernetes.io/pod-deletion-cost: '-1'}}");
+    sim.scale("web", 3);
+    sim.gone(&bought);
+    sim.running("web", 3);
+
+    sim.scale("web", 0);
+    sim.advance(minutes(80));
+    let touched: Vec<_> =
+        sim.audit().into_iter().filter(|it| foreign.iter().any(|(name, _)| it.request.name == *name)).collect();
+    assert!(touched.is_empty(), "{touched:?}");
+    assert_eq!((sim.orders().len(), sim.list("nodes").len()), (1, 4));
+}
+
+#[test]
+fn protected_stateful_and_powered_off_machines_stay_until_a_person_asks() {
+    let (sim, [annotated, stateful, off, plain]) = with_workers();
+    sim.patch(
+        "nodes",
+        &annotated,
+        "metadata: {annotations: {cluster-autoscaler.kubernetes.io/scale-down-disabled: 'true'}}",
+    );
+    sim.apply(manifest::local_volume("data", &stateful));
+    sim.switch(&off, false);
+
+    set_min(&sim, 0);
+    assert!(sim.event(&annotated, "Protected").contains("scale-down-disabled"));
+    assert!(sim.event(&stateful, "LocalVolumes").contains("data"));
+    sim.event(&off, "PoweredOff");
+    sim.gone(&plain);
+    sim.patch("nodepools", "workers", "spec: {max: 0}");
+    sim.advance(hours(1));
+    assert!(none_is_being_removed(&sim));
+    assert_eq!(sim.servers().len(), 3);
+
+    for name in [&annotated, &stateful, &off] {
+        sim.delete("machines", name);
+    }
+    sim.nothing_left();
+}
+
+#[test]
+fn the_node_of_a_vanished_server_goes_only_once_its_lease_is_stale() {
+    let (sim, [name]) = with_workers();
+
+    // To a token for another project, a server that runs looks just like one that is gone.
+    let id = sim.server(&name).unwrap().id;
+    sim.cloud(|project| project.hidden.push(id));
+    sim.event(&name, "ServerNotVisible");
+    sim.advance(minutes(30));
+    assert!(sim.get("nodes", &name).is_some() && sim.get("machines", &name).is_some());
+    assert_eq!(sim.orders().len(), 1);
+
+    sim.delete_server(&name);
+    sim.gone(&name);
+    assert_ne!(sim.settled("workers"), [name]);
+}
+
+#[test]
+fn nothing_goes_while_the_cloud_cannot_be_listed() {
+    let (sim, names) = with_workers::<3>();
+    sim.disturb_cloud(|operation| {
+        (*operation == Operation::ListServers).then_some(cloud::Fault::Refuse(Error::UNAVAILABLE))
+    });
+    sim.pool_reports("workers", "CloudViewStale");
+    set_min(&sim, 0);
+    for name in &names {
+        sim.event(name, "ViewIncomplete");
+    }
+    for error in [Error::RATE_LIMIT, Error::UNAUTHORIZED, Error::UNAVAILABLE] {
+        sim.disturb_cloud(move |_| Some(cloud::Fault::Refuse(error)));
+        sim.advance(minutes(30));
+        assert!(sim.pool_reports("workers", "CloudViewStale").contains(error.code));
+        assert!(none_is_being_removed(&sim));
+        assert_eq!(sim.settled("workers"), names);
+    }
+
+    sim.stop_faults();
+    sim.nothing_left();
+}
+
+#[test]
+fn busy_nodes_do_not_look_empty_to_a_scaler_that_cannot_list_pods() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", ""));
+    sim.apply(manifest::replica_set("web", 10, "1500m", ""));
+    sim.running("web", 10);
+    let names = sim.settled::<10>("workers");
+    sim.advance(minutes(1));
+
+    sim.disturb_api(|request| {
+        (request.resource == "pods" && request.verb == Verb::List).then_some(api::Fault::Refuse(503))
+    });
+    let restart = now();
+    sim.start_scaler(SCALER);
+    sim.advance(hours(1));
+    assert!(sim.audit().iter().all(|write| write.at <= restart));
+    assert!(sim.scaler_trouble(SCALER).is_some_and(|trouble| trouble.contains("Pod")));
+    sim.stop_faults();
+    sim.until("the scaler is ready", || sim.scaler_trouble(SCALER).is_none());
+    sim.advance(minutes(15));
+
+    for write in sim.audit().iter().filter(|write| write.at > restart) {
+        let spec = &write.request.body["spec"];
+        assert!(spec["unneededSince"].is_null() && spec["removal"].is_null(), "{write:?}");
+        assert!(!["pods", "nodes"].contains(&write.request.resource.as_str()), "{write:?}");
+    }
+    assert_eq!(sim.settled("workers"), names);
+}

@@ -1,0 +1,174 @@
+//! Machines that hang, never join or fall out of date, and where mending them stops.
+
+use muster_simulation::{
+    Ailment::{Hung, RuntimeDown},
+    Json, Simulation, hours, manifest, minutes, now, seconds, since,
+};
+
+use crate::setup::{none_is_being_removed, set_min, with_workers};
+
+#[test]
+fn a_hung_node_is_reset_once_and_then_replaced_unless_all_fail_together() {
+    let (sim, [revived, wrecked, deleted]) = with_workers();
+
+    sim.afflict(&revived, Hung);
+    sim.advance(minutes(10));
+    assert!(sim.resets(&revived).is_empty() && !sim.node(&revived).is_ready());
+    sim.within(minutes(3), "a reset brings it back", || sim.node(&revived).is_ready());
+    sim.wreck(&wrecked, Hung);
+    sim.gone(&wrecked);
+    assert_eq!([sim.resets(&revived).len(), sim.resets(&wrecked).len()], [1, 1]);
+    assert!((minutes(5)..minutes(7)).contains(&since(sim.resets(&wrecked)[0].at)));
+    sim.settled::<3>("workers");
+
+    // Its ticket is long dead, so it cannot register again, and would only be paid for.
+    sim.delete("nodes", &deleted);
+    sim.gone(&deleted);
+    let names = sim.settled::<3>("workers");
+    assert!(names.contains(&revived));
+
+    names.iter().for_each(|name| sim.wreck(name, Hung));
+    sim.until("the pool raises an alert", || sim.alarm("workers").as_deref() == Some("ManyNodesDown"));
+    for name in &names {
+        sim.event(name, "ManyNodesDown");
+    }
+    sim.advance(minutes(30));
+    assert!(names.iter().all(|name| sim.server(name).is_some()) && none_is_being_removed(&sim));
+    assert_eq!(names.iter().map(|name| sim.resets(name).len()).sum::<usize>(), 1);
+}
+
+#[test]
+fn nothing_is_reset_while_repair_is_turned_off() {
+    let (sim, [name, ..]) = with_workers::<3>();
+    sim.patch("nodepools", "workers", "spec: {repair: {enabled: false}}");
+    sim.afflict(&name, Hung);
+    sim.advance(minutes(30));
+    assert!(sim.resets(&name).is_empty() && none_is_being_removed(&sim));
+    sim.event(&name, "NotReady");
+}
+
+#[test]
+fn a_node_that_is_not_ready_but_renews_its_lease_is_reset_and_replaced_and_its_pool_says_so() {
+    let (sim, [revived, wrecked, _]) = with_workers();
+    sim.afflict(&revived, RuntimeDown);
+    sim.advance(minutes(9));
+    assert!(sim.resets(&revived).is_empty());
+    sim.within(minutes(5), "a reset brings it back", || sim.node(&revived).is_ready());
+
+    sim.wreck(&wrecked, RuntimeDown);
+    sim.within(minutes(12), "the pool is not Healthy", || sim.alarm("workers"));
+    sim.within(minutes(25), "its server goes", || sim.server(&wrecked).is_none());
+    assert_eq!([sim.resets(&revived).len(), sim.resets(&wrecked).len()], [1, 1]);
+    assert!(sim.settled::<3>("workers").contains(&revived));
+    sim.within(minutes(1), "the pool is Healthy", || sim.alarm("workers").is_none());
+}
+
+#[test]
+fn a_node_whose_status_another_worker_forges_is_not_reset() {
+    let (sim, [victim, ..]) = with_workers::<3>();
+    let long_dead =
+        "status: {conditions: [{type: Ready, status: 'False', lastTransitionTime: '2020-01-01T00:00:00Z'}]}";
+    let began = now();
+    while since(began) < minutes(20) {
+        sim.patch("nodes", &victim, long_dead);
+        sim.advance(seconds(10));
+    }
+    assert!(sim.resets(&victim).is_empty() && none_is_being_removed(&sim));
+    assert_eq!(sim.orders().len(), 3);
+}
+
+#[test]
+fn a_dead_joined_machine_stops_counting_towards_min_and_max_but_is_never_deleted() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "max: 1"));
+    sim.join_machine("own", "workers");
+    set_min(&sim, 1);
+    sim.settled::<1>("workers");
+
+    sim.wreck("own", Hung);
+    sim.advance(minutes(9));
+    assert!(sim.orders().is_empty());
+    sim.within(minutes(5), "a server takes its place", || sim.servers().len() == 1);
+    sim.advance(hours(2));
+    assert_eq!((sim.orders().len(), sim.servers().len()), (1, 1));
+    assert!(sim.get("nodes", "own").is_some() && none_is_being_removed(&sim) && !sim.machine("own").is_deleting());
+}
+
+/// A pool with a member, a protected node, a node with local data, a server that is off, and two plain ones.
+fn pool_of_exceptions() -> (Simulation, [String; 6]) {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 6, members: [{name: a-member}]"));
+    let names = sim.settled::<6>("workers");
+    let [_, annotated, stateful, off, ..] = &names;
+    sim.patch("nodes", annotated, "metadata: {annotations: {karpenter.sh/do-not-disrupt: 'true'}}");
+    sim.apply(manifest::local_volume("data", stateful));
+    sim.event(stateful, "LocalVolumes");
+    sim.switch(off, false);
+    sim.event(off, "PoweredOff");
+    (sim, names)
+}
+
+#[test]
+fn repair_deletes_no_member_no_protected_or_stateful_node_and_nothing_that_a_person_powered_off() {
+    let (sim, [member, annotated, stateful, off, plain, _]) = pool_of_exceptions();
+    // With enough healthy company, these failures do not look like one outage.
+    sim.patch("nodepools", "workers", "spec: {min: 14, max: 16}");
+    sim.until("the pool has grown", || sim.pool("workers")["status"]["ready"] == 13);
+
+    for name in [&member, &annotated, &stateful, &plain] {
+        sim.wreck(name, Hung);
+    }
+    sim.gone(&plain);
+    sim.advance(minutes(20));
+    assert_eq!(sim.deleted().len(), 1);
+    assert_eq!([&member, &annotated, &stateful, &plain].map(|name| sim.resets(name).len()), [1; 4]);
+    assert!(sim.resets(&off).is_empty() && !sim.server(&off).unwrap().is_on);
+    assert!(none_is_being_removed(&sim));
+}
+
+#[test]
+fn outdated_machines_are_replaced_new_before_old_and_the_same_exceptions_stay() {
+    let (sim, names) = pool_of_exceptions();
+    let outdated = || sim.pool("workers")["status"]["outdated"].items().len();
+    sim.patch("nodepools", "workers", "spec: {replaceOutdated: false}");
+    sim.apply(manifest::object(
+        "muster.k3s/v1alpha1",
+        "NodeProfile",
+        "default",
+        "files: [{path: /etc/motd, content: new}]",
+    ));
+    sim.until("all are listed as outdated", || outdated() == 6);
+    sim.advance(hours(1));
+    assert_eq!(sim.orders().len(), 6);
+
+    sim.patch("nodepools", "workers", "spec: {replaceOutdated: true}");
+    names[4..].iter().for_each(|plain| sim.gone(plain));
+    sim.until("only the exceptions are outdated", || outdated() == 4);
+    sim.advance(hours(1));
+    let (old, new) = (sim.deleted(), sim.servers().split_off(4));
+    assert_eq!((old.len(), new.len()), (2, 2));
+    let audit = sim.audit();
+    for (old, new) in old.iter().zip(&new) {
+        let (profile, ready_at) = sim.host(&new.name, |host| (host.profile.clone(), host.ready_at.unwrap()));
+        assert_eq!(profile["files"][0]["content"], "new");
+        let leaving =
+            audit.iter().find(|it| it.request.name == old.name && it.request.body["spec"]["removal"].is_object());
+        assert!(ready_at <= leaving.unwrap().at, "{} began to go before {} was Ready", old.name, new.name);
+    }
+}
+
+#[test]
+fn servers_that_never_join_back_the_pool_off_and_one_is_held_for_debugging() {
+    let sim = Simulation::start();
+    sim.before_boot(|host| host.boot_takes = None);
+    sim.apply(manifest::pool("workers", "min: 1, repair: {holdFailedFor: 2h}"));
+    assert!(sim.pool_reports("workers", "JoinsFailing").contains("never heard from"));
+    sim.until("one server is left", || sim.servers().len() == 1);
+    let held = sim.servers().remove(0).name;
+    sim.event(&held, "HeldForDebugging");
+    sim.advance(minutes(3));
+    assert_eq!(sim.orders().len(), 4, "three failures, beside the one that is held");
+
+    sim.delete("machines", &held);
+    sim.nothing_left();
+}

@@ -1,0 +1,107 @@
+//! The scaler among replicas, and with an API server that fails it.
+
+use muster_simulation::{
+    Ailment, Json, SCALER, Simulation,
+    api::{Break, Fault, Verb},
+    cloud, hours, manifest, minutes, now, seconds, since,
+};
+
+use crate::setup::{none_is_being_removed, place, set_min, with_workers};
+
+const SECOND: &str = "scaler-2";
+
+fn leader(sim: &Simulation) -> String {
+    sim.get("leases", "muster-system/muster").unwrap()["spec"]["holderIdentity"].text().into()
+}
+
+#[test]
+fn one_replica_acts_and_stops_when_it_cannot_renew_its_lease() {
+    let sim = Simulation::start();
+    sim.advance(seconds(1));
+    sim.start_scaler(SECOND);
+    sim.apply(manifest::pool("workers", "min: 1"));
+    sim.settled::<1>("workers");
+    assert!(sim.audit().iter().all(|write| write.request.user == SCALER));
+
+    // The first can still reach everything but its Lease.
+    sim.disturb_api(|request| {
+        (request.user == SCALER && request.namespace.as_deref() == Some("muster-system")).then_some(Fault::Refuse(503))
+    });
+    sim.within(seconds(20), "the second leads", || leader(&sim) == SECOND);
+    set_min(&sim, 3);
+    sim.settled::<3>("workers");
+    let purchases =
+        sim.audit().into_iter().filter(|it| it.request.resource == "machines" && it.request.verb == Verb::Create);
+    assert_eq!(purchases.map(|write| write.request.user).collect::<Vec<_>>(), [SCALER, SECOND, SECOND]);
+    assert_eq!(sim.orders().len(), 3);
+
+    sim.terminate_scaler(SECOND);
+    sim.within(seconds(2), "the Lease is released", || leader(&sim).is_empty());
+}
+
+/// Breaks every watch each three minutes, until the server is gone.
+fn goes_despite_broken_watches(sim: &Simulation, name: &str, within_minutes: u64) {
+    let began = now();
+    for how in [Break::ConnectionReset, Break::Expired].into_iter().cycle() {
+        sim.break_watches(None, how);
+        sim.advance(minutes(3));
+        if sim.server(name).is_none() {
+            return;
+        }
+        assert!(since(began) < minutes(within_minutes), "{name} is still there");
+    }
+}
+
+#[test]
+fn a_flaky_api_server_does_not_restart_the_idle_timer() {
+    let (sim, [name]) = with_workers();
+    set_min(&sim, 0);
+    goes_despite_broken_watches(&sim, &name, 60);
+}
+
+#[test]
+fn a_flaky_api_server_does_not_restart_the_repair_timers() {
+    let (sim, [name, ..]) = with_workers::<3>();
+    sim.wreck(&name, Ailment::Hung);
+    goes_despite_broken_watches(&sim, &name, 21);
+    assert_eq!(sim.resets(&name).len(), 1);
+}
+
+#[test]
+fn what_was_missed_during_a_gap_is_seen_before_a_timer_is_acted_on() {
+    let (sim, [name]) = with_workers();
+    sim.patch("nodepools", "workers", "spec: {min: 0, scaleDown: {usePaidHour: false}}");
+    sim.advance(minutes(10) - seconds(20));
+    sim.disturb_api(|request| (request.resource == "pods" && !request.is_write()).then_some(Fault::Refuse(503)));
+    sim.break_watches(Some("pods"), Break::ConnectionReset);
+    place(&sim, "bare", &name, None, "");
+    sim.advance(seconds(40));
+    sim.stop_faults();
+    sim.event(&name, "NoController");
+    assert!(none_is_being_removed(&sim) && sim.audit().iter().all(|it| it.request.body["spec"]["removal"].is_null()));
+}
+
+#[test]
+fn a_write_that_hangs_ends_and_is_made_again() {
+    for resource in ["machines", "secrets", "nodepools"] {
+        let sim = Simulation::start();
+        let mut hang = Some(Fault::Hang);
+        sim.disturb_api(move |request| hang.take_if(|_| request.is_write() && request.resource == resource));
+        sim.apply(manifest::pool("workers", ""));
+        sim.apply(manifest::pod("web", "1", ""));
+        sim.within(minutes(3), "the pod runs", || sim.pods("web")[0].is_ready());
+        assert_eq!((sim.orders().len(), leader(&sim)), (1, SCALER.into()));
+    }
+}
+
+#[test]
+fn a_stuck_scaler_gives_up_the_lead() {
+    let (sim, [_]) = with_workers();
+    sim.start_scaler(SECOND);
+    // The real client's timeout would end this request.
+    let mut stall = Some(cloud::Fault::AnswerLate(hours(24)));
+    sim.disturb_cloud(move |_| stall.take());
+    sim.within(minutes(4), "the second leads", || leader(&sim) == SECOND);
+    set_min(&sim, 2);
+    sim.settled::<2>("workers");
+}

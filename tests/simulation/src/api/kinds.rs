@@ -1,0 +1,50 @@
+//! The resources that are served.
+
+pub struct Kind {
+    pub resource: &'static str,
+    pub api_version: &'static str,
+    pub name: &'static str,
+    pub is_namespaced: bool,
+}
+
+const fn kind(resource: &'static str, api_version: &'static str, name: &'static str, is_namespaced: bool) -> Kind {
+    Kind { resource, api_version, name, is_namespaced }
+}
+
+const KINDS: [Kind; 21] = [
+    kind("configmaps", "v1", "ConfigMap", true),
+    kind("csinodes", "storage.k8s.io/v1", "CSINode", false),
+    kind("customresourcedefinitions", "apiextensions.k8s.io/v1", "CustomResourceDefinition", false),
+    kind("daemonsets", "apps/v1", "DaemonSet", true),
+    kind("endpointslices", "discovery.k8s.io/v1", "EndpointSlice", true),
+    kind("events", "events.k8s.io/v1", "Event", true),
+    kind("jobs", "batch/v1", "Job", true),
+    kind("leases", "coordination.k8s.io/v1", "Lease", true),
+    kind("machines", "muster.k3s/v1alpha1", "Machine", false),
+    kind("namespaces", "v1", "Namespace", false),
+    kind("nodepools", "muster.k3s/v1alpha1", "NodePool", false),
+    kind("nodeprofiles", "muster.k3s/v1alpha1", "NodeProfile", false),
+    kind("nodes", "v1", "Node", false),
+    kind("persistentvolumeclaims", "v1", "PersistentVolumeClaim", true),
+    kind("persistentvolumes", "v1", "PersistentVolume", false),
+    kind("poddisruptionbudgets", "policy/v1", "PodDisruptionBudget", true),
+    kind("pods", "v1", "Pod", true),
+    kind("replicasets", "apps/v1", "ReplicaSet", true),
+    kind("secrets", "v1", "Secret", true),
+    kind("storageclasses", "storage.k8s.io/v1", "StorageClass", false),
+    kind("volumeattachments", "storage.k8s.io/v1", "VolumeAttachment", false),
+];
+
+pub fn find(resource: &str) -> Option<&'static Kind> {
+    KINDS.iter().find(|kind| kind.resource == resource)
+}
+
+pub fn resource_of(kind: &str) -> &'static str {
+    KINDS.iter().find(|known| known.name == kind).unwrap_or_else(|| panic!("{kind} is not simulated")).resource
+}
+
+impl Kind {
+    pub fn is_custom(&self) -> bool {
+        self.api_version.starts_with("muster.k3s/")
+    }
+}

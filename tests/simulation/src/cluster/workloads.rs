@@ -1,0 +1,63 @@
+//! ReplicaSets and DaemonSets.
+
+use std::cmp::Reverse;
+
+use serde_json::{Value, json};
+
+use crate::{api::Object, json::Json, world::World};
+
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+pub fn run_replica_sets(world: &mut World) {
+    for set in world.api.store.all("replicasets") {
+        let wanted = set["spec"]["replicas"].as_u64().unwrap() as usize;
+        let mut pods = pods_of(world, &set);
+        pods.retain(|pod| !pod.is_deleting() && !pod.has_finished());
+        for _ in pods.len()..wanted {
+            create_pod(world, &set, None);
+        }
+        if pods.len() > wanted {
+            pods.sort_by_cached_key(|pod| Reverse(worth(pod)));
+            pods[wanted..].iter().for_each(|pod| drop(world.api.store.delete("pods", &pod.key())));
+        }
+    }
+}
+
+/// The pods that are worth least go first.
+fn worth(pod: &Value) -> impl Ord + use<> {
+    let cost: i64 = pod.annotation(DELETION_COST).map_or(0, |cost| cost.parse().unwrap());
+    (!pod.node().is_empty(), pod.is_ready(), cost, Reverse(pod.uid().to_owned()))
+}
+
+/// Each runs on every node.
+pub fn run_daemon_sets(world: &mut World) {
+    for set in world.api.store.all("daemonsets") {
+        let pods = pods_of(world, &set);
+        for node in world.api.store.all("nodes") {
+            if pods.iter().all(|pod| pod.node() != node.name()) {
+                create_pod(world, &set, Some(node.name()));
+            }
+        }
+    }
+}
+
+fn pods_of(world: &World, set: &Value) -> Vec<Object> {
+    let mut pods = world.api.store.all("pods");
+    pods.retain(|pod| pod.owner().is_some_and(|owner| owner["uid"] == set.uid()));
+    pods
+}
+
+fn create_pod(world: &mut World, set: &Value, node: Option<&str>) {
+    let suffix: String = (0..7).map(|_| world.random.lowercase()).collect();
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": set["kind"], "name": set.name(), "uid": set.uid(), "controller": true});
+    let mut pod = set["spec"]["template"].clone();
+    let metadata = json!({
+        "name": format!("{}-{suffix}", set.name()), "namespace": set["metadata"]["namespace"], "ownerReferences": [owner],
+    });
+    json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}));
+    if let Some(node) = node {
+        pod["spec"]["nodeName"] = json!(node);
+    }
+    world.api.store.create("pods", pod);
+}

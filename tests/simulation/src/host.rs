@@ -1,0 +1,79 @@
+//! One computer: a server at Hetzner, or a machine of somebody's own.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::{self, seconds};
+
+pub struct Host {
+    pub name: String,
+    /// How long it takes to boot. `None` holds it back.
+    pub boot_takes: Option<Duration>,
+    pub ailment: Option<Ailment>,
+    pub is_cured_by_reset: bool,
+    /// Whether Muster's agent runs on it.
+    pub has_agent: bool,
+    /// What its image adds to the taints that its Node registers with.
+    pub own_taints: Vec<Value>,
+    /// The spec of the NodeProfile that it was set up with.
+    pub profile: Value,
+    /// When its Node was first Ready.
+    pub ready_at: Option<Timestamp>,
+    pub(crate) server: Option<i64>,
+    pub(crate) server_type: String,
+    /// The id of the ticket in its user data.
+    pub(crate) ticket: Option<String>,
+    /// `None` while it is off.
+    pub(crate) started: Option<Timestamp>,
+    /// How many of its server's starts it has gone through.
+    pub(crate) boots: u32,
+    /// Set once it has registered. It cannot do so twice, since its ticket is spent.
+    pub(crate) node_uid: Option<String>,
+    pub(crate) renewed: Timestamp,
+    /// Set while its agent drains or uncordons.
+    pub(crate) agent_at_work: Option<CancellationToken>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ailment {
+    /// Nothing on it runs.
+    Hung,
+    /// Its kubelet renews the Lease and reports NotReady, and no pod starts or stops.
+    RuntimeDown,
+}
+
+impl Host {
+    pub(crate) fn new(name: &str, server_type: &str) -> Self {
+        Self {
+            name: name.into(),
+            boot_takes: Some(seconds(30)),
+            ailment: None,
+            is_cured_by_reset: true,
+            has_agent: true,
+            own_taints: Vec::new(),
+            profile: Value::Null,
+            ready_at: None,
+            server: None,
+            server_type: server_type.into(),
+            ticket: None,
+            started: None,
+            boots: 0,
+            node_uid: None,
+            renewed: Timestamp::UNIX_EPOCH,
+            agent_at_work: None,
+        }
+    }
+
+    /// Whether it has booted, and has not hung.
+    pub(crate) fn is_up(&self) -> bool {
+        let has_booted = self.started.zip(self.boot_takes).is_some_and(|(at, takes)| clock::since(at) >= takes);
+        has_booted && self.ailment != Some(Ailment::Hung)
+    }
+
+    pub(crate) fn runs_pods(&self) -> bool {
+        self.is_up() && self.ailment.is_none()
+    }
+}

@@ -1,0 +1,234 @@
+//! A seeded run of a small cluster under every kind of fault, and the calm after it.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use muster_model::Settings;
+use muster_shared::{keys, values::Period};
+
+use crate::{
+    api::{self, Break, Request, Verb},
+    clock::{self, minutes, seconds},
+    cloud::{self, Error, Operation},
+    history,
+    host::Ailment,
+    json::Json,
+    liveness, manifest,
+    simulation::Simulation,
+    world::{CLUSTER_NAME, SCALER},
+};
+
+const STORM_LASTS: Duration = minutes(8);
+/// Long enough for the pause after failed joins, and for the cap on purchases, to end.
+const CALM_AT_MOST: Duration = minutes(150);
+const MEMBER: &str = "first";
+const WATCHED: [&str; 6] = ["machines", "nodes", "pods", "leases", "nodepools", "poddisruptionbudgets"];
+
+pub struct Report {
+    pub failure: Option<String>,
+    /// How many servers the scaler deleted.
+    pub deletions: usize,
+    pub history: Vec<String>,
+}
+
+/// The history is kept if the seed fails, or if it is asked for.
+pub fn run(seed: u64, keeps_history: bool) -> Report {
+    let settings =
+        Settings { join_deadline: Period::minutes(4), drain_timeout: Period::minutes(2), ..Settings::default() };
+    let mut sim = Simulation::start_with(seed, settings);
+    sim.shows_history = false;
+    let mut storm = Storm { sim: &sim, random: Rng::with_seed(seed), restarts: 0 };
+    let failure =
+        catch_unwind(AssertUnwindSafe(|| storm.play())).err().map(|_| history::last_panic().unwrap_or_default());
+    let history = if keeps_history || failure.is_some() { sim.history() } else { Vec::new() };
+    Report { failure, deletions: sim.deleted().len(), history }
+}
+
+struct Storm<'s> {
+    sim: &'s Simulation,
+    random: Rng,
+    restarts: u32,
+}
+
+impl Storm<'_> {
+    fn play(&mut self) {
+        self.set_up();
+        self.start_faults();
+        let began = clock::now();
+        while clock::since(began) < STORM_LASTS {
+            self.mishap();
+            for _ in 0..self.random.u8(1..6) {
+                self.sim.advance(Duration::from_millis(self.random.u64(1..10_000)));
+                self.restart_dead_scaler();
+            }
+        }
+        self.sim.stop_faults();
+        self.sim.cloud(|project| project.stock.clear());
+        self.sim.before_boot(|_| {});
+        self.wait_for(liveness::unattended);
+        self.undo_mishaps();
+        self.wait_for(liveness::at_peace);
+    }
+
+    fn set_up(&mut self) {
+        let sim = self.sim;
+        // A paid hour takes long to simulate.
+        let uses_paid_hour = self.random.u8(..16) == 0;
+        let rules = format!(
+            "scaleDown: {{idleFor: 1m, maxAtOnce: 2, usePaidHour: {uses_paid_hour}}}, repair: {{notReadyFor: 1m, afterReset: 1m}}"
+        );
+        let a =
+            "max: 5, monthlyBudget: 32, hetzner: {serverTypes: [cx23, cx33], locations: [fsn1, nbg1], spread: true}";
+        let b = format!(
+            "max: 3, members: [{{name: {MEMBER}}}], hetzner: {{serverTypes: [cx23, cx33], subnet: 10.0.1.0/24}}"
+        );
+        sim.apply(manifest::pool("a", &format!("{a}, {rules}")));
+        sim.apply(manifest::pool("b", &format!("{b}, {rules}")));
+        for (app, cpu, pool) in [("web", "900m", "a"), ("db", "1500m", "b")] {
+            let patience = "tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 30}]";
+            let spec = format!("spec: {{nodeSelector: {{{}: {pool}}}, {patience}}}", keys::POOL);
+            sim.apply(manifest::replica_set(app, 1, cpu, &spec));
+        }
+        sim.apply(manifest::budget("db", "maxUnavailable: 1"));
+        sim.world.lock().schedules_at_random = self.random.bool();
+
+        // Another cluster of the same name, which may even have a server with our member's.
+        let twin =
+            [(keys::CLUSTER, CLUSTER_NAME), (keys::CLUSTER_UID, "theirs"), (keys::POOL, "a"), (keys::MACHINE_UID, "1")];
+        let labels = || twin.map(|(key, value)| (key.into(), value.into())).into();
+        let name = if self.random.bool() { MEMBER } else { "other" };
+        sim.cloud(|project| project.add_server(name, labels()));
+        sim.cloud(|project| project.create_group("theirs", labels())).unwrap();
+    }
+
+    fn start_faults(&mut self) {
+        let trouble = self.random.f64() * 0.15;
+        let mut random = self.random.fork();
+        self.sim.disturb_cloud(move |operation| cloud_fault(&mut random, trouble, operation));
+        let (mut random, api_trouble) = (self.random.fork(), self.random.f64() * 0.15);
+        self.sim.disturb_api(move |request| api_fault(&mut random, api_trouble, request));
+        let mut random = self.random.fork();
+        self.sim.before_boot(move |host| {
+            host.boot_takes = Some(seconds(random.u64(10..90))).filter(|_| random.f64() >= trouble);
+            host.is_cured_by_reset = random.bool();
+        });
+    }
+
+    fn mishap(&mut self) {
+        let (sim, random) = (self.sim, &mut self.random);
+        let victim = random.choice(sim.servers()).map(|server| server.name);
+        let joined =
+            victim.clone().filter(|name| sim.get("nodes", name).is_some() && sim.world.lock().host(name).is_some());
+        let machines = sim.list("machines");
+        let is_staying = |name: &str| machines.iter().any(|it| it.name() == name && it["spec"]["removal"].is_null());
+        let lacks_node =
+            machines.iter().any(|it| it["spec"]["joinedAt"].is_string() && sim.get("nodes", it.name()).is_none());
+        match (random.u8(..22), victim, joined) {
+            (0..4, ..) => sim.scale("web", random.usize(0..9)),
+            (4, ..) => sim.scale("db", random.usize(0..3)),
+            (5, ..) => {
+                let location = random.choice(["fsn1", "nbg1"]).unwrap();
+                history::note(format!("mishap: only {location} is sold out"));
+                sim.cloud(|project| {
+                    project.stock.clear();
+                    ["cx23", "cx33"].into_iter().for_each(|name| project.set_stock(name, location, 0));
+                });
+            }
+            (6, Some(name), _) => sim.delete_server(&name),
+            (7, _, Some(name)) => sim.afflict(&name, Ailment::Hung),
+            (8, _, Some(name)) if is_staying(&name) => sim.switch(&name, false),
+            (9, Some(name), _) => sim.delete("machines", &name),
+            // Several missing Nodes would rightly wait for a person.
+            (10, _, Some(name)) if name.starts_with("a-") && !lacks_node => sim.delete("nodes", &name),
+            (11, ..) => sim.kill_scaler(),
+            (12, _, Some(name)) => sim.afflict(&name, Ailment::RuntimeDown),
+            (13 | 14, _, Some(name)) => {
+                history::note(format!("mishap: the agent of {name} dies"));
+                sim.host(&name, |host| host.has_agent = false);
+            }
+            (15..18, ..) => {
+                let lag = random.choice([0, 1, 3, 10, 30]).unwrap();
+                sim.lag(random.choice(WATCHED).unwrap(), seconds(lag));
+            }
+            (18 | 19, ..) => {
+                let how = random.choice([Break::Closed, Break::ConnectionReset, Break::Expired]).unwrap();
+                sim.break_watches(random.choice(WATCHED).filter(|_| random.u8(..4) > 0), how);
+            }
+            _ => {}
+        }
+    }
+
+    /// As a container that is restarted, or as a new pod, which has to wait for the Lease.
+    fn restart_dead_scaler(&mut self) {
+        if !self.sim.scaler_runs() {
+            self.restarts += u32::from(self.random.bool());
+            self.sim.start_scaler(&format!("{SCALER}-{}", self.restarts));
+        }
+    }
+
+    /// People start what they stopped, and mend all but one server, which is left to repair.
+    fn undo_mishaps(&mut self) {
+        history::note("people undo what they did");
+        let world = &mut *self.sim.world.lock();
+        let mut ill = world.hosts.iter_mut().filter(|host| host.ailment.is_some());
+        let spared = ill.next().filter(|host| !host.name.starts_with("a-") || host.ailment != Some(Ailment::Hung));
+        spared.into_iter().chain(ill).for_each(|host| host.ailment = None);
+        world
+            .cloud
+            .servers
+            .values_mut()
+            .filter(|server| !server.is_off_on_request)
+            .for_each(|server| server.is_on = true);
+    }
+
+    fn wait_for(&mut self, amiss: fn(&Simulation) -> Option<String>) {
+        let began = clock::now();
+        while let Some(what) = amiss(self.sim) {
+            assert!(clock::since(began) < CALM_AT_MOST, "{CALM_AT_MOST:?} after the faults, {what}");
+            self.restart_dead_scaler();
+            self.sim.advance(seconds(20));
+        }
+    }
+}
+
+fn cloud_fault(random: &mut Rng, trouble: f64, operation: &Operation) -> Option<cloud::Fault> {
+    if random.f64() >= 3.0 * trouble {
+        return None;
+    }
+    // The scaler's client gives up on a read after 15 seconds, and on a write after 60.
+    let delay = seconds(random.u64(1..if operation.is_write() { 60 } else { 15 }));
+    Some(match random.u8(..12) {
+        0..3 => cloud::Fault::Refuse(random.choice([Error::RATE_LIMIT, Error::UNAVAILABLE, Error::LOCKED])?),
+        3..6 => cloud::Fault::LoseAnswer,
+        6 | 7 if operation.is_order() => cloud::Fault::ArriveLate(delay),
+        8 | 9 if operation.is_order() => cloud::Fault::FailAction,
+        6..10 if *operation == Operation::ListServers => cloud::Fault::SkipRow(random.usize(..)),
+        10 if operation.is_write() => cloud::Fault::KillSender,
+        _ => cloud::Fault::AnswerLate(delay),
+    })
+}
+
+fn api_fault(random: &mut Rng, trouble: f64, request: &Request) -> Option<api::Fault> {
+    // The scaler lists 17 resources, and does nothing until it has them all.
+    let chance = if matches!(request.verb, Verb::List | Verb::Watch) || request.resource == "leases" {
+        trouble / 4.0
+    } else {
+        trouble
+    };
+    // A scaler that cannot read this at its start exits.
+    if random.f64() >= chance || (request.verb == Verb::Get && request.resource == "namespaces") {
+        return None;
+    }
+    let (delay, is_scaler) = (Duration::from_millis(random.u64(1..5000)), request.user.starts_with(SCALER));
+    Some(match random.u8(..12) {
+        0..3 => api::Fault::Refuse(random.choice([429, 500, 503, 504])?),
+        3..6 => api::Fault::LoseAnswer,
+        6 | 7 if request.is_write() && request.verb != Verb::Create => api::Fault::Conflict,
+        8 if is_scaler && request.is_write() => api::Fault::KillSender,
+        9 => api::Fault::ArriveLate(delay),
+        _ => api::Fault::AnswerLate(delay),
+    })
+}

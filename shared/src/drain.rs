@@ -11,7 +11,7 @@
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod, Toleration};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams, PostParams},
@@ -101,29 +101,50 @@ pub fn taken_over_at(machine: &Machine) -> Option<Timestamp> {
     if at >= removal.since.0 { Some(at) } else { None }
 }
 
-/// Why a cordon does not keep pods like this one off a node, as the end of a sentence.
-pub fn ignores_cordon(pod: &Pod) -> Option<&'static str> {
-    let tolerates_it = |toleration: &&Toleration| {
-        let key = toleration.key.as_deref().unwrap_or_default();
-        let effect = toleration.effect.as_deref().unwrap_or_default();
-        ["", UNSCHEDULABLE].contains(&key) && ["", "NoSchedule"].contains(&effect)
-    };
-    if let Some(toleration) = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten()).find(tolerates_it) {
-        return Some(match toleration.key.as_deref() {
-            Some(UNSCHEDULABLE) => "has a toleration for node.kubernetes.io/unschedulable",
-            _ => "has a toleration for every taint (operator: Exists, with no key)",
-        });
+/// Why a cordon does not keep pods like this one off a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IgnoresCordon {
+    ToleratesIt,
+    ToleratesEveryTaint,
+    NamesItsNode,
+}
+
+impl IgnoresCordon {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let tolerates = |key: &str| {
+            let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
+            tolerations.any(|toleration| {
+                let effect = toleration.effect.as_deref().unwrap_or_default();
+                toleration.key.as_deref().unwrap_or_default() == key && ["", "NoSchedule"].contains(&effect)
+            })
+        };
+        // A node that the scheduler chose is in nobody's managed fields.
+        let mut managed = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
+        if tolerates("") {
+            Some(Self::ToleratesEveryTaint)
+        } else if managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some()) {
+            Some(Self::NamesItsNode)
+        } else if tolerates(UNSCHEDULABLE) {
+            Some(Self::ToleratesIt)
+        } else {
+            None
+        }
     }
-    // A node that the scheduler chose is in nobody's managed fields.
-    let mut managed = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
-    let names_its_node = managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some());
-    if names_its_node { Some("has this node as its nodeName") } else { None }
+
+    /// What follows the pod's name in a sentence.
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::ToleratesIt => "has a toleration for node.kubernetes.io/unschedulable",
+            Self::ToleratesEveryTaint => "has a toleration for every taint (operator: Exists, with no key)",
+            Self::NamesItsNode => "has this node as its nodeName",
+        }
+    }
 }
 
 /// Why the pod could be placed on the node although its drain had begun.
-fn came_back(pod: &Pod, began: Timestamp) -> Option<&'static str> {
+fn came_back(pod: &Pod, began: Timestamp) -> Option<IgnoresCordon> {
     let is_new = pod.creation_timestamp().is_some_and(|created| created.0 > began);
-    if is_new { ignores_cordon(pod) } else { None }
+    if is_new { IgnoresCordon::of(pod) } else { None }
 }
 
 fn is_critical(pod: &Pod) -> bool {
@@ -150,7 +171,7 @@ pub async fn remaining_pods(client: &Client, node: &str, now: Timestamp) -> kube
 pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Timestamp) -> kube::Result<DrainProgress> {
     let mut remaining = remaining_pods(client, node, now).await?;
     let returned = remaining.iter().find_map(|pod| {
-        let cause = came_back(pod, began)?;
+        let cause = came_back(pod, began)?.explain();
         let namespace = pod.namespace().unwrap_or_default();
         Some(format!("{namespace}/{} came back and stays, since it {cause}", pod.name_any()))
     });
@@ -219,9 +240,10 @@ mod tests {
             pod.spec.as_mut().unwrap().tolerations = Some(vec![serde_json::from_value(toleration).unwrap()]);
             came_back(&pod, began)
         };
-        assert!(with("00:00:01", json!({"operator": "Exists"})).unwrap().contains("every taint"));
-        assert!(
-            with("00:00:01", json!({"key": UNSCHEDULABLE, "effect": "NoSchedule"})).unwrap().contains(UNSCHEDULABLE)
+        assert_eq!(with("00:00:01", json!({"operator": "Exists"})), Some(IgnoresCordon::ToleratesEveryTaint));
+        assert_eq!(
+            with("00:00:01", json!({"key": UNSCHEDULABLE, "effect": "NoSchedule"})),
+            Some(IgnoresCordon::ToleratesIt)
         );
         assert_eq!(with("00:00:00", json!({"operator": "Exists"})), None);
         assert_eq!(with("00:00:01", json!({"operator": "Exists", "effect": "NoExecute"})), None);
@@ -229,7 +251,7 @@ mod tests {
 
         let fields = json!([{"manager": "kube-controller-manager", "fieldsV1": {"f:spec": {"f:nodeName": {}}}}]);
         let pinned = pod("web", 0, json!({"creationTimestamp": "2026-01-01T00:00:01Z", "managedFields": fields}));
-        assert!(came_back(&pinned, began).unwrap().contains("nodeName"));
+        assert_eq!(came_back(&pinned, began), Some(IgnoresCordon::NamesItsNode));
     }
 
     #[test]

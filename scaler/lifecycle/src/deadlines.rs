@@ -2,14 +2,8 @@
 
 use jiff::Timestamp;
 use muster_model::{MachineInfo, OrderState, Phase, ServerState};
-use muster_shared::drain::OVERDUE;
 
-use crate::{
-    removal::{EVICTION_INTERVAL, agent_deadline, drain_step},
-    transitions::TAINT_TAKES_HOLD,
-    verdicts::invitation_deadline,
-    volumes,
-};
+use crate::{drain::Drain, transitions::TAINT_TAKES_HOLD, verdicts::invitation_deadline, volumes};
 
 pub fn next(machine: &MachineInfo) -> Option<Timestamp> {
     let snapshot = machine.snapshot;
@@ -28,13 +22,7 @@ pub fn next(machine: &MachineInfo) -> Option<Timestamp> {
         Phase::Withdrawn | Phase::Joining | Phase::Starting | Phase::Ready | Phase::Down(_) => {}
         Phase::Ordering => moments.push(settings.last_order_at(machine.created())),
         Phase::Tainted(removal) => moments.push(TAINT_TAKES_HOLD.after(removal.since)),
-        Phase::Draining(removal) => {
-            moments.push(agent_deadline(machine, removal));
-            moments.push(settings.drain_timeout.after(removal.since));
-            moments.extend(drain_step(machine).map(|_| EVICTION_INTERVAL.after(snapshot.now)));
-            let stopping = snapshot.pods_on(machine.name).filter_map(|named| named.pod.stops_by);
-            moments.extend(stopping.map(|stops_by| OVERDUE.after(stops_by)));
-        }
+        Phase::Draining(removal) => moments.extend(Drain::of(machine, removal).moments()),
         Phase::Deleting { drained_at, .. } | Phase::PoweringOff { drained_at, .. } => {
             moments.push(volumes::detach_deadline(machine, drained_at));
         }

@@ -5,6 +5,7 @@
 
 mod acts;
 mod deadlines;
+mod drain;
 mod observe;
 mod orphans;
 mod plan;
@@ -17,6 +18,6 @@ mod transitions;
 mod verdicts;
 mod volumes;
 
+pub use drain::EVICTION_INTERVAL;
 pub use observe::observe;
 pub use plan::{plan, plan_for_uninstall};
-pub use removal::EVICTION_INTERVAL;

@@ -33,7 +33,11 @@ pub fn plan(snapshot: &Snapshot, machines: &Machines, decisions: Decisions) -> P
             plan.steps.insert(name.clone(), next.steps);
         }
         if let Some(removal) = next.phase.removal() {
-            plan.remove.push(Remove { machine: name, why: Why::new(removal.reason, next.removal_detail) });
+            plan.remove.push(Remove {
+                machine: name,
+                why: Why::new(removal.reason, next.removal_detail),
+                blocked_by: next.blocked_by,
+            });
         } else if let Some(why) = decision.keep {
             plan.keep.push(Keep { machine: name, why });
         }

@@ -6,16 +6,10 @@ use muster_model::{
 };
 use muster_shared::{
     drain::CordonCause,
-    resources::{RemovalReason, Stage, Taint, TaintEffect},
-    values::Period,
+    resources::{RemovalReason, Taint, TaintEffect},
 };
 
-use crate::{acts::act_on, transitions::has_node_to_drain, volumes};
-
-/// The scaler drains by itself if the agent has not begun by then, and helps after `AGENT_FINISHES`.
-const AGENT_BEGINS: Period = Period::seconds(10);
-const AGENT_FINISHES: Period = Period::seconds(60);
-pub const EVICTION_INTERVAL: Period = Period::seconds(2);
+use crate::{acts::act_on, drain::Drain, transitions::has_node_to_drain, volumes};
 
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The value tells Muster's exclusion from somebody else's.
@@ -56,24 +50,23 @@ pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
     steps
 }
 
-/// When the scaler evicts, and no longer leaves that to the agent.
-pub fn agent_deadline(machine: &MachineInfo, removal: Removal) -> Timestamp {
-    match machine.stored.stage() {
-        _ if !machine.is_alive() => removal.since,
-        Some(Stage::Draining | Stage::Drained) => AGENT_FINISHES.after(removal.since),
-        _ => AGENT_BEGINS.after(removal.since),
+pub fn drain_steps(machine: &MachineInfo, removal: Removal) -> Vec<Step> {
+    if halted_by(machine).is_some() { Vec::new() } else { Drain::of(machine, removal).steps() }
+}
+
+pub fn blocked_by(machine: &MachineInfo) -> Option<String> {
+    let Phase::Draining(removal) = machine.phase else { return None };
+    Drain::of(machine, removal).blocked_by()
+}
+
+/// In the pass that finds its node empty, since the watch of pods may lag.
+pub fn confirmation(machine: &MachineInfo) -> Option<Step> {
+    let Phase::Deleting { removal, .. } = machine.phase else { return None };
+    if Phase::read(machine.stored).is_drained() || !has_node_to_drain(machine, removal) {
+        return None;
     }
-}
-
-pub fn drain_step(machine: &MachineInfo) -> Option<Step> {
-    let is_due = machine.snapshot.has_passed(agent_deadline(machine, machine.phase.removal()?));
-    if is_due && halted_by(machine).is_none() { Some(Step::Evict) } else { None }
-}
-
-/// Whether this pass is the one that finds its node empty.
-pub fn has_just_emptied(machine: &MachineInfo) -> bool {
-    let Phase::Deleting { removal, .. } = machine.phase else { return false };
-    !Phase::read(machine.stored).is_drained() && has_node_to_drain(machine, removal)
+    let except = Drain::of(machine, removal).returned.iter().map(|named| named.pod.uid.clone()).collect();
+    Some(Step::ConfirmEmpty { except })
 }
 
 fn halted_by<'a>(machine: &MachineInfo<'a>) -> Option<&'a String> {
@@ -89,10 +82,14 @@ pub fn describe(machine: &MachineInfo) -> String {
     let progress = match (machine.phase, halted_by(machine)) {
         (phase, _) if !phase.is_leaving() => return String::new(),
         (_, Some(cause)) => Some(format!("nothing is deleted while {cause}")),
-        (Phase::Draining(_), _) => match machine.snapshot.pods_to_drain(machine.name).len() {
-            0 => None,
-            remaining => Some(format!("it is draining, with {} to go", counted(remaining, "pod"))),
-        },
+        (Phase::Draining(removal), _) => {
+            let drain = Drain::of(machine, removal);
+            match (drain.blocked_by(), drain.remaining.len()) {
+                (Some(cause), _) => Some(format!("its drain is blocked: {cause}")),
+                (None, 0) => None,
+                (None, remaining) => Some(format!("it is draining, with {} to go", counted(remaining, "pod"))),
+            }
+        }
         _ => deletion(machine).remark,
     };
     match (machine.removal_detail.clone(), progress) {

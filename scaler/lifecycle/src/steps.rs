@@ -19,6 +19,7 @@ pub struct Next {
     pub steps: Vec<Step>,
     /// For a machine that is leaving: why, and what it waits for.
     pub removal_detail: String,
+    pub blocked_by: Option<String>,
     pub deadline: Option<Timestamp>,
 }
 
@@ -35,6 +36,7 @@ pub fn next_step(machine: &MachineInfo, decision: &Decision, many_down: Option<&
         phase: machine.phase,
         steps: steps(&machine, decision, many_down),
         removal_detail: removal::describe(&machine),
+        blocked_by: removal::blocked_by(&machine),
         deadline: deadlines::next(&machine),
     }
 }
@@ -52,9 +54,7 @@ fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>)
     if let Some(edit) = machine.node.map(|node| machine.settings_edit(node)).filter(|edit| !edit.is_empty()) {
         steps.push(Step::EditNode(edit));
     }
-    if removal::has_just_emptied(machine) {
-        steps.push(Step::ConfirmEmpty);
-    }
+    steps.extend(removal::confirmation(machine));
 
     let spec = next_spec(machine, decision.notes.clone());
     let has_finalizer = machine.stored.finalizers().iter().any(|finalizer| finalizer == keys::FINALIZER);
@@ -73,7 +73,7 @@ fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>)
             _ => steps.extend(set_up(machine)),
         },
         Phase::Tainted(_) => {}
-        Phase::Draining(_) => steps.extend(removal::drain_step(machine)),
+        Phase::Draining(removal) => steps.extend(removal::drain_steps(machine, removal)),
         Phase::Deleting { .. } | Phase::PoweringOff { .. } | Phase::Releasing { .. } => {
             steps.extend(removal::deletion_steps(machine));
         }

@@ -3,7 +3,7 @@
 use muster_model::{MachineInfo, Phase, Removal, ServerState, TO_BE_DELETED, Verdict};
 use muster_shared::{resources::RemovalReason, values::Period};
 
-use crate::volumes;
+use crate::{drain::Drain, volumes};
 
 /// Time for the scheduler to see the taint, and for the scaler to see what it placed before that.
 pub const TAINT_TAKES_HOLD: Period = Period::seconds(2);
@@ -52,7 +52,7 @@ pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
                 Phase::Deleting { removal, drained_at: now }
             }
             (Phase::Tainted(removal), _) if taint_has_taken_hold(machine, removal) => Phase::Draining(removal),
-            (Phase::Draining(removal), _) if matches!(stored, Phase::Draining(_)) && is_empty(machine) => {
+            (Phase::Draining(removal), _) if matches!(stored, Phase::Draining(_)) && is_empty(machine, removal) => {
                 Phase::Deleting { removal, drained_at: now }
             }
             (Phase::Deleting { removal, drained_at }, _)
@@ -90,7 +90,7 @@ fn taint_has_taken_hold(machine: &MachineInfo, removal: Removal) -> bool {
     is_tainted && machine.snapshot.has_lasted(TAINT_TAKES_HOLD, removal.since)
 }
 
-fn is_empty(machine: &MachineInfo) -> bool {
+fn is_empty(machine: &MachineInfo, removal: Removal) -> bool {
     let is_closed = machine.node.is_some_and(|node| node.cordoned && node.has_taint(TO_BE_DELETED));
-    is_closed && machine.snapshot.pods_to_drain(machine.name).is_empty()
+    is_closed && Drain::of(machine, removal).is_done()
 }

@@ -12,7 +12,10 @@ use muster_shared::{
     ticket::INVITATION_LASTS,
 };
 
-use crate::repair::{self, Repair};
+use crate::{
+    drain::Drain,
+    repair::{self, Repair},
+};
 
 #[derive(Default)]
 pub struct Judgement {
@@ -185,16 +188,22 @@ fn being_verified(machine: &MachineInfo) -> Option<Why<KeepReason>> {
 /// Why a scale-down is called off. Whether its pods still fit elsewhere is for the planner to say.
 fn second_thoughts(machine: &MachineInfo) -> Option<String> {
     let snapshot = machine.snapshot;
-    let pods = snapshot.pods_to_drain(machine.name);
     match machine.phase {
         // A pod may have landed between the decision and the taint.
         Phase::Tainted(_) => {
+            let pods = snapshot.pods_to_drain(machine.name);
             let objection = pod_protection(snapshot, &pods).or_else(|| snapshot.budgets.allowed().after(&pods).err());
             objection.map(|why| why.detail)
         }
-        Phase::Draining(removal) if snapshot.has_lasted(snapshot.settings.drain_timeout, removal.since) => {
-            let stuck = pods.iter().find(|named| named.pod.stops_by.is_none())?;
-            Some(format!("{} could not be evicted within {}", stuck.name, snapshot.settings.drain_timeout))
+        Phase::Draining(removal) => {
+            let drain = Drain::of(machine, removal);
+            let timeout = snapshot.settings.drain_timeout;
+            match drain.remaining.iter().find(|named| named.pod.stops_by.is_none()) {
+                Some(stuck) if snapshot.has_lasted(timeout, removal.since) => {
+                    Some(format!("{} could not be evicted within {timeout}", stuck.name))
+                }
+                _ => drain.held_by_returned_pod(),
+            }
         }
         _ => None,
     }

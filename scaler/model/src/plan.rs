@@ -47,6 +47,9 @@ pub struct Remove {
     pub machine: String,
     #[serde(flatten)]
     pub why: Why<RemovalReason>,
+    /// What holds its drain up. The reason's detail says so too.
+    #[serde(skip)]
+    pub blocked_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -65,11 +68,16 @@ pub enum Step {
     Order,
     RevokeTickets,
     EditNode(NodeEdit),
-    /// One round of draining, for a node whose agent does not do it.
+    /// Tells the agent to evict no more.
+    TakeOverDrain,
+    /// One round of evictions, for a node whose agent does not do it.
     Evict,
+    Cordon,
     Uncordon,
-    /// Asks the API server afresh, and fails if a pod has still to leave.
-    ConfirmEmpty,
+    /// Asks the API server afresh, and fails if a pod has still to leave. Those with these UIDs may stay.
+    ConfirmEmpty {
+        except: Vec<String>,
+    },
     /// Reads the server afresh, and acts only if that is still right.
     Act(i64, Act),
     DeleteNode,

@@ -101,6 +101,7 @@ reasons! {
         DoNotDisrupt,
         NoController,
         RunningJob,
+        ToleratesEveryTaint,
         DisruptionBudget,
         PodsDoNotFit,
         RecentlyBlocked,

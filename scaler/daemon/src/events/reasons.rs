@@ -75,13 +75,17 @@ fn kept_machine(Keep { machine, why }: &Keep, cluster: &Cluster) -> Option<Reaso
     Some(Reason::new(regarding, KEEP, why.reason.as_str(), &note, why.reason.needs_a_person()))
 }
 
-fn removed_machine(Remove { machine: name, why }: &Remove, cluster: &Cluster) -> Vec<Reason> {
+fn removed_machine(Remove { machine: name, why, blocked_by }: &Remove, cluster: &Cluster) -> Vec<Reason> {
     let (Some(machine), Some(regarding)) = (cluster.machines.get(name), node_or_machine(name, cluster)) else {
         return Vec::new();
     };
     let reason = format!("{:?}", why.reason);
     let has_failed = matches!(why.reason, RemovalReason::NeverJoined | RemovalReason::Unhealthy);
-    let mut reasons = vec![Reason::new(regarding, REMOVE, &reason, &format!("removing: {}", why.detail), has_failed)];
+    let mut reasons =
+        vec![Reason::new(regarding.clone(), REMOVE, &reason, &format!("removing: {}", why.detail), has_failed)];
+    if let Some(cause) = blocked_by {
+        reasons.push(Reason::new(regarding, "Drain", "DrainBlocked", cause, true));
+    }
     // The pool outlives the machine, so this is where people look afterwards.
     if let Some(pool) = cluster.pools.get(&machine.spec.pool) {
         let note = format!("removing {name}: {}", why.detail);

@@ -1,11 +1,12 @@
 //! One machine's steps.
 
 use anyhow::{Context, Result, ensure};
-use kube::Client;
+use kube::{Client, ResourceExt};
 use muster_model::{Act, Snapshot, Step};
 use muster_providers::PreparedOrder;
 use muster_shared::{
     drain::{self, CordonCause},
+    keys,
     resources::Machine,
 };
 use secrecy::SecretString;
@@ -58,19 +59,25 @@ impl<R> MachineSteps<'_, R> {
             Step::EditNode(edit) => {
                 objects::edit_node(client, name, node_uid()?, edit).await.context("cannot edit its Node")?
             }
+            Step::Cordon => drain::cordon(client, name, CordonCause::Removal).await.context("cannot cordon it")?,
+            Step::TakeOverDrain => {
+                let mut machine = self.machine.clone();
+                machine.annotations_mut().insert(keys::DRAIN_TAKEN_OVER_AT.into(), snapshot.now.to_string());
+                self.machine =
+                    objects::save(client, &machine, &machine.spec).await.context("cannot take its drain over")?
+            }
             Step::Evict if !self.may_evict => {}
             Step::Evict => {
                 let began = self.machine.spec.removal.as_ref().ok_or(Overtaken)?.since.0;
-                drain::cordon(client, name, CordonCause::Removal).await.context("cannot cordon it")?;
                 drain::evict_step(client, name, began, snapshot.now).await.context("cannot evict its pods")?;
             }
             Step::Uncordon => {
                 drain::uncordon(client, name, CordonCause::Removal).await.context("cannot uncordon it")?
             }
-            Step::ConfirmEmpty => {
+            Step::ConfirmEmpty { except } => {
                 let remaining =
                     drain::remaining_pods(client, name, snapshot.now).await.context("cannot list its pods")?;
-                ensure!(remaining.is_empty(), Overtaken);
+                ensure!(remaining.iter().all(|pod| pod.uid().is_some_and(|uid| except.contains(&uid))), Overtaken);
             }
             Step::Act(server, act) => self.request = Some(Request::Act(*server, act.clone())),
             Step::DeleteNode => {

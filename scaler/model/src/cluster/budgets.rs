@@ -32,6 +32,11 @@ impl<'a> Budgets<'a> {
         Disruptions { budgets: self, left: self.all.iter().map(|(_, budget)| budget.allowed).collect() }
     }
 
+    /// The name of a budget that covers the pod.
+    pub fn of(&self, pod: &'a Pod) -> Option<&'a str> {
+        self.covering(pod).next().map(|index| self.all[index].0.as_str())
+    }
+
     fn covering(&self, pod: &'a Pod) -> impl Iterator<Item = usize> {
         let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
         let likely = labels.chain([None]).filter_map(|label| self.by_label.get(&label)).flatten();

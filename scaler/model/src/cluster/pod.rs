@@ -3,7 +3,12 @@ use std::{collections::HashSet, hash::Hash, sync::Arc};
 use jiff::Timestamp;
 use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
 use kube::ResourceExt;
-use muster_shared::{cloud_controller, drain, resources::Labels, values::Period};
+use muster_shared::{
+    cloud_controller,
+    drain::{self, IgnoresCordon},
+    resources::Labels,
+    values::Period,
+};
 
 use super::{Needs, Selector};
 
@@ -26,6 +31,8 @@ pub struct Pod {
     /// Its PersistentVolumeClaims, as `namespace/name`.
     pub claims: Vec<String>,
     pub ready: bool,
+    pub created: Option<Timestamp>,
+    pub ignores_cordon: Option<IgnoresCordon>,
     /// When its grace period ends, if it is being deleted.
     pub stops_by: Option<Timestamp>,
     /// Set for Hetzner's cloud controller.
@@ -125,6 +132,8 @@ impl Pod {
             safe_to_evict: safe_to_evict(pod, now),
             claims: spec.volumes.iter().flatten().filter_map(claim_name).collect(),
             ready: condition(pod, "Ready").is_none_or(|ready| ready.status == "True"),
+            created: pod.creation_timestamp().map(|time| time.0),
+            ignores_cordon: IgnoresCordon::of(pod),
             stops_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
             makes_routes: cloud_controller::makes_routes(pod),
             namespace: share(&mut shared.texts, namespace),
@@ -136,6 +145,11 @@ impl Pod {
             Binding::Bound(node) => Some(node),
             _ => None,
         }
+    }
+
+    /// Whether it ignores the cordon and is newer than its node's drain, which therefore does not evict it.
+    pub fn came_back(&self, drain_began: Timestamp) -> bool {
+        self.ignores_cordon.is_some() && self.stops_by.is_none() && self.created > Some(drain_began)
     }
 
     /// Placeholders and the like, which are not worth a server. The cut-off is Cluster Autoscaler's.

@@ -1,5 +1,7 @@
 //! What keeps a machine, however much its removal would save.
 
+use muster_shared::drain::IgnoresCordon;
+
 use super::MachineInfo;
 use crate::{
     cluster::{Controller, NamedPod, SafeToEvict},
@@ -47,6 +49,15 @@ fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Optio
                 return Some(KeepReason::DoNotDisrupt.because(format!("{detail} until {}", clock(end))).until(end));
             }
         }
+    }
+    // Its successors would land on the draining node again, where the budget would then hold them.
+    if let Some(cause @ IgnoresCordon::ToleratesEveryTaint) = pod.ignores_cordon
+        && let Some(budget) = snapshot.budgets.of(pod)
+    {
+        return Some(KeepReason::ToleratesEveryTaint.because(format!(
+            "{name} {}, so a drain cannot keep it away, and {budget} covers it: give that toleration a key",
+            cause.explain()
+        )));
     }
     if pod.is_expendable() {
         return None;

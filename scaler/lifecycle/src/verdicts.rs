@@ -192,8 +192,9 @@ fn second_thoughts(machine: &MachineInfo) -> Option<String> {
         // A pod may have landed between the decision and the taint.
         Phase::Tainted(_) => {
             let pods = snapshot.pods_to_drain(machine.name);
-            let objection = pod_protection(snapshot, &pods).or_else(|| snapshot.budgets.allowed().after(&pods).err());
-            objection.map(|why| why.detail)
+            // The pods of a dead node have used their budgets up already. The API server judges their evictions.
+            let budget = snapshot.budgets.allowed().after(&pods).err().filter(|_| !machine.is_dead());
+            pod_protection(snapshot, &pods).or(budget).map(|why| why.detail)
         }
         Phase::Draining(removal) => {
             let drain = Drain::of(machine, removal);

@@ -121,6 +121,12 @@ impl<'a> MachineInfo<'a> {
         self.node.is_some_and(|node| node.ready)
     }
 
+    /// It has joined, and its Node is missing or not Ready for a cause that is not known to pass.
+    pub fn is_dead(&self) -> bool {
+        let is_starting = !self.has_been_ready() && self.is_new();
+        self.has_joined() && !self.is_ready() && !is_starting && !self.is_rebooting()
+    }
+
     pub fn is_alive(&self) -> bool {
         self.node.is_some() && self.snapshot.is_alive(self.name)
     }

@@ -8,7 +8,7 @@ use muster_shared::resources::RemovalReason;
 
 use super::{
     moves,
-    over_limit::excess,
+    over_limit::{excess, remove_useless},
     reasons_to_stay::{note_maintenance, reason_to_stay},
     replacement,
     simulation::{Candidate, Simulation},
@@ -41,6 +41,8 @@ pub fn choose<'o, 'a>(
     });
 
     let mut simulation = Simulation::new(machines, state, proposal, &successors, &candidates);
+    let useless = remove_useless(&mut simulation, offers, machines);
+    candidates.retain(|candidate| !useless.contains(&candidate.machine));
     for candidate in &candidates {
         decide(&mut simulation, offers, machines, candidate);
     }

@@ -1,10 +1,16 @@
 //! Pools that must shrink whether or not their pods fit elsewhere.
 
-use muster_model::{ServerState, counted};
+use std::cmp::Reverse;
+
+use muster_model::{ServerState, Why, counted, pod_protection};
 use muster_shared::resources::RemovalReason;
 
+use super::{
+    reasons_to_stay::in_doubt,
+    simulation::{Simulation, recently_blocked},
+};
 use crate::{
-    machines::{PlannedMachines, Usage},
+    machines::{MachineId, PlannedMachine, PlannedMachines, Usage},
     offers::{Offers, PoolOffers},
 };
 
@@ -18,6 +24,61 @@ pub fn excess(offers: &Offers, machines: &PlannedMachines, pool: &str, usage: Us
     }
     let budget = spec.monthly_budget.filter(|budget| usage.cost > *budget)?;
     Some(format!("pool {pool} costs {} a month, and its monthlyBudget is {budget}", usage.cost))
+}
+
+/// Machines that serve no pod, in the order in which they go.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Useless {
+    Dead,
+    NotJoined,
+    Starting,
+}
+
+fn uselessness(machine: &PlannedMachine) -> Option<Useless> {
+    let is_ordinary = machine.is_bought() && machine.spec().member.is_none() && machine.is_staying();
+    if !is_ordinary || in_doubt(machine).is_some() || machine.protection().is_some() {
+        None
+    } else if machine.is_dead() {
+        Some(Useless::Dead)
+    } else if !machine.has_joined() {
+        Some(Useless::NotJoined)
+    } else if !machine.has_been_ready() && machine.is_new() {
+        Some(Useless::Starting)
+    } else {
+        None
+    }
+}
+
+/// Takes the useless out of pools that have too much, before any machine that works is looked at. Returns them.
+pub fn remove_useless(simulation: &mut Simulation, offers: &Offers, machines: &mut PlannedMachines) -> Vec<MachineId> {
+    let mut useless: Vec<_> = machines.ids().filter_map(|id| Some((uselessness(&machines[id])?, id))).collect();
+    useless.sort_by_key(|&(kind, id)| (kind, Reverse(machines[id].monthly_cost()), Reverse(machines[id].created())));
+
+    let mut taken = Vec::new();
+    for (kind, id) in useless {
+        let pool = machines[id].pool_name();
+        let Some(size) = simulation.pools.get(pool) else { continue };
+        let Some(excess) = excess(offers, machines, pool, size.staying) else { continue };
+        let many_are_down = machines.observed.many_down.contains_key(pool);
+        let machine = &mut machines[id];
+        // Even one that has to stay for now is the one too many. No machine that works goes in its place.
+        simulation.count_out(machine, false);
+        taken.push(id);
+
+        let pods = machine.snapshot.pods_to_drain(machine.name);
+        if let Some(why) = pod_protection(machine.snapshot, &pods).or_else(|| recently_blocked(machine, &pods)) {
+            machine.decision.keep.get_or_insert(why);
+            continue;
+        }
+        let state = match kind {
+            Useless::Dead if many_are_down => continue,
+            Useless::Dead if machine.node.is_none() => "it has lost its Node",
+            Useless::Dead => "its Node is not Ready",
+            Useless::NotJoined | Useless::Starting => "it has yet to take pods",
+        };
+        simulation.begin_removal(machine, Why::new(RemovalReason::OverLimit, format!("{excess}; {state}")));
+    }
+    taken
 }
 
 /// Calls off the removals for `OverLimit` in pools that are within their limits again.

@@ -35,6 +35,8 @@ pub struct PoolSize {
     pub staying: Usage,
     /// Among those: the ones that go once their successor is Ready. No other may take their turn above `min`.
     pub superseded: usize,
+    /// Among those: the ones that take no pods, and so cannot make up its `min`.
+    dead: usize,
     pub may_drain: usize,
     pub draining: usize,
     nodes: Vec<NodeId>,
@@ -78,6 +80,7 @@ impl<'a> Simulation<'a> {
             let draining = counted.clone().filter(|it| it.removal_reason().is_some_and(RemovalReason::is_optional));
             let size = PoolSize {
                 staying: staying.clone().map(|&id| machines[id].monthly_cost()).collect(),
+                dead: staying.clone().filter(|&&id| machines[id].is_dead()).count(),
                 superseded: staying.filter(|id| successors.contains_key(id)).count(),
                 may_drain: pool.spec.scale_down.max_at_once.of(counted.count()),
                 draining: draining.count(),
@@ -113,7 +116,7 @@ impl<'a> Simulation<'a> {
         let disruptions = self.disruptions.after(&candidate.pods)?;
         recently_blocked(machine, &candidate.pods).map_or(Ok(()), Err)?;
         if !is_over_limit {
-            self.check_min(machine.pool_name(), candidate)?;
+            self.check_min(machine, candidate)?;
         }
 
         let mut moved = Move::out_of(&mut self.scheduler, &[candidate.node]);
@@ -136,6 +139,7 @@ impl<'a> Simulation<'a> {
         let Some(size) = self.pools.get_mut(machine.pool_name()) else { return };
         size.staying.machines = size.staying.machines.saturating_sub(1);
         size.staying.cost = size.staying.cost.saturating_sub(machine.monthly_cost());
+        size.dead = size.dead.saturating_sub(machine.is_dead().into());
         size.superseded = size.superseded.saturating_sub(has_successor.into());
     }
 
@@ -153,10 +157,12 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn check_min(&self, pool: &str, candidate: &Candidate) -> Result<(), Why<KeepReason>> {
+    fn check_min(&self, machine: &PlannedMachine, candidate: &Candidate) -> Result<(), Why<KeepReason>> {
+        let pool = machine.pool_name();
         let Some(size) = self.pools.get(pool) else { return Ok(()) };
         let min = candidate.pool.spec.min.get();
-        let spoken_for = if candidate.successor.is_some() { 0 } else { size.superseded };
+        let dead = if machine.is_dead() || min == 0 { 0 } else { size.dead };
+        let spoken_for = if candidate.successor.is_some() { 0 } else { size.superseded + dead };
         if size.staying.machines <= min + spoken_for {
             return Err(KeepReason::PoolAtMin.because(format!("pool {pool} has a min of {min}")));
         }

@@ -181,7 +181,10 @@ impl WaitReason {
 impl KeepReason {
     pub fn needs_a_person(self) -> bool {
         use KeepReason::*;
-        matches!(self, NotOurs | ManyNodesDown | HeldForDebugging | ServerNotVisible | PoolMissing | NotReady)
+        matches!(
+            self,
+            NotOurs | ManyNodesDown | HeldForDebugging | ServerNotVisible | PoolMissing | NotReady | Cordoned
+        )
     }
 }
 

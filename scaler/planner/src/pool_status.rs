@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use muster_model::{CostChange, Create, Decisions, Node, Obstacle, PoolAlert, Snapshot, Why, counted};
+use muster_model::{CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, Snapshot, Why, counted};
 use muster_shared::{
     resources::{NodePool, NodePoolStatus},
     values::Money,
@@ -42,6 +42,11 @@ pub fn write(offers: &Offers, machines: &PlannedMachines, mut history: History, 
     }
     for ((kind, name), cause) in &cluster.unreadable {
         warnings.push(format!("{kind} {name} cannot be read, and is left alone until it is corrected: {cause}"));
+    }
+    for machine in machines.iter() {
+        if let Some(why) = machine.decision.keep.as_ref().filter(|why| why.reason == KeepReason::Cordoned) {
+            warnings.push(format!("node {}: {}", machine.name, why.detail));
+        }
     }
     warnings.extend(cloud.orphans.iter().map(|orphan| orphan.warning.clone()));
     warnings.extend(machines.observed.many_down.iter().map(|(pool, cause)| format!("pool {pool}: {cause}")));

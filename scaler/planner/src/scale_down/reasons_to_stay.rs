@@ -95,8 +95,10 @@ fn cordoned_by_another(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
     let since = machine.decision.notes.cordoned_since.as_ref()?.0;
     let until = machine.snapshot.next_of([machine.snapshot.settings.cordon_patience.after(since)])?;
     let detail = format!(
-        "somebody else has cordoned it, perhaps to reboot or upgrade it, so it is left alone until {}",
-        clock(until)
+        "somebody else has cordoned it, so it is left alone until {}, and may go after that; it takes no pods, and costs {} a month: `kubectl uncordon {}` when you are done",
+        clock(until),
+        machine.monthly_cost(),
+        machine.name
     );
     Some(KeepReason::Cordoned.because(detail).until(until))
 }

@@ -58,6 +58,7 @@ pub struct MachineRow {
 #[serde(rename_all = "camelCase")]
 pub struct Load {
     pub ready: bool,
+    pub cordoned_by_another: bool,
     pub cpu_millis: Fill,
     pub memory_bytes: Fill,
     pub pods: Fill,
@@ -160,6 +161,7 @@ fn machine_rows(cluster: &Cluster) -> Vec<MachineRow> {
         let (used, allocatable) = (requested.get(name).cloned().unwrap_or_default(), &node.allocatable);
         Load {
             ready: node.takes_pods(),
+            cordoned_by_another: node.is_cordoned_by_another(),
             cpu_millis: Fill { requested: used.cpu, allocatable: allocatable.cpu },
             memory_bytes: Fill { requested: used.memory, allocatable: allocatable.memory },
             pods: Fill { requested: used.pods, allocatable: allocatable.pods },

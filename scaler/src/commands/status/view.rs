@@ -66,10 +66,12 @@ fn pool_row(pool: &PoolRow) -> Row<7> {
 
 fn machine_row(machine: &MachineRow) -> Row<9> {
     let is_ready = machine.node.as_ref().map(|node| node.ready);
+    let is_cordoned = machine.node.as_ref().is_some_and(|node| node.cordoned_by_another);
     // An agent that has died still says Ready.
     let (colour, stage) = match (machine.removal, is_ready, machine.stage) {
         (Some(reason), ..) => (AnsiColor::Yellow, format!("Leaving ({reason:?})")),
         (_, Some(false), _) => (AnsiColor::Red, "NotReady".into()),
+        _ if is_cordoned => (AnsiColor::Yellow, "Cordoned by somebody else".into()),
         (_, Some(true), stage) => (AnsiColor::Green, stage.map_or("Ready".into(), |stage| format!("{stage:?}"))),
         (_, None, Some(stage)) => (AnsiColor::Yellow, format!("{stage:?}")),
         (_, None, None) if machine.server_type.is_some() => (AnsiColor::Yellow, "Ordered".into()),

@@ -6,30 +6,35 @@ use jiff::Timestamp;
 use muster_model::{KeepReason, MachineInfo, Outage, Power, Why, clock};
 use muster_shared::values::Period;
 
+/// Another worker may be able to call a Node NotReady. A kubelet that lives corrects that within ten seconds.
+const KUBELET_CORRECTS: Period = Period::minutes(1);
+
 pub enum Repair {
     Wait(Why<KeepReason>),
     Reset(Why<KeepReason>),
     Replace(String),
 }
 
-/// Other workers may be able to call a Node NotReady, but cannot stop its Lease.
 fn is_down(machine: &MachineInfo) -> bool {
     let is_running = machine.own_server().is_some_and(|server| server.power == Power::On);
     let should_be_ready = machine.has_joined() && (machine.has_been_ready() || !machine.is_new());
-    is_running && should_be_ready && !machine.is_ready() && !machine.is_alive()
+    is_running && should_be_ready && !machine.is_ready()
 }
 
 /// The outage that has just begun or still lasts.
 pub fn outage(machine: &MachineInfo) -> Option<Outage> {
-    let has_spoken = machine.node.is_some() && machine.snapshot.has_shown_life(machine.name);
-    if machine.is_ready() || machine.is_powered_off() || has_spoken {
+    if machine.is_ready() || machine.is_powered_off() {
         return None;
     }
+    // It may have been Ready for too short a time for any pass to see that.
+    let last_ready = machine.node.and_then(|node| node.last_seen_ready);
+    let known =
+        machine.progress.outage.filter(|known| last_ready.is_none_or(|at| at.as_second() <= known.since.as_second()));
     if !is_down(machine) {
-        return machine.progress.outage;
+        return known;
     }
     let now = machine.snapshot.stamp().0;
-    let mut outage = machine.progress.outage.unwrap_or(Outage { since: now, reset_at: None });
+    let mut outage = known.unwrap_or(Outage { since: now, reset_at: None });
     let last_reset = machine.own_server().and_then(|server| server.reset_at);
     if last_reset.is_some_and(|at| at >= outage.since) {
         outage.reset_at.get_or_insert(now);
@@ -100,14 +105,25 @@ pub fn next(machine: &MachineInfo, many_down: Option<&String>) -> Option<Repair>
     if let Some(cause) = many_down {
         return Some(Repair::Wait(KeepReason::ManyNodesDown.because(cause)));
     }
-    let condition = if machine.node.is_some() { "silent" } else { "missing" };
+    let condition = match machine.node {
+        None => "missing",
+        Some(_) if machine.is_alive() => "NotReady, with a kubelet that runs,",
+        Some(_) => "silent",
+    };
     let state = format!("its Node has been {condition} since {}", clock(outage.since));
     let not_ready = |what: &str| KeepReason::NotReady.because(format!("{state}; {what}"));
     if !rules.enabled {
+        // One that lives and was never Ready is left to go like any idle machine.
+        if machine.is_alive() && !machine.has_been_ready() {
+            return None;
+        }
         return Some(Repair::Wait(not_ready("repair is turned off")));
     }
     if let Some(end) = still_waiting(machine, rules.not_ready_for, outage.since) {
         return Some(Repair::Wait(not_ready(&format!("it is repaired after {}", rules.not_ready_for)).until(end)));
+    }
+    if let Some(end) = awaiting_kubelet(machine, outage) {
+        return Some(Repair::Wait(not_ready("its kubelet has a minute to say otherwise").until(end)));
     }
     // A node that has lost its Node cannot authenticate again, so a reset would not help.
     if outage.reset_at.is_none() && machine.node.is_some() {
@@ -122,6 +138,12 @@ pub fn next(machine: &MachineInfo, many_down: Option<&String>) -> Option<Repair>
         return Some(Repair::Wait(not_ready(&advice)));
     }
     Some(Repair::Replace(if outage.reset_at.is_some() { format!("{state}, and a reset did not help") } else { state }))
+}
+
+/// A status counts against a live node only once its own kubelet has let it stand.
+fn awaiting_kubelet(machine: &MachineInfo, outage: Outage) -> Option<Timestamp> {
+    let lease = machine.snapshot.cluster.leases.get(machine.name).filter(|_| machine.is_alive())?;
+    still_waiting(machine, KUBELET_CORRECTS, outage.since.max(lease.renewed_since))
 }
 
 /// When the period ends, unless it has.

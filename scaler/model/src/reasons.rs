@@ -149,6 +149,7 @@ reasons! {
     /// Why a pool needs a person's attention.
     PoolAlert {
         ManyNodesDown,
+        NodesNotReady,
         OrphanedServers,
         NodesTakeNoPods,
     }

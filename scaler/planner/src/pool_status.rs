@@ -2,7 +2,9 @@
 
 use foldhash::HashSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use muster_model::{CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, Snapshot, Why, counted};
+use muster_model::{
+    CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, Snapshot, Why, clock, counted, day,
+};
 use muster_shared::{
     resources::{NodePool, NodePoolStatus},
     values::Money,
@@ -10,7 +12,7 @@ use muster_shared::{
 
 use crate::{
     history::{History, PoolHistory},
-    machines::PlannedMachines,
+    machines::{PlannedMachine, PlannedMachines},
     offers::{Offers, PoolOffers},
     outdated, verification,
 };
@@ -109,8 +111,18 @@ fn alert(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
             return Some(PoolAlert::NodesTakeNoPods.because(format!("on {}, {}", machine.name, pending.explain())));
         }
     }
+    let down: Vec<_> = machines.in_pool(pool).filter_map(why_down).take(MOST_NAMED).collect();
+    if !down.is_empty() {
+        return Some(PoolAlert::NodesNotReady.because(down.join("; ")));
+    }
     let orphans: Vec<_> = machines.orphans_in(pool).take(MOST_NAMED).map(|orphan| orphan.warning.as_str()).collect();
     if orphans.is_empty() { None } else { Some(PoolAlert::OrphanedServers.because(orphans.join("; "))) }
+}
+
+fn why_down(machine: &PlannedMachine) -> Option<String> {
+    let outage = machine.progress.outage.filter(|_| machine.is_dead())?;
+    let state = if machine.node.is_some() { "has not been Ready" } else { "has had no Node" };
+    Some(format!("{} {state} since {} {}", machine.name, day(outage.since), clock(outage.since)))
 }
 
 /// It is true if its reason is its own name.

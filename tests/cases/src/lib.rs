@@ -192,7 +192,8 @@ impl Case {
             };
             project.servers.insert(id, server);
         }
-        let lease = Lease { fresh_until: Timestamp::MAX, renewal: Some(self.now), seen_renewed: true };
+        let lease =
+            Lease { fresh_until: Timestamp::MAX, renewal: Some(self.now), seen_renewed: true, renewed_since: self.now };
         cluster.leases = cluster.nodes.keys().map(|name| (name.clone(), lease)).collect();
     }
 

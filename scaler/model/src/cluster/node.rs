@@ -22,6 +22,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub ready: bool,
+    /// When the watch last saw it stop being Ready. Unlike the condition's own time, no other worker can write this.
+    pub last_seen_ready: Option<Timestamp>,
     pub cordoned: bool,
     /// Why Muster cordoned it, if it did.
     pub cordon_cause: Option<String>,
@@ -61,6 +63,7 @@ impl Node {
             allocatable: Resources::from_list(status.and_then(|s| s.allocatable.as_ref().or(s.capacity.as_ref()))),
             // A new Node without conditions carries the not-ready taint; one written by hand needs neither.
             ready: conditions.find(|condition| condition.type_ == "Ready").is_none_or(|ready| ready.status == "True"),
+            last_seen_ready: None,
             cordoned: spec.and_then(|spec| spec.unschedulable) == Some(true),
             cordon_cause: node.annotations().get(keys::CORDON).cloned(),
             protected_by: [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT].into_iter().find(protects),
@@ -110,6 +113,8 @@ pub struct Lease {
     pub renewal: Option<Timestamp>,
     /// At first sight every Lease is taken to be fresh. Only a renewal proves it.
     pub seen_renewed: bool,
+    /// The first of the renewals that have been seen without a lapse.
+    pub renewed_since: Timestamp,
 }
 
 impl Lease {
@@ -120,6 +125,7 @@ impl Lease {
             fresh_until: Period::seconds(seconds.clamp(1, 300).unsigned_abs().into()).after(now),
             renewal: lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref()).map(|time| time.0),
             seen_renewed: false,
+            renewed_since: now,
         }
     }
 }

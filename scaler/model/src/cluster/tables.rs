@@ -137,15 +137,21 @@ kind!(NodePool, pools: NodePool, |pool, _, _| Some(without_bookkeeping(pool)),
 kind!(Machine, machines: Machine, |machine, _, _| Some(without_bookkeeping(machine)),
     fn update(old: &mut Self, new: Self, _: Timestamp) -> bool { keep_newer(old, new) });
 kind!(NodeProfile, profiles: NodeProfile, |profile, _, _| Some(without_bookkeeping(profile)));
-kind!(core::Node, nodes: Node, |node, _, _| Some(Node::new(&node)));
+kind!(core::Node, nodes: Node, |node, _, _| Some(Node::new(&node)),
+fn update(old: &mut Node, mut new: Node, now: Timestamp) -> bool {
+    new.last_seen_ready = if old.ready && !new.ready { Some(now) } else { old.last_seen_ready };
+    std::mem::replace(old, new) != *old
+});
 kind!(coordination::Lease, leases: Lease, |lease, _, now| Some(Lease::new(&lease, now)),
     // Renewals are most of an idle cluster's traffic. Only a node that comes back to life is news.
     fn update(old: &mut Lease, new: Lease, now: Timestamp) -> bool {
-        let before = *old;
-        if new.renewal != old.renewal {
-            *old = Lease { seen_renewed: true, ..new };
+        if new.renewal == old.renewal {
+            return false;
         }
-        *old != before && (before.fresh_until <= now || !before.seen_renewed)
+        let is_back = old.fresh_until <= now || !old.seen_renewed;
+        let renewed_since = if is_back { now } else { old.renewed_since };
+        *old = Lease { seen_renewed: true, renewed_since, ..new };
+        is_back
     },
     fn key(metadata: &ObjectMeta) -> String { metadata.name.clone().unwrap_or_default() });
 kind!(core::Pod, pods: Pod, |pod, shared, now| Pod::new(&pod, shared, now),

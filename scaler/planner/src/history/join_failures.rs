@@ -1,4 +1,4 @@
-//! Servers in a row that never joined, and the pause that follows.
+//! Servers in a row that never joined or never became Ready, and the pause that follows.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -14,11 +14,11 @@ const TOLERATED: u32 = 2;
 const FIRST_PAUSE_MINUTES: u64 = 5;
 const LONGEST_PAUSE_MINUTES: u64 = 60;
 
-/// Counts each failure once, by the time that was saved with it. Any later join ends the run.
+/// Counts each failure once, by the time that was saved with it. Any node that becomes Ready later ends the run.
 pub fn count(known: Option<JoinFailures>, machines: &PlannedMachines, pool: &str) -> Option<JoinFailures> {
     // An order that made no server says nothing about joining.
     let bought = machines.in_pool(pool).filter(|machine| machine.progress.server_id.is_some());
-    let last_join = bought.clone().filter_map(|machine| machine.progress.joined_at).max();
+    let last_join = bought.clone().filter_map(|machine| machine.progress.ready_at).max();
     let known = known.filter(|failures| Some(failures.at.0) >= last_join);
     let counted_until = known.as_ref().map(|failures| failures.at.0).or(last_join);
 
@@ -34,7 +34,8 @@ pub fn count(known: Option<JoinFailures>, machines: &PlannedMachines, pool: &str
 
 fn failed_at(machine: &MachineInfo) -> Option<Timestamp> {
     let removal = machine.spec().removal.as_ref()?;
-    if removal.reason == RemovalReason::NeverJoined { Some(removal.since.0) } else { None }
+    let was_never_ready = removal.reason == RemovalReason::Unhealthy && !machine.has_been_ready();
+    if removal.reason == RemovalReason::NeverJoined || was_never_ready { Some(removal.since.0) } else { None }
 }
 
 /// Until when the pool buys nothing.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use muster_model::{KeepReason, MachineInfo, Outage, Power, Why, clock};
+use muster_model::{KeepReason, MachineInfo, Outage, Power, Source, Why, clock};
 use muster_shared::values::Period;
 
 /// Another worker may be able to call a Node NotReady. A kubelet that lives corrects that within ten seconds.
@@ -16,7 +16,7 @@ pub enum Repair {
 }
 
 fn is_down(machine: &MachineInfo) -> bool {
-    let is_running = machine.own_server().is_some_and(|server| server.power == Power::On);
+    let is_running = !machine.is_bought() || machine.own_server().is_some_and(|server| server.power == Power::On);
     let should_be_ready = machine.has_joined() && (machine.has_been_ready() || !machine.is_new());
     is_running && should_be_ready && !machine.is_ready()
 }
@@ -34,12 +34,20 @@ pub fn outage(machine: &MachineInfo) -> Option<Outage> {
         return known;
     }
     let now = machine.snapshot.stamp().0;
-    let mut outage = known.unwrap_or(Outage { since: now, reset_at: None });
+    let mut outage = known.unwrap_or(Outage { since: claimed_start(machine).unwrap_or(now), reset_at: None });
     let last_reset = machine.own_server().and_then(|server| server.reset_at);
     if last_reset.is_some_and(|at| at >= outage.since) {
         outage.reset_at.get_or_insert(now);
     }
     Some(outage)
+}
+
+/// A command cannot wait and see, and deletes nothing, so it takes a joined machine's Node at its word.
+fn claimed_start(machine: &MachineInfo) -> Option<Timestamp> {
+    if machine.is_bought() || matches!(machine.snapshot.source, Source::Watches { .. }) {
+        return None;
+    }
+    machine.node?.ready_changed_at
 }
 
 /// By pool. When many fail together, the cause is the network or the control plane, and new servers would fail too.
@@ -99,7 +107,7 @@ impl Failures {
 pub fn next(machine: &MachineInfo, many_down: Option<&String>) -> Option<Repair> {
     let rules = machine.pool?.spec.repair;
     let outage = machine.progress.outage?;
-    if !is_down(machine) || machine.is_rebooting() {
+    if !machine.is_bought() || !is_down(machine) || machine.is_rebooting() {
         return None;
     }
     if let Some(cause) = many_down {

@@ -127,7 +127,7 @@ impl<'a> PlannedMachine<'a> {
     /// Whether it counts against `max` and `monthlyBudget`. An invitation that nobody has used does not.
     pub fn counts(&self) -> bool {
         match self.server.state {
-            ServerState::NotBought { .. } => self.has_joined(),
+            ServerState::NotBought { .. } => self.has_joined() && !self.has_stopped_counting(),
             ServerState::Gone(Absence::DeletedByUs) => false,
             ServerState::Gone(Absence::NotFound) => !self.is_leaving(),
             _ => !self.is_withdrawn(),

@@ -120,7 +120,9 @@ fn alert(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
 }
 
 fn why_down(machine: &PlannedMachine) -> Option<String> {
-    let outage = machine.progress.outage.filter(|_| machine.is_dead())?;
+    // A joined machine is its owner's to restart, until the pool has to make up for it.
+    let is_of_concern = machine.is_dead() && (machine.is_bought() || machine.has_stopped_counting());
+    let outage = machine.progress.outage.filter(|_| is_of_concern)?;
     let state = if machine.node.is_some() { "has not been Ready" } else { "has had no Node" };
     Some(format!("{} {state} since {} {}", machine.name, day(outage.since), clock(outage.since)))
 }

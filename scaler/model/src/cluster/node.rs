@@ -22,6 +22,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub ready: bool,
+    /// When that last changed, by its own condition.
+    pub ready_changed_at: Option<Timestamp>,
     /// When the watch last saw it stop being Ready. Unlike the condition's own time, no other worker can write this.
     pub last_seen_ready: Option<Timestamp>,
     pub cordoned: bool,
@@ -42,6 +44,7 @@ impl Node {
     pub fn new(node: &core::Node) -> Self {
         let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
         let mut conditions = status.and_then(|status| status.conditions.as_ref()).into_iter().flatten();
+        let ready = conditions.find(|condition| condition.type_ == "Ready");
         let protects =
             |key: &&str| node.annotations().get(*key).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
         // Only the nodes that new ones take after are worth the parsing.
@@ -62,7 +65,8 @@ impl Node {
                 .collect(),
             allocatable: Resources::from_list(status.and_then(|s| s.allocatable.as_ref().or(s.capacity.as_ref()))),
             // A new Node without conditions carries the not-ready taint; one written by hand needs neither.
-            ready: conditions.find(|condition| condition.type_ == "Ready").is_none_or(|ready| ready.status == "True"),
+            ready: ready.is_none_or(|ready| ready.status == "True"),
+            ready_changed_at: ready.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0),
             last_seen_ready: None,
             cordoned: spec.and_then(|spec| spec.unschedulable) == Some(true),
             cordon_cause: node.annotations().get(keys::CORDON).cloned(),

@@ -127,6 +127,16 @@ impl<'a> MachineInfo<'a> {
         self.has_joined() && !self.is_ready() && !is_starting && !self.is_rebooting()
     }
 
+    /// When a joined machine that is down stops counting as capacity.
+    pub fn counts_until(&self) -> Option<Timestamp> {
+        let outage = self.progress.outage.filter(|_| !self.is_bought())?;
+        Some(self.pool?.spec.repair.not_ready_for.after(outage.since))
+    }
+
+    pub fn has_stopped_counting(&self) -> bool {
+        self.counts_until().is_some_and(|end| self.snapshot.has_passed(end))
+    }
+
     pub fn is_alive(&self) -> bool {
         self.node.is_some() && self.snapshot.is_alive(self.name)
     }

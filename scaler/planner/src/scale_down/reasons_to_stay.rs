@@ -26,7 +26,11 @@ fn run_timer(since: &mut Option<Time>, runs: bool, now: &Time) {
 /// `awaited` is its successor, while that is not Ready.
 pub fn reason_to_stay(machine: &PlannedMachine, awaited: Option<&str>) -> Option<Why<KeepReason>> {
     if !machine.is_bought() {
-        return Some(KeepReason::Joined.because("Muster did not buy it, and never removes it"));
+        let mut detail = "Muster did not buy it, and never removes it".to_owned();
+        if machine.has_stopped_counting() {
+            detail += "; while it is down, it counts towards neither min nor max";
+        }
+        return Some(KeepReason::Joined.because(detail));
     }
     in_doubt(machine)
         .or_else(|| not_there_yet(machine))

@@ -256,8 +256,17 @@ pub struct Refusal {
     /// The type that was too small. If absent, no type of this pool is bought for the workload.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_type: Option<String>,
-    /// When it happened.
+    /// When it last happened.
     pub at: Time,
+    /// The servers that did not take it, for as long as they exist. None of them counts as room for the workload.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<String>,
+    /// How many pauses there have been in a row. Each is four times as long as the last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pauses: Option<u32>,
+    /// When the pool buys for the workload again. If absent, a day after it happened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
     /// What happened.
     pub detail: String,
 }

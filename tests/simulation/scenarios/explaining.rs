@@ -76,3 +76,18 @@ fn the_pause_after_a_server_that_was_bought_in_vain_starts_at_minutes_and_grows(
     assert!((2..=6).contains(&pauses.len()) && pauses[0] <= 30, "{pauses:?}");
     assert!(pauses.is_sorted_by(|earlier, later| earlier < later), "{pauses:?}");
 }
+
+#[test]
+fn a_bad_node_beside_a_good_one_pauses_nothing() {
+    let sim = with_a_pod(|_| {});
+    sim.running("web", 1);
+    sim.before_boot(add_surprising_taint);
+    sim.scale("web", 2);
+    sim.until("the bad server has registered", || sim.list("nodes").len() == 3);
+    sim.before_boot(|_| {});
+    sim.within(minutes(4), "both pods run", || sim.pods("web").iter().all(Json::is_ready));
+    assert_eq!(sim.orders().len(), 3);
+
+    sim.settled::<2>("workers");
+    sim.until("it is forgotten", || sim.pool("workers")["status"]["refusals"].items().is_empty());
+}

@@ -7,3 +7,4 @@ mod refusals;
 
 pub use join_failures::pause_after;
 pub use pools::{History, PoolHistory};
+pub use refusals::Evidence;

@@ -7,8 +7,14 @@ use muster_shared::{
     values::Period,
 };
 
-use super::{capacity, join_failures, refusals};
-use crate::{machines::PlannedMachines, scheduling::Refusals};
+use super::{
+    capacity, join_failures,
+    refusals::{self, Evidence},
+};
+use crate::{
+    machines::PlannedMachines,
+    scheduling::{Refusals, RefusedBy},
+};
 
 /// How long a purchase counts against `purchasesPerHour`.
 const RECENT: Period = Period::minutes(60);
@@ -17,6 +23,7 @@ pub struct History<'a> {
     pub pools: BTreeMap<&'a str, PoolHistory>,
     /// By type: what the first pool that has one measured.
     measured: BTreeMap<String, Capacity>,
+    now: Timestamp,
 }
 
 #[derive(Default)]
@@ -34,7 +41,7 @@ impl<'a> History<'a> {
         let pools: BTreeMap<_, _> =
             all.map(|(name, pool)| (name.as_str(), PoolHistory::read(machines, name, pool))).collect();
         let measured = pools.values().rev().flat_map(|pool| pool.measured.clone()).collect();
-        Self { pools, measured }
+        Self { pools, measured, now: machines.snapshot.now }
     }
 
     /// The pool's own measurement, or else another pool's.
@@ -47,17 +54,21 @@ impl<'a> History<'a> {
         let mut by_workload = Refusals::new();
         for (&pool, history) in &self.pools {
             for refusal in &history.refusals {
-                by_workload.entry(refusal.workload.clone()).or_default().push((pool.into(), refusal.clone()));
+                let paused_until = Some(refusals::pause_ends(refusal)).filter(|end| *end > self.now);
+                let refused = RefusedBy { pool: pool.into(), refusal: refusal.clone(), paused_until };
+                by_workload.entry(refusal.workload.clone()).or_default().push(refused);
             }
         }
         by_workload
     }
 
-    /// The moments at which something is forgotten.
+    /// The moments at which a pause ends, or something is forgotten.
     pub fn expiries(&self) -> impl Iterator<Item = Timestamp> {
         let purchases = self.pools.values().flat_map(|pool| pool.recent_purchases.values());
         let refusals = self.pools.values().flat_map(|pool| &pool.refusals);
-        purchases.map(|at| RECENT.after(at.0)).chain(refusals.map(refusals::ends))
+        purchases
+            .map(|at| RECENT.after(at.0))
+            .chain(refusals.flat_map(|it| [refusals::pause_ends(it), refusals::forgotten_at(it)]))
     }
 }
 
@@ -69,7 +80,6 @@ impl PoolHistory {
             status.refusals.clear();
             status.join_failures = None;
         }
-        status.refusals.retain(|refusal| refusals::still_holds(machines, name, refusal));
         status.measured.extend(capacity::measured(machines.in_pool(name)));
         for machine in machines.in_pool(name) {
             if let Some(id) = machine.progress.server_id {
@@ -79,13 +89,17 @@ impl PoolHistory {
         status.recent_purchases.retain(|_, at| !machines.snapshot.has_lasted(RECENT, at.0));
         Self {
             measured: status.measured,
-            refusals: status.refusals,
+            refusals: status
+                .refusals
+                .into_iter()
+                .filter_map(|refusal| refusals::review(machines, name, refusal))
+                .collect(),
             join_failures: join_failures::count(status.join_failures, machines, name),
             recent_purchases: status.recent_purchases,
         }
     }
 
-    pub fn add_refusal(&mut self, refusal: Refusal) {
-        refusals::add(&mut self.refusals, refusal);
+    pub fn add_refusal(&mut self, refusal: Refusal, ordered_at: Timestamp, evidence: Evidence) {
+        refusals::add(&mut self.refusals, refusal, ordered_at, evidence);
     }
 }

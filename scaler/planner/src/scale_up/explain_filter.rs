@@ -1,6 +1,6 @@
 //! Puts into words the filter that keeps a pod off every new server.
 
-use muster_model::{PodTerm, Resources, WaitReason, Why, bytes_text, cores_text};
+use muster_model::{PodTerm, Resources, WaitReason, Why, bytes_text, clock, cores_text};
 
 use crate::{
     offers::PoolOffer,
@@ -67,10 +67,13 @@ pub fn describe<'a>(
 }
 
 fn refused_before(refusals: &Refusals, info: &PodInfo, pool: &str) -> Why<WaitReason> {
-    let refusal = refusals.get(&*info.pod.workload).into_iter().flatten().find(|(refuser, _)| refuser == pool);
-    let what = refusal.map_or("a server that was bought for it did not take it", |(_, refusal)| &refusal.detail);
-    WaitReason::RefusedBefore
-        .because(format!("{what}; pool {pool} buys for it again after a day, or once it is edited"))
+    let in_pool = refusals.get(&*info.pod.workload).into_iter().flatten().filter(|refused| refused.pool == pool);
+    let paused = in_pool.filter_map(|refused| Some((refused.paused_until?, &refused.refusal.detail)));
+    let Some((until, what)) = paused.min() else {
+        return WaitReason::RefusedBefore.because("a server that was bought for it did not take it");
+    };
+    let detail = format!("{what}; pool {pool} buys for it again at {}, or once it is edited", clock(until));
+    WaitReason::RefusedBefore.because(detail).until(until)
 }
 
 fn too_large<'a>(requests: &Resources, closest: &[&PoolOffer<'a>]) -> Why<WaitReason> {

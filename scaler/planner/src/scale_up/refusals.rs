@@ -1,4 +1,4 @@
-//! Notices servers that did not take the pods that they were bought for, so that no more like them are bought.
+//! Notices servers that did not take the pods that they were bought for, so that none is bought in vain again at once.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use muster_shared::resources::{Refusal, RemovalReason};
 
 use crate::{
     cluster_state::ClusterState,
-    history::History,
+    history::{Evidence, History},
     machines::{PlannedMachine, PlannedMachines},
     scheduling::{FailedFilter, NodeId, Schedulable, Scheduler},
 };
@@ -15,6 +15,8 @@ use crate::{
 /// Looks at each server once, when it has had its time.
 pub fn note_refusals(machines: &mut PlannedMachines, state: &mut ClusterState, history: &mut History) {
     let snapshot = machines.snapshot;
+    // Each server is judged by itself, not by what was held against others.
+    state.scheduler.refusals = Rc::default();
     for id in machines.ids() {
         let machine = &machines[id];
         let own = machine.decision.notes.pods.iter().filter_map(|name| snapshot.pod_id(name));
@@ -24,8 +26,10 @@ pub fn note_refusals(machines: &mut PlannedMachines, state: &mut ClusterState, h
             continue;
         }
         if let (Some(node), Some(pool)) = (state.node_of[id], history.pools.get_mut(machine.pool_name())) {
-            for refusal in waiting.iter().filter_map(|&pod| refusal(&state.scheduler, machine, node, pod)) {
-                pool.add_refusal(refusal);
+            for &pod in &waiting {
+                if let Some(refusal) = refusal(&state.scheduler, machine, node, pod) {
+                    pool.add_refusal(refusal, machine.created(), evidence(machines, state, machine, node, pod));
+                }
             }
         }
         machines[id].decision.notes.pods.clear();
@@ -50,7 +54,6 @@ fn refusal(scheduler: &Scheduler, machine: &PlannedMachine, node_id: NodeId, pod
     let cause = match failed {
         None if is_excused || scheduler.check(pod, node_id).is_err() => return None,
         None => "the scheduler did not place it there, for a reason that Muster does not model".into(),
-        Some(FailedFilter::Refused) => return None,
         // A machine that died says nothing about the next one, and is a matter for repair.
         Some(FailedFilter::Unschedulable) if !snapshot.has_shown_life(machine.name) => return None,
         Some(FailedFilter::Unschedulable) => "the node never became Ready".into(),
@@ -66,6 +69,39 @@ fn refusal(scheduler: &Scheduler, machine: &PlannedMachine, node_id: NodeId, pod
         pod: info.name.into(),
         server_type: machine.purchase().filter(|_| is_too_small).map(|purchase| purchase.server_type.clone()),
         at: snapshot.stamp(),
+        machines: vec![machine.name.into()],
+        pauses: None,
+        until: None,
         detail: format!("{} was bought for {}, but {cause}", machine.name, info.name),
     })
+}
+
+/// A server of the same pool and type that would do shows that the fault is not in what the pool buys.
+fn evidence(
+    machines: &PlannedMachines,
+    state: &ClusterState,
+    refuser: &PlannedMachine,
+    node: NodeId,
+    pod: PodId,
+) -> Evidence {
+    let scheduler = &state.scheduler;
+    let nodes = scheduler.nodes();
+    let would_admit = |node: NodeId| scheduler.admits(pod, &nodes[node].emptied(scheduler.pods)).is_ok();
+    let workload = &scheduler.pods[pod].pod.workload;
+    let has_a_replica =
+        |node: NodeId| nodes[node].pods.iter().any(|&other| scheduler.pods[other].pod.workload == *workload);
+    // Where the model sees no fault in this node, its word for another counts for nothing.
+    let fault_is_visible = !would_admit(node);
+
+    let mut others = state.nodes_of(machines, refuser.pool_name());
+    others.retain(|&other| {
+        other != node
+            && nodes[other].schedulable == Schedulable::Now
+            && nodes[other].spec.bought_as == nodes[node].spec.bought_as
+    });
+    if others.into_iter().any(|other| has_a_replica(other) || (fault_is_visible && would_admit(other))) {
+        Evidence::OthersAreFine
+    } else {
+        Evidence::None
+    }
 }

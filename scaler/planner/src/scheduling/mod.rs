@@ -13,5 +13,5 @@ pub use node::{NodeInfo, Schedulable};
 pub use node_index::NodeIndex;
 pub use node_spec::{NodeId, NodeSpec};
 pub use pod::{PodInfo, PodInfos};
-pub use scheduler::{Class, Refusals, Scheduler, place_all};
+pub use scheduler::{Class, Refusals, RefusedBy, Scheduler, place_all};
 pub use topology::TallyId;

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use jiff::Timestamp;
 use muster_model::PodId;
 use muster_shared::resources::Refusal;
 
@@ -13,7 +14,23 @@ use super::{
 pub type Class<'a> = (usize, Option<&'a str>);
 
 /// By workload: the pools that have refused it, and how.
-pub type Refusals = BTreeMap<String, Vec<(String, Refusal)>>;
+pub type Refusals = BTreeMap<String, Vec<RefusedBy>>;
+
+/// Servers of one pool that did not take a workload's pods.
+pub struct RefusedBy {
+    pub pool: String,
+    pub refusal: Refusal,
+    /// Until then, no other server like them counts either.
+    pub paused_until: Option<Timestamp>,
+}
+
+impl RefusedBy {
+    fn rules_out(&self, node: &NodeInfo) -> bool {
+        let Some((pool, server_type)) = &node.spec.bought_as else { return false };
+        let is_alike = *pool == self.pool && self.refusal.server_type.as_ref().is_none_or(|own| own == server_type);
+        is_alike && (self.paused_until.is_some() || self.refusal.machines.contains(&node.spec.name))
+    }
+}
 
 #[derive(Clone)]
 pub struct Scheduler<'a> {
@@ -104,12 +121,7 @@ impl<'a> Scheduler<'a> {
     pub fn has_room_for(&self, pod: PodId, node: &NodeInfo) -> Result<(), FailedFilter> {
         let info = &self.pods[pod];
         node.has_room_for(info)?;
-        let refused_by = |(pool, refusal): &(String, Refusal)| {
-            node.spec.bought_as.as_ref().is_some_and(|(own_pool, own_type)| {
-                own_pool == pool && refusal.server_type.as_ref().is_none_or(|refuser| refuser == own_type)
-            })
-        };
-        let refused = self.refusals.get(&*info.pod.workload).is_some_and(|bars| bars.iter().any(refused_by));
+        let refused = self.refusals.get(&*info.pod.workload).is_some_and(|all| all.iter().any(|by| by.rules_out(node)));
         if refused { Err(FailedFilter::Refused) } else { Ok(()) }
     }
 

@@ -101,6 +101,7 @@ reasons! {
         DoNotDisrupt,
         NoController,
         RunningJob,
+        HostPath,
         ToleratesEveryTaint,
         DisruptionBudget,
         PodsDoNotFit,

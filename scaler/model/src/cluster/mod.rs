@@ -2,6 +2,7 @@
 
 mod addresses;
 mod budgets;
+mod host_paths;
 mod needs;
 mod node;
 mod pod;

@@ -10,7 +10,7 @@ use muster_shared::{
     values::Period,
 };
 
-use super::{Needs, Selector};
+use super::{Needs, Selector, host_paths};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -30,6 +30,8 @@ pub struct Pod {
     pub safe_to_evict: SafeToEvict,
     /// Its PersistentVolumeClaims, as `namespace/name`.
     pub claims: Vec<String>,
+    /// A path on its node that it may keep data in.
+    pub host_path: Option<Arc<String>>,
     pub ready: bool,
     pub created: Option<Timestamp>,
     pub ignores_cordon: Option<IgnoresCordon>,
@@ -64,6 +66,7 @@ pub enum Binding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Controller {
     None,
+    /// A Job, or anything else whose pods run once: CI runners, workflow steps.
     Job,
     /// A ReplicaSet, a StatefulSet, or anything else that keeps pods running.
     Replicas,
@@ -124,13 +127,14 @@ impl Pod {
             controller: match kind {
                 _ if drain::stays_with_node(pod) => Controller::Node,
                 _ if owner.is_none() => Controller::None,
-                // Argo's workflow steps run to completion as Jobs do.
-                "Job" | "Workflow" => Controller::Job,
                 "InstanceManager" => Controller::NodeService,
+                "Job" | "Workflow" => Controller::Job,
+                _ if matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")) => Controller::Job,
                 _ => Controller::Replicas,
             },
             safe_to_evict: safe_to_evict(pod, now),
             claims: spec.volumes.iter().flatten().filter_map(claim_name).collect(),
+            host_path: host_paths::with_data(pod, spec).map(|path| share(&mut shared.texts, path.to_owned())),
             ready: condition(pod, "Ready").is_none_or(|ready| ready.status == "True"),
             created: pod.creation_timestamp().map(|time| time.0),
             ignores_cordon: IgnoresCordon::of(pod),

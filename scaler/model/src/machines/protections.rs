@@ -5,7 +5,7 @@ use muster_shared::drain::IgnoresCordon;
 use super::MachineInfo;
 use crate::{
     cluster::{Controller, NamedPod, SafeToEvict},
-    reasons::{KeepReason, Why, clock},
+    reasons::{KeepReason, Why, clock, printable},
     snapshot::Snapshot,
 };
 
@@ -66,9 +66,14 @@ fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Optio
         Controller::None => {
             Some(KeepReason::NoController.because(format!("{name} has no controller to bring it back")))
         }
-        Controller::Job => {
-            Some(KeepReason::RunningJob.because(format!("{name} belongs to a Job, and is left to finish")))
+        Controller::Job => Some(KeepReason::RunningJob.because(format!("{name} runs once, and is left to finish"))),
+        Controller::Replicas => {
+            let path = printable(pod.host_path.as_ref()?);
+            Some(
+                KeepReason::HostPath
+                    .because(format!("{name} may keep data in the hostPath {path}, which would be lost")),
+            )
         }
-        _ => None,
+        Controller::Node | Controller::NodeService => None,
     }
 }

@@ -657,12 +657,27 @@ spec:
                   description: A server that did not take the pod it was bought for.
                   properties:
                     at:
-                      description: When it happened.
+                      description: When it last happened.
                       format: date-time
                       type: string
                     detail:
                       description: What happened.
                       type: string
+                    machines:
+                      description: >-
+                        The servers that did not take it, for as long as they exist. None of them
+                        counts as room for the workload.
+                      items:
+                        type: string
+                      type: array
+                    pauses:
+                      description: >-
+                        How many pauses there have been in a row. Each is four times as long as the
+                        last.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     pod:
                       description: The pod, as namespace/name. If the pool takes it after all, this is forgotten.
                       type: string
@@ -670,6 +685,11 @@ spec:
                       description: >-
                         The type that was too small. If absent, no type of this pool is bought for the
                         workload.
+                      nullable: true
+                      type: string
+                    until:
+                      description: When the pool buys for the workload again. If absent, a day after it happened.
+                      format: date-time
                       nullable: true
                       type: string
                     workload:

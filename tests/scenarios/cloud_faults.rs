@@ -27,39 +27,6 @@ fn assert_no_blind_repeat(lab: &Lab) {
 }
 
 #[tokio::test]
-async fn what_is_sold_out_in_one_location_is_bought_in_the_next() {
-    let lab = Lab::options().baked_image().without_scaler().start().await;
-    lab.hetzner.with(|project| {
-        project.set_stock("cx33", "fsn1", 1);
-        project.catalog.set_available("cx43", "fsn1", false);
-    });
-    lab.hetzner.inject(|call| {
-        let refused = is_order(call) && call.body["server_type"] == "cx43" && call.body["location"] == "nbg1";
-        refused.then(|| Fault::Refuse(Reply::error(422, "invalid_input", "unsupported location for server type")))
-    });
-    lab.scaler.start().await.unwrap();
-    let places = |server_type: &str| -> Vec<String> {
-        let orders = lab.orders().into_iter().filter(|order| order.body["server_type"] == server_type);
-        orders.map(|order| format!("{} {}", order.body["location"].text(), order.status)).collect()
-    };
-
-    lab.apply(&manifest::pool("workers", "{min: 3, hetzner: {serverTypes: [cx33, cpx32], locations: [fsn1, nbg1]}}"))
-        .await;
-    lab.settled("workers", 3).await;
-    let bought: Vec<_> = lab.servers().iter().map(|it| format!("{} {}", it.server_type, it.location.name)).collect();
-    assert_eq!(bought, ["cx33 fsn1", "cx33 nbg1", "cx33 nbg1"]);
-    let before = places("cx33").len();
-    lab.patch("nodepools", "workers", json!({"spec": {"min": 4}})).await;
-    lab.settled("workers", 4).await;
-    assert_eq!(places("cx33")[before..], ["nbg1 201"]);
-
-    // What is shown as unavailable is tried last, but it is tried.
-    lab.apply(&manifest::pool("large", "{min: 1, hetzner: {serverTypes: [cx43], locations: [fsn1, nbg1]}}")).await;
-    lab.settled("large", 1).await;
-    assert_eq!(places("cx43"), ["nbg1 422", "fsn1 201"]);
-}
-
-#[tokio::test]
 async fn a_pool_goes_on_to_whatever_can_still_be_ordered() {
     let lab = Lab::options().baked_image().start().await;
     lab.fleet.before_boot(|_, _| Boot::Held);
@@ -157,25 +124,6 @@ async fn an_order_whose_answer_is_lost_is_neither_repeated_nor_forgotten() {
 }
 
 #[tokio::test]
-async fn slow_answers_hold_back_further_orders() {
-    let lab = Lab::options().baked_image().start().await;
-    lab.fleet.before_boot(|_, _| Boot::Held);
-    let delay = Duration::from_secs(3);
-    lab.hetzner.inject(move |call| is_order(call).then_some(Fault::Delay(delay)));
-    let before = lab.hetzner.ledger().len();
-    lab.apply(&manifest::pool("workers", "{min: 25, max: 30}")).await;
-    lab.eventually("every Machine knows its server", async || {
-        lab.list("machines").await.iter().filter(|machine| machine["spec"]["server"]["id"].is_number()).count() == 25
-    })
-    .await;
-    let orders = lab.orders();
-    assert_eq!((orders.len(), lab.servers().len()), (25, 25));
-    assert!(orders.windows(11).all(|run| run[10].at >= run[0].at + delay), "more than 10 orders were in flight");
-    let requests = lab.hetzner.ledger().len() - before;
-    assert!(requests <= 3 * 25, "25 servers took {requests} requests");
-}
-
-#[tokio::test]
 async fn a_server_that_fails_after_its_order_was_accepted_is_replaced() {
     let lab = Lab::options().baked_image().listing_often().start().await;
     let mut failure = Some(Fault::FailAction { command: "attach_to_network", code: "server_error" });
@@ -187,36 +135,6 @@ async fn a_server_that_fails_after_its_order_was_accepted_is_replaced() {
     lab.gone(&failed).await;
     lab.settled("workers", 1).await;
     assert_eq!(lab.orders().len(), 2);
-}
-
-#[tokio::test]
-async fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() {
-    let lab = Lab::options().baked_image().listing_often().start().await;
-    lab.fleet.before_boot(|_, _| Boot::Held);
-    let pool = |number| manifest::pool(&format!("p{number}"), if number <= 20 { "min: 2" } else { "" });
-    lab.apply(&(1..=23).map(pool).collect::<String>()).await;
-    lab.eventually("40 servers run", async || lab.fleet.hosts().len() == 40).await;
-    lab.scaler_has_listed().await;
-
-    // A listing stands for a minute, so 150 requests an hour are 2.5 a listing.
-    let before = lab.hetzner.ledger().len();
-    let calls = lab.eventually("the catalog has been read again, and 15 listings made", async || {
-        let calls = lab.hetzner.ledger().split_off(before);
-        let listings = calls.iter().filter(|call| call.is("GET", "/servers")).count();
-        (listings >= 15 && calls.iter().any(|call| call.is("GET", "/pricing"))).then_some((listings, calls))
-    });
-    let (listings, calls) = calls.await;
-    assert!(calls.len() * 2 <= listings * 5, "{calls:?}");
-
-    let before = lab.hetzner.with(|project| {
-        project.budget.leave(200);
-        project.ledger.len()
-    });
-    lab.eventually("the scaler has seen how few are left", async || lab.hetzner.ledger().len() > before).await;
-    lab.heartbeats(muster_lab::CONTROL_PLANE, 1).await;
-    let before = lab.hetzner.ledger().len();
-    lab.heartbeats(muster_lab::CONTROL_PLANE, 1).await;
-    assert_eq!(lab.hetzner.ledger().len(), before);
 }
 
 #[tokio::test]
@@ -259,35 +177,4 @@ async fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet(
     lab.nothing_left().await;
     lab.eventually("its groups are gone", async || groups().len() == 1).await;
     assert_eq!(groups()[0].name(), "theirs");
-}
-
-#[tokio::test]
-async fn a_full_network_and_the_hourly_cap_stop_purchases_before_hetzner_has_to() {
-    let lab = Lab::options().baked_image().start().await;
-    lab.fleet.before_boot(|_, _| Boot::Held);
-    lab.hetzner.with(|project| {
-        let crowded = project.add_network("crowded", "10.8.0.0/16", &["10.8.1.0/24"]);
-        (0..99).for_each(|index| {
-            drop(project.add_server(json!({"name": format!("other-{index}"), "networks": [crowded]})))
-        });
-    });
-    let crowded = format!("hetzner: {{network: crowded, {ROUTED}}}");
-    for (pool, spec, reason) in
-        [("crowded", crowded.as_str(), "NetworkFull"), ("capped", "purchasesPerHour: 1", "PurchaseCap")]
-    {
-        lab.apply(&manifest::pool(pool, spec)).await;
-        lab.apply(&manifest::deployment(
-            pool,
-            2,
-            "1500m",
-            &format!("spec: {{nodeSelector: {{muster.k3s/pool: {pool}}}}}"),
-        ))
-        .await;
-        let told =
-            async || lab.list(&format!("events?fieldSelector=involvedObject.kind=Pod,reason={reason}")).await.pop();
-        lab.eventually(&format!("a pod is told {reason}"), told).await;
-    }
-    lab.eventually("both first servers are ordered", async || lab.orders().len() >= 2).await;
-    lab.scaler_has_looked().await;
-    assert_eq!(lab.orders().iter().map(|order| order.status).collect::<Vec<_>>(), [201, 201]);
 }

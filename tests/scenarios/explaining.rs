@@ -56,7 +56,7 @@ async fn a_live_plan_changes_nothing_and_each_reason_is_one_event() {
 }
 
 #[tokio::test]
-async fn a_server_that_did_not_take_its_pod_is_not_bought_again() {
+async fn a_server_that_did_not_take_its_pod_is_not_bought_again_at_once() {
     let lab = Lab::options().baked_image().scaler_env("MUSTER_PLACEMENT_PATIENCE", "2s").start().await;
     // The image gives its nodes a taint that the pool does not mention.
     lab.fleet.before_boot(|_, host| {
@@ -74,7 +74,7 @@ async fn a_server_that_did_not_take_its_pod_is_not_bought_again() {
     let refused = async || {
         lab.plan(&[]).await["unplaceable"].items().iter().filter(|it| it["reason"] == "RefusedBefore").count() == 2
     };
-    lab.eventually("the lesson outlives a restart, and covers the next replica", refused).await;
+    lab.eventually("the pause outlives a restart, and covers the next replica", refused).await;
     lab.scaler_has_looked().await;
     assert_eq!(lab.orders().len(), 1);
 

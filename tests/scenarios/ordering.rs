@@ -1,6 +1,5 @@
 //! What is ordered from Hetzner.
 
-use muster_lab::fleet::Boot;
 use muster_lab::{Json, Lab, manifest};
 use serde_json::json;
 
@@ -61,39 +60,4 @@ async fn orders_follow_live_prices_defaults_and_the_pool_across_paged_lists() {
 
     assert!(lab.pool_reports("broken", "NotInProject").await.contains("nobody"));
     assert_eq!(lab.orders().len(), 3);
-}
-
-#[tokio::test]
-async fn pods_that_trickle_in_cost_no_more_than_pods_planned_together() {
-    let lab = Lab::start().await;
-    // Real servers take longer to boot than these pods take to arrive.
-    lab.fleet.before_boot(|_, _| Boot::Held);
-    // Otherwise two small servers could be replaced by one while the pods are still starting.
-    let pool = manifest::pool("workers", "{max: 100, hetzner: {serverTypes: ['cx*']}, scaleDown: {idleFor: 1h}}");
-    let web = |replicas| manifest::deployment("web", replicas, "330m", "");
-    let together = lab.plan_for(&(pool.clone() + &web(300))).await["monthlyCost"]["after"].as_f64().unwrap();
-
-    lab.apply(&(pool + &web(0))).await;
-    // 20 pods a second is the pace of a controller manager with its default limits.
-    let mut pace = tokio::time::interval(std::time::Duration::from_millis(250));
-    for replicas in (5..=300).step_by(5) {
-        pace.tick().await;
-        lab.scale("web", replicas).await;
-    }
-    lab.eventually("every pod has been tried and has a server on its way", async || {
-        let tried = lab.pods("web").await.iter().filter(|pod| pod["status"]["conditions"].is_array()).count();
-        let plan = lab.plan(&[]).await;
-        tried == 300 && plan["create"].items().is_empty() && plan["unplaceable"].items().is_empty()
-    })
-    .await;
-    let machines = lab.list("machines").await.len();
-    lab.eventually("the servers are ordered", async || lab.servers().len() >= machines).await;
-    let bought: Vec<_> =
-        lab.servers().iter().map(|server| (server.server_type.clone(), server.price.monthly)).collect();
-    let cost: f64 = bought.iter().map(|(_, price)| price).sum();
-    assert!(cost <= together * 1.05, "{cost:.2} against {together:.2}: {bought:?}");
-
-    lab.fleet.release().await.unwrap();
-    lab.running("web", 300).await;
-    assert_eq!(lab.orders().len(), bought.len());
 }

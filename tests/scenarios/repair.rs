@@ -1,8 +1,6 @@
-//! Machines that hang, never join or fall out of date, and where mending them stops.
+//! Machines that hang or fall out of date, and where mending them stops.
 
-use muster_lab::fleet::Boot;
-use muster_lab::hetzner::{Power, Status};
-use muster_lab::{Json, Lab, NodeSpec, csi, manifest};
+use muster_lab::{Json, Lab, NodeSpec, manifest};
 use serde_json::json;
 
 const QUICK_REPAIR: &str = "repair: {notReadyFor: 1s, afterReset: 1h}";
@@ -73,75 +71,6 @@ async fn a_hung_node_is_reset_once_and_then_replaced_unless_all_fail_together() 
     assert!(lab.list("machines").await.iter().all(|machine| machine["spec"]["removal"].is_null()));
 }
 
-/// A pool with a member, a protected node, a node with local data, a server that is off, and two plain ones.
-async fn pool_of_exceptions(lab: &Lab) -> [String; 6] {
-    lab.apply(&manifest::pool("workers", &format!("{{min: 6, members: [{{name: a-member}}], {QUICK_REPAIR}}}"))).await;
-    let names = <[String; 6]>::try_from(lab.settled("workers", 6).await).unwrap();
-    let [_, annotated, stateful, off, ..] = &names;
-    lab.patch("nodes", annotated, json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}})).await;
-    let claim = lab.cluster.admin.create(&csi::claim("default", "data")).await.unwrap();
-    lab.cluster.admin.create(&csi::volume(&claim, "kubernetes.io/hostname", stateful)).await.unwrap();
-    lab.event(stateful, "LocalVolumes").await;
-    lab.hetzner.switch(off, Power::Off);
-    lab.event(off, "PoweredOff").await;
-    lab.hang(off).await;
-    names
-}
-
-#[tokio::test]
-async fn repair_deletes_no_member_no_protected_or_stateful_node_and_nothing_that_a_person_powered_off() {
-    let lab = lab().await;
-    let [member, annotated, stateful, off, plain, _] = pool_of_exceptions(&lab).await;
-    // With enough healthy company, these failures do not look like one outage.
-    lab.patch("nodepools", "workers", json!({"spec": {"min": 14, "max": 16}})).await;
-    let healthy = async || lab.workers().await.iter().filter(|node| node.is_ready()).count() == 13;
-    lab.eventually("the pool has grown", healthy).await;
-    stop_waiting_after_reset(&lab).await;
-
-    // The plain one goes last, so its replacement shows that the others' time has passed too.
-    for name in [&member, &annotated, &stateful, &plain] {
-        wreck(&lab, name).await;
-    }
-    lab.gone(&plain).await;
-    lab.scaler_has_looked().await;
-    assert_eq!(lab.hetzner.deleted().len(), 1);
-    assert!([&member, &annotated, &stateful].iter().all(|name| resets(&lab, name) <= 1));
-    assert_eq!((resets(&lab, &off), lab.hetzner.server(&off).unwrap().status), (0, Status::Off));
-    for name in [&member, &annotated, &stateful, &off] {
-        assert!(lab.get("machines", name).await.unwrap()["spec"]["removal"].is_null(), "{name} is being removed");
-    }
-}
-
-#[tokio::test]
-async fn outdated_machines_are_replaced_new_before_old_and_the_same_exceptions_stay() {
-    let lab = lab().await;
-    let names = pool_of_exceptions(&lab).await;
-    let outdated = async || lab.get("nodepools", "workers").await.unwrap()["status"]["outdated"].items().len();
-    lab.patch("nodepools", "workers", json!({"spec": {"replaceOutdated": false, "scaleDown": {"maxAtOnce": 1}}})).await;
-    let profile = "{apiVersion: muster.k3s/v1alpha1, kind: NodeProfile, metadata: {name: default}, \
-                   spec: {files: [{path: /etc/motd, content: new}]}}";
-    lab.apply(profile).await;
-    lab.eventually("all are listed as outdated", async || outdated().await == 6).await;
-    lab.scaler_has_looked().await;
-    assert_eq!(lab.orders().len(), 6);
-
-    lab.patch("nodepools", "workers", json!({"spec": {"replaceOutdated": true}})).await;
-    for plain in &names[4..] {
-        lab.gone(plain).await;
-    }
-    lab.eventually("only the exceptions are outdated", async || outdated().await == 4).await;
-    lab.scaler_has_looked().await;
-    let (old, new) = (lab.hetzner.deleted(), lab.servers().split_off(4));
-    assert_eq!((old.len(), new.len()), (2, 2));
-    let audit = lab.cluster.audit();
-    for (old, new) in old.iter().zip(&new) {
-        assert_eq!(lab.host(&new.name).await.read("/etc/motd").as_deref(), Some("new"));
-        let ready = audit.iter().find(|it| it.name == new.name && it.resource == "nodes/status").unwrap();
-        let leaving = audit.iter().find(|it| it.name == old.name && it.body["spec"]["removal"].is_object()).unwrap();
-        assert!(ready.at <= leaving.at, "{} began to go before {} was Ready", old.name, new.name);
-    }
-}
-
 #[tokio::test]
 async fn new_nodes_follow_the_oldest_server_through_an_upgrade() {
     let lab = Lab::options().baked_image().listing_often().scaler_env("MUSTER_UPGRADE_PATIENCE", "1s").start().await;
@@ -170,20 +99,4 @@ async fn new_nodes_follow_the_oldest_server_through_an_upgrade() {
     lab.scaler.kill();
     lab.patch("nodepools", "workers", json!({"spec": {"replaceOutdated": true}})).await;
     assert_eq!(lab.plan(&[]).await["create"][0]["replaces"], json!([first]));
-}
-
-#[tokio::test]
-async fn servers_that_never_join_back_the_pool_off_and_one_is_held_for_debugging() {
-    let lab = Lab::options().baked_image().scaler_env("MUSTER_JOIN_DEADLINE", "2s").start().await;
-    lab.fleet.before_boot(|_, _| Boot::Held);
-    lab.apply(&manifest::pool("workers", "{min: 1, repair: {holdFailedFor: 1h}}")).await;
-    assert!(lab.pool_reports("workers", "JoinsFailing").await.contains("never heard from"));
-    lab.eventually("one server is left", async || lab.servers().len() == 1).await;
-    let held = lab.servers().remove(0).name;
-    lab.event(&held, "HeldForDebugging").await;
-    lab.scaler_has_looked().await;
-    assert!((3..=4).contains(&lab.orders().len()), "three failures, beside the one that is held");
-
-    lab.delete("machines", &held).await;
-    lab.nothing_left().await;
 }

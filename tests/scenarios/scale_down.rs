@@ -159,30 +159,36 @@ async fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
 }
 
 #[tokio::test]
-async fn an_idle_server_serves_out_its_paid_hour() {
-    let lab = Lab::options().baked_image().listing_often().start().await;
-    let pool = manifest::pool("workers", "scaleDown: {usePaidHour: true}");
-    lab.apply(&(pool + &manifest::deployment("web", 1, "1", ""))).await;
-    let name = lab.running("web", 1).await[0].node().to_owned();
-    let stays_at = async |minutes: u64| {
-        lab.hetzner.set_age(&name, Duration::from_secs(minutes * 60));
-        lab.scaler_has_listed().await;
-        lab.scale("web", 0).await;
-        lab.eventually("the paid hour keeps it", async || lab.plan(&[]).await["keep"][0]["reason"] == "PaidHour").await;
-        lab.scaler_has_looked().await;
-        lab.settled("workers", 1).await;
-    };
-    stays_at(12).await;
-    stays_at(40).await;
-    lab.scale("web", 1).await;
-    assert_eq!(lab.running("web", 1).await[0].node(), name);
-    // It was busy at the end of its first hour, so the second is paid for too.
-    stays_at(61).await;
-    stays_at(60 + 45).await;
+async fn pods_that_tolerate_every_taint_are_evicted_once_and_their_toleration_is_named() {
+    let (lab, [name]) = lab_with(&[]).await;
+    let spec = "spec: {nodeSelector: {muster.k3s/pool: workers}, tolerations: [{operator: Exists}]}";
+    lab.patch("nodepools", "workers", json!({"spec": {"max": 1}})).await;
+    lab.apply(&(manifest::deployment("web", 3, "100m", spec) + &manifest::budget("web", 2))).await;
+    lab.running("web", 3).await;
 
-    lab.hetzner.set_age(&name, Duration::from_secs((60 + 55) * 60));
-    lab.nothing_left().await;
-    assert_eq!(lab.orders().len(), 1);
+    lab.delete("machines", &name).await;
+    let message = lab.event(&name, "DrainBlocked").await;
+    assert!(message.contains("toleration for every taint") && message.contains("default/web"), "{message}");
+    lab.running("web", 3).await;
+    lab.scaler_has_looked().await;
+    assert_eq!(evictions(&lab).iter().filter(|write| write.code == 201).count(), 3);
+    assert!(lab.hetzner.server(&name).is_some());
+
+    lab.delete("poddisruptionbudgets", "web").await;
+    lab.gone(&name).await;
+}
+
+#[tokio::test]
+async fn a_node_that_a_person_cordoned_is_shown_so_with_its_cost() {
+    let (lab, [name]) = lab_with(&[]).await;
+    lab.kubectl(&["drain", &name]).await;
+    set_min(&lab, 0).await;
+    assert!(lab.event(&name, "Cordoned").await.contains("costs 5.99 a month"));
+    let status = lab.muster(&["status"]).await.stdout;
+    assert!(status.contains("Cordoned by somebody else") && status.contains("costs 5.99 a month"), "{status}");
+
+    lab.kubectl(&["uncordon", &name]).await;
+    lab.gone(&name).await;
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ fn a_server_that_did_not_take_its_pod_is_not_bought_again_at_once() {
     assert!(message.contains("surprise"), "{message}");
     let useless = sim.servers().remove(0).name;
 
-    // The lesson outlives a restart, and covers the next replica.
+    // The pause outlives a restart, and covers the next replica.
     sim.start_scaler(SCALER);
     sim.scale("web", 2);
     for pod in sim.until("there are two pods", || Some(sim.pods("web")).filter(|pods| pods.len() == 2)) {

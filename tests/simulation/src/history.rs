@@ -1,8 +1,14 @@
 //! All that happened in this thread's simulation, in order: changes, faults, the scaler's log and panics.
 
-use std::{cell::RefCell, fmt::Display, io, sync::Once};
+use std::{
+    cell::RefCell,
+    fmt::Display,
+    io,
+    sync::{LazyLock, Once},
+};
 
 use jiff::Timestamp;
+use regex::Regex;
 
 use crate::clock;
 
@@ -45,7 +51,9 @@ struct Log;
 
 impl io::Write for Log {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        note(format!("log: {}", String::from_utf8_lossy(line).trim()));
+        // Tickets are drawn from the system's randomness, and would make two runs of one seed read differently.
+        static TICKET: LazyLock<Regex> = LazyLock::new(|| Regex::new("(ticket |token-)[a-z0-9]{6}\\b").unwrap());
+        note(format!("log: {}", TICKET.replace_all(String::from_utf8_lossy(line).trim(), "${1}…")));
         Ok(line.len())
     }
 

@@ -155,3 +155,38 @@ impl Progress {
 fn time(field: &Option<Time>) -> Option<Timestamp> {
     field.as_ref().map(|time| time.0)
 }
+
+#[cfg(test)]
+mod tests {
+    use muster_shared::resources::Purchase;
+
+    use super::*;
+
+    #[test]
+    fn every_stored_phase_reads_back_as_itself() {
+        let [first, second] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
+        let (removal, drained_at) = (Removal { reason: RemovalReason::Idle, since: first }, second);
+        let outage = Outage { since: first, reset_at: Some(second) };
+        let joining = Progress { server_id: Some(7), ..Progress::default() };
+        let starting = Progress { joined_at: Some(first), ..joining };
+        let ready = Progress { ready_at: Some(second), ..starting };
+        for (phase, progress) in [
+            (Phase::Ordering, Progress::default()),
+            (Phase::Joining, joining),
+            (Phase::Starting, starting),
+            (Phase::Ready, ready),
+            (Phase::Down(outage), Progress { outage: Some(outage), ..ready }),
+            (Phase::Tainted(removal), ready),
+            (Phase::Draining(removal), ready),
+            (Phase::Deleting { removal, drained_at }, joining),
+            (Phase::PoweringOff { removal, drained_at }, ready),
+            (Phase::Releasing { removal, drained_at }, ready),
+        ] {
+            let mut spec = MachineSpec { server: Some(Purchase::default()), ..MachineSpec::default() };
+            progress.write(&mut spec);
+            phase.write(&mut spec);
+            assert_eq!(Progress::read(&spec), progress);
+            assert_eq!(Phase::read(&Machine::new("a", spec)), phase);
+        }
+    }
+}

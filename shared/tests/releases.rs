@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-use muster_shared::resources::{Machine, NodePool, NodeProfile};
+use muster_shared::{resources::{Machine, NodePool, NodeProfile}, values::Period};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -18,9 +18,18 @@ fn lost(path: &str, stored: &Value, written: &Value) -> Vec<String> {
         Value::Array(items) => {
             items.iter().enumerate().flat_map(|(at, item)| lost(&format!("{path}[{at}]"), item, &written[at])).collect()
         }
-        _ if stored == written => Vec::new(),
+        _ if means_the_same(stored, written) => Vec::new(),
         _ => vec![format!("{path}: {stored} became {written}")],
     }
+}
+
+/// A number may have been quoted, and a period has several spellings.
+fn means_the_same(stored: &Value, written: &Value) -> bool {
+    let number = |value: &Value| value.as_f64().or_else(|| value.as_str()?.parse().ok());
+    let period = |value: &Value| value.as_str()?.parse::<Period>().ok();
+    stored == written
+        || (written.is_number() && number(stored) == number(written))
+        || (period(stored).is_some() && period(stored) == period(written))
 }
 
 fn assert_opens_whole<T: Serialize + DeserializeOwned>(kind: &str) {

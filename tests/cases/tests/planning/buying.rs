@@ -161,17 +161,23 @@ fn a_type_that_proved_too_small_is_not_bought_again_for_that_workload() {
 }
 
 #[test]
-fn a_pool_that_did_not_take_a_pod_for_no_known_reason_buys_no_more_for_it() {
+fn a_pool_that_did_not_take_a_pod_for_no_known_reason_pauses_and_then_buys_another() {
     let mut case = Case::with_pool("");
     case.pods("web", 1, "1", "");
     case.write(&case.plan());
     case.boot();
-    for minutes in [0, 2, 60] {
+    for minutes in [0, 2, 4] {
         case.wait(minutes);
         case.write(&case.plan());
     }
     let plan = case.plan();
-    assert_eq!((bought(&plan), waiting(&plan), plan.remove.len()), (vec![], vec![RefusedBefore], 1));
+    assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![RefusedBefore]));
+    assert_eq!(plan.deadline, Some(Period::minutes(1).after(case.now)));
+
+    // The server that refused it still has the room, and is not counted on.
+    case.wait(10);
+    let plan = case.plan();
+    assert_eq!((bought(&plan), plan.remove.len()), (vec!["cx23"], 1));
 }
 
 #[test]

@@ -57,21 +57,20 @@ fn deleting_a_disowned_machine_leaves_its_node_as_it_is() {
 }
 
 #[test]
-fn a_node_that_spoke_again_starts_its_repair_afresh() {
+fn a_node_that_has_just_spoken_again_has_a_minute_to_become_ready() {
     let mut case = in_service(Case::with_pool("min: 1"));
-    let set_lease = |case: &mut Case, until| case.cluster.leases.values_mut().for_each(|it| it.fresh_until = until);
     case.cluster.nodes.values_mut().for_each(|node| node.ready = false);
-    for fresh_until in [Timestamp::MIN, Timestamp::MAX] {
-        set_lease(&mut case, fresh_until);
-        case.write(&case.plan());
-    }
-    case.wait(24 * 60);
-    set_lease(&mut case, Timestamp::MIN);
-    let is_reset = |case: &Case| steps(&case.plan()).iter().any(|step| matches!(step, Step::Act(..)));
-    assert!(!is_reset(&case));
-
+    case.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = Timestamp::MIN);
     case.write(&case.plan());
-    case.wait(60);
+    case.wait(30);
+    let is_reset = |case: &Case| steps(&case.plan()).iter().any(|step| matches!(step, Step::Act(..)));
+    assert!(is_reset(&case));
+
+    for lease in case.cluster.leases.values_mut() {
+        (lease.fresh_until, lease.renewed_since) = (Timestamp::MAX, case.now);
+    }
+    assert!(!is_reset(&case));
+    case.wait(1);
     assert!(is_reset(&case));
 }
 

@@ -2,7 +2,10 @@
 
 #![cfg(test)]
 
-use muster_shared::{resources::{Machine, NodePool, NodeProfile}, values::Period};
+use muster_shared::{
+    resources::{Machine, NodePool, NodeProfile},
+    values::Period,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

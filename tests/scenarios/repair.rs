@@ -1,74 +1,24 @@
-//! Machines that hang or fall out of date, and where mending them stops.
+//! Machines that hang or fall out of date. The simulation has the timers and the exceptions.
 
 use muster_lab::{Json, Lab, NodeSpec, manifest};
 use serde_json::json;
 
-const QUICK_REPAIR: &str = "repair: {notReadyFor: 1s, afterReset: 1h}";
-
-async fn lab() -> Lab {
-    Lab::options().baked_image().listing_often().start().await
-}
-
 fn resets(lab: &Lab, name: &str) -> usize {
-    let server = lab.hetzner.server(name).or(lab.hetzner.deleted().into_iter().find(|it| it.name == name)).unwrap();
+    let server = lab.hetzner.server(name).unwrap();
     lab.hetzner.ledger().iter().filter(|call| call.is("POST", &format!("/servers/{}/actions/reset", server.id))).count()
 }
 
-/// Hangs a machine so that not even a reset brings it back.
-async fn wreck(lab: &Lab, name: &str) {
-    let units = ["disable", "muster-agent", "k3s-agent"].map(str::to_owned);
-    lab.host(name).await.systemctl(&units).await.unwrap();
-    lab.hang(name).await;
-}
-
-async fn stop_waiting_after_reset(lab: &Lab) {
-    lab.patch("nodepools", "workers", json!({"spec": {"repair": {"afterReset": "1s"}}})).await;
-}
-
-async fn alert(lab: &Lab, pool: &str) -> Option<String> {
-    let pool = lab.get("nodepools", pool).await?;
-    let unhealthy =
-        pool["status"]["conditions"].items().iter().find(|it| it["type"] == "Healthy" && it["status"] == "False");
-    Some(unhealthy?["reason"].text().to_owned())
-}
-
 #[tokio::test]
-async fn a_hung_node_is_reset_once_and_then_replaced_unless_all_fail_together() {
-    let lab = lab().await;
-    lab.apply(&manifest::pool("workers", &format!("{{min: 3, {QUICK_REPAIR}}}"))).await;
-    let [revived, wrecked, deleted] = <[String; 3]>::try_from(lab.settled("workers", 3).await).unwrap();
+async fn a_hung_node_is_brought_back_by_one_reset() {
+    let lab = Lab::options().baked_image().listing_often().start().await;
+    lab.apply(&manifest::pool("workers", "{min: 1, repair: {notReadyFor: 1s}}")).await;
+    let name = lab.settled("workers", 1).await.remove(0);
 
-    lab.hang(&revived).await;
-    lab.eventually("a reset brings it back", async || lab.get("nodes", &revived).await.unwrap().is_ready()).await;
-    wreck(&lab, &wrecked).await;
-    lab.eventually("the second is reset", async || resets(&lab, &wrecked) == 1).await;
-    stop_waiting_after_reset(&lab).await;
-    lab.gone(&wrecked).await;
-    assert_eq!([resets(&lab, &revived), resets(&lab, &wrecked)], [1, 1]);
-    lab.settled("workers", 3).await;
-
-    // Its ticket is long dead, so it cannot register again, and would only be paid for.
-    lab.delete("nodes", &deleted).await;
-    lab.gone(&deleted).await;
-    let names = lab.settled("workers", 3).await;
-    assert!(names.contains(&revived));
-
-    lab.patch("nodepools", "workers", json!({"spec": {"repair": {"enabled": false}}})).await;
-    lab.scaler_has_looked().await;
-    for name in &names {
-        wreck(&lab, name).await;
-    }
-    lab.eventually("the pool raises an alert", async || {
-        alert(&lab, "workers").await.as_deref() == Some("ManyNodesDown")
-    })
-    .await;
-    lab.patch("nodepools", "workers", json!({"spec": {"repair": {"enabled": true}}})).await;
-    for name in &names {
-        lab.event(name, "ManyNodesDown").await;
-    }
+    lab.hang(&name).await;
+    lab.eventually("it is reset", async || resets(&lab, &name) > 0).await;
+    lab.eventually("it is back", async || lab.get("nodes", &name).await.unwrap().is_ready()).await;
     lab.scaler_has_listed().await;
-    assert!(names.iter().all(|name| lab.hetzner.server(name).is_some()));
-    assert!(lab.list("machines").await.iter().all(|machine| machine["spec"]["removal"].is_null()));
+    assert_eq!((resets(&lab, &name), lab.orders().len()), (1, 1));
 }
 
 #[tokio::test]

@@ -17,6 +17,8 @@ hetzner:
 serverURL: ""
 # embedded, hetzner or none. By default as the k3s servers' Nodes show.
 cloudController: ""
+# Whether nodes are held for their planned pods. With false the scaler changes no pod, and has no right to.
+steering: true
 
 agent:
   # By default machines get the agent from the scaler, through the API server.

@@ -1103,7 +1103,7 @@ spec:
                 nullable: true
                 type: string
               downSince:
-                description: Since when its Node has been silent or missing.
+                description: Since when its Node has been NotReady or missing.
                 format: date-time
                 nullable: true
                 type: string
@@ -1120,6 +1120,26 @@ spec:
                 description: The entry of the pool's `members` that this machine is.
                 nullable: true
                 type: string
+              moves:
+                description: Where its pods are to go, while it is being drained or waits for its successors.
+                items:
+                  description: Where the successor of an evicted pod is to run.
+                  properties:
+                    node:
+                      description: The node for its successor.
+                      type: string
+                    pod:
+                      description: The pod that is evicted, as namespace/name.
+                      type: string
+                    workload:
+                      description: Its controller, as namespace/Kind/name.
+                      type: string
+                  required:
+                  - node
+                  - pod
+                  - workload
+                  type: object
+                type: array
               node:
                 default:
                   profile: default
@@ -1296,7 +1316,7 @@ spec:
                 - since
                 type: object
               replaceableSince:
-                description: Since when its pods have fitted on a cheaper server.
+                description: Since when its pods have fitted on cheaper servers.
                 format: date-time
                 nullable: true
                 type: string
@@ -1311,6 +1331,10 @@ spec:
                   is never powered off or deleted.
                 nullable: true
                 properties:
+                  costIsAssumed:
+                    description: "Set for a server that was adopted or taken back: whether its cost is today's list price, and so may be too high."
+                    nullable: true
+                    type: boolean
                   id:
                     description: Hetzner's id, once the order has been accepted.
                     format: int64

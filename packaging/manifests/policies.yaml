@@ -64,6 +64,51 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: muster-steering-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+  matchConditions:
+    - name: the-scaler
+      expression: request.userInfo.username == 'system:serviceaccount:muster-system:muster'
+  variables:
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - name: before
+      expression: "has(variables.old.spec.tolerations) ? variables.old.spec.tolerations : []"
+    - name: after
+      expression: "has(variables.new.spec.tolerations) ? variables.new.spec.tolerations : []"
+  validations:
+    # Every field is compared, so that one which Kubernetes adds later is refused too.
+    - expression: >-
+        ['metadata', 'spec'].all(part,
+          variables.old[part].all(field, field in variables.new[part]) &&
+          variables.new[part].all(field,
+            field in ['tolerations', 'generation', 'managedFields', 'resourceVersion'] ||
+            (field in variables.old[part] && variables.new[part][field] == variables.old[part][field])))
+      message: the scaler may change only a pod's tolerations
+      reason: Forbidden
+    - expression: >-
+        variables.before.all(toleration, toleration in variables.after) &&
+        variables.after.all(toleration, toleration in variables.before ||
+          (has(toleration.key) && toleration.key == 'muster.k3s/held' && has(toleration.value) &&
+           has(toleration.effect) && toleration.effect == 'NoSchedule'))
+      message: the scaler may add only the toleration for one held node
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: muster-steering-only
+spec:
+  policyName: muster-steering-only
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: muster-own-pool
 spec:
   failurePolicy: Fail

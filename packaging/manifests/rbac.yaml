@@ -67,6 +67,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:
 subjects:
   - {kind: ServiceAccount, name: muster, namespace: muster-system}
 ---
+# To give a waiting pod the toleration for the node that is held for it. Muster works without.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster:steering
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster:steering
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:steering"}
+subjects:
+  - {kind: ServiceAccount, name: muster, namespace: muster-system}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -33,6 +33,9 @@ pub struct SettingsFlags {
     /// What initialises Nodes: embedded, hetzner or none [default: as the servers' Nodes show]
     #[arg(long, env = "MUSTER_CLOUD_CONTROLLER", value_parser = cloud_controller)]
     cloud_controller: Option<CloudController>,
+    /// Whether to hold nodes for their planned pods, and give those pods a toleration
+    #[arg(long, env = "MUSTER_STEERING", default_value_t = true, action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new(), value_name = "BOOL")]
+    steering: bool,
     /// How long a new server has to join before it is deleted
     #[arg(long, env = "MUSTER_JOIN_DEADLINE", default_value_t = Settings::default().join_deadline)]
     join_deadline: Period,
@@ -63,6 +66,7 @@ impl SettingsFlags {
             server_url: self.server_url.clone(),
             name_template: self.name_template.clone(),
             cloud_controller: self.cloud_controller,
+            steering: self.steering,
             join_deadline: self.join_deadline,
             drain_timeout: self.drain_timeout,
             detach_timeout: self.detach_timeout,

@@ -1,7 +1,9 @@
 //! A plan as `muster plan` prints it for people.
 
+use std::collections::BTreeMap;
+
 use comfy_table::{Table, presets::NOTHING};
-use muster_model::{Create, CreateReason, Plan, Waiting, printable};
+use muster_model::{Create, CreateReason, Plan, PodMove, Waiting, printable};
 
 /// How many pods a row names before it only counts them.
 const NAMED_PODS: usize = 3;
@@ -14,10 +16,16 @@ pub fn changes(plan: &Plan) -> Option<String> {
     });
     let remove =
         plan.remove.iter().map(|it| [it.machine.clone(), format!("{:?}", it.why.reason), it.why.detail.clone()]);
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    for PodMove { pod, node } in &plan.moves {
+        by_node.entry(node).or_default().push(pod.as_str());
+    }
+    let moves = by_node.into_iter().map(|(node, pods)| [node.clone(), some_of(pods.into_iter(), NAMED_PODS)]);
     let keep = plan.keep.iter().map(|it| [it.machine.clone(), it.why.reason.as_str().into(), it.why.detail.clone()]);
     let sections = [
         section("Create", ["POOL", "TYPE", "LOCATION", "MONTHLY", "FOR"], create),
         section("Remove", ["MACHINE", "REASON", "DETAIL"], remove),
+        section("Move", ["TO", "PODS"], moves),
         section("Keep", ["MACHINE", "REASON", "DETAIL"], keep),
     ];
     let sections: Vec<_> = sections.into_iter().flatten().collect();
@@ -58,7 +66,9 @@ fn purpose(server: &Create) -> String {
         CreateReason::Min => Some("the pool's min".into()),
         CreateReason::Spare => Some("spare room".into()),
         CreateReason::Verification => Some("muster verify".into()),
-        CreateReason::Replacement => Some(format!("replacing {}", server.replaces.join(", "))),
+        CreateReason::Replacement => {
+            Some(format!("replacing {}", some_of(server.replaces.iter().map(String::as_str), NAMED_PODS)))
+        }
     };
     let pods = (!server.pods.is_empty()).then(|| some_of(server.pods.iter().map(String::as_str), NAMED_PODS));
     cause.into_iter().chain(pods).collect::<Vec<_>>().join("; ")

@@ -301,3 +301,31 @@ fn a_profile_in_the_files_takes_its_reservations_from_a_new_server() {
     assert_eq!(each(&plan_with(&[&web]), "create", "serverType"), ["cx23"]);
     assert_eq!(each(&plan_with(&[&web, profile]), "create", "serverType"), ["cx33"]);
 }
+
+#[test]
+fn kinds_that_make_pods_are_counted_or_named() {
+    let template = format!("{{metadata: {{labels: {{app: web}}}}, spec: {{containers: [{}]}}}}", container("0.5"));
+    let object = |api_version: &str, kind: &str, spec: &str| {
+        format!("{{apiVersion: {api_version}, kind: {kind}, metadata: {{name: it}}, spec: {{{spec}}}}}")
+    };
+    let plan = plan_with(&[
+        &object("v1", "ReplicationController", &format!("replicas: 2, template: {template}")),
+        &object("batch/v1", "CronJob", &format!("jobTemplate: {{spec: {{template: {template}}}}}")),
+        &object("example.com/v1", "Database", "instances: 3"),
+        &object("autoscaling/v2", "HorizontalPodAutoscaler", "minReplicas: 3"),
+        &object("v1", "Service", "ports: [{port: 80}]"),
+    ]);
+    assert_eq!(bought_for(&plan), ["default/it-0", "default/it-1"]);
+    let [warning] = &plan["warnings"].as_array().unwrap()[..] else { panic!("{plan}") };
+    assert!(warning.as_str().unwrap().starts_with("the pods that CronJob it, Database it will make"), "{warning}");
+}
+
+#[test]
+fn a_claim_may_name_its_class_by_annotation() {
+    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: fast}, \
+                 provisioner: csi.hetzner.cloud, volumeBindingMode: WaitForFirstConsumer}";
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, \
+                 metadata: {name: data, annotations: {volume.beta.kubernetes.io/storage-class: fast}}}";
+    let pod = pod("name: db", "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}],", "1");
+    assert_eq!(bought_for(&plan_with(&[class, claim, &pod])), ["default/db"]);
+}

@@ -38,6 +38,8 @@ pub enum CordonCause {
     Removal,
     Shutdown,
     Manual,
+    /// Its hold has ended, and its DaemonSets come before other pods.
+    DaemonSets,
 }
 
 impl CordonCause {
@@ -46,6 +48,7 @@ impl CordonCause {
             Self::Removal => "removal",
             Self::Shutdown => "shutdown",
             Self::Manual => "manual",
+            Self::DaemonSets => "daemonsets",
         }
     }
 }

@@ -20,7 +20,9 @@ pub const INVITED_AT: &str = "muster.k3s/invited-at";
 pub const DRAIN_TAKEN_OVER_AT: &str = "muster.k3s/drain-taken-over-at";
 /// On NodePools: `muster verify` wants one server, until this time.
 pub const VERIFY_UNTIL: &str = "muster.k3s/verify-until";
-/// The startup taint of that server's Node, and the label of the pods that check it.
+/// The taint that holds a node for its planned pods. Its value, and that of their toleration, is the node's name.
+pub const HELD: &str = "muster.k3s/held";
+/// The startup taint of the Node of a server for `muster verify`, and the label of the pods that check it.
 pub const VERIFYING: &str = "muster.k3s/verifying";
 /// On Machines and NodePools: holds the object until its servers and Nodes are gone.
 pub const FINALIZER: &str = "muster.k3s/server";

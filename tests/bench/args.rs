@@ -14,6 +14,9 @@ pub struct Bench {
     /// Workloads to buy servers for: each a JSON List of one NodePool, DaemonSets and Deployments.
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub workloads: Vec<PathBuf>,
+    /// Runs Muster with steering turned off.
+    #[arg(long)]
+    pub without_steering: bool,
     /// Runs only these parts.
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Part>,
@@ -26,6 +29,7 @@ pub enum Part {
     Reaction,
     Joining,
     Workloads,
+    Settling,
     Footprint,
     Requests,
 }

@@ -9,8 +9,8 @@ use muster_lab::hetzner::{Server, Status};
 use muster_lab::host::Hardware;
 use muster_lab::kubelet::Kubelet;
 use muster_lab::process::Task;
-use muster_lab::{Lab, NodeSpec, manifest};
-use serde_json::json;
+use muster_lab::{Json, Lab, NodeSpec, manifest};
+use serde_json::{Value, json};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// Beyond a hundred nodes, each renews its Lease less often.
@@ -19,6 +19,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 pub struct Crew {
     names: Arc<Mutex<Vec<String>>>,
     _heartbeats: Task,
+    /// `None` where pods are bound, and never started.
+    kubelets: Option<Mutex<Vec<Task>>>,
 }
 
 impl Crew {
@@ -35,7 +37,12 @@ impl Crew {
                 tokio::time::sleep((HEARTBEAT / names.len().max(1) as u32).max(SHORTEST_PAUSE)).await;
             }
         });
-        Self { names, _heartbeats: heartbeats }
+        Self { names, _heartbeats: heartbeats, kubelets: None }
+    }
+
+    /// Its nodes start and stop their pods too.
+    pub fn running_pods(lab: &Lab) -> Self {
+        Self { kubelets: Some(Mutex::default()), ..Self::new(lab) }
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -61,8 +68,13 @@ impl Crew {
         // What a pool reserves by default.
         node.allocatable["cpu"] = json!(format!("{}m", hardware.cores * 1000 - 100));
         node.allocatable["memory"] = json!(format!("{}Ki", hardware.memory_kib - 256 * 1024));
+        let mut taints = Value::Null;
         if let Some(mut machine) = admin.get("machines", name).await? {
             manifest::merge(&mut node.labels, machine["spec"]["node"]["labels"].take());
+            taints = machine["spec"]["node"]["startupTaints"].take();
+            for taint in taints.items() {
+                node = node.taint(taint["key"].text(), taint["value"].text(), taint["effect"].text());
+            }
             let capacity = json!({
                 "cpu": node.capacity["cpu"], "memory": node.capacity["memory"],
                 "ephemeralStorage": node.capacity["ephemeral-storage"], "pods": 110,
@@ -70,9 +82,12 @@ impl Crew {
             let status = json!({"stage": "Ready", "since": muster_lab::json::now(), "capacity": capacity});
             admin.patch("machines/status", name, &json!({"status": status})).await?;
         }
-        Kubelet::register(admin.clone(), node).await?;
+        let kubelet = Kubelet::register(admin.clone(), node).await?;
+        if let Some(kubelets) = &self.kubelets {
+            kubelets.lock().unwrap().push(Task::spawn(kubelet.run()));
+        }
         // The controller manager, which would lift the not-ready taint, may have been stopped.
-        admin.patch("nodes", name, &json!({"spec": {"taints": null}})).await?;
+        admin.patch("nodes", name, &json!({"spec": {"taints": taints}})).await?;
         let patience = json!({"spec": {"leaseDurationSeconds": 300}});
         admin.patch("leases", &format!("kube-node-lease/{name}"), &patience).await?;
         self.names.lock().unwrap().push(name.clone());

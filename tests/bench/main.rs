@@ -8,6 +8,7 @@ mod joining;
 mod packing;
 mod reaction;
 mod rig;
+mod settling;
 mod table;
 
 use std::process::Command;
@@ -48,6 +49,9 @@ async fn main() -> Result<()> {
     let counting = if bench.wants(Part::Requests) { footprint::begin_counting(&bench).await? } else { Vec::new() };
     if bench.wants(Part::Workloads) {
         packing::measure(&bench, &mut table).await?;
+    }
+    if bench.wants(Part::Settling) {
+        settling::measure(&bench, &mut table).await?;
     }
     if bench.wants(Part::Footprint) {
         footprint::measure(&bench, &mut table).await?;

@@ -1,9 +1,11 @@
 //! What each autoscaler has bought by the time that the real scheduler has placed every pod.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use muster_lab::cluster::Write;
 use muster_lab::hetzner::Catalog;
 use muster_lab::{Json, Lab};
 use serde_json::Value;
@@ -27,7 +29,7 @@ pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
     Ok(())
 }
 
-fn read(file: &Path) -> Result<Vec<Value>> {
+pub fn read(file: &Path) -> Result<Vec<Value>> {
     let mut list: Value = serde_json::from_slice(&std::fs::read(file)?)?;
     Ok(serde_json::from_value(list["items"].take())?)
 }
@@ -52,9 +54,27 @@ async fn buy_for(mut rig: Rig, contender: &Contender, objects: &[Value]) -> Resu
     }
     let cost: f64 = lab.servers().iter().map(|server| server.price.monthly).sum();
     Ok(match waiting(lab).await {
-        0 => format!("{cost:.0} EUR"),
+        0 => format!("{cost:.0} EUR; a pod is bound {:.1} s after its node is Ready", median_binding(lab).await),
         left => format!("{cost:.0} EUR, and {left} pods still wait"),
     })
+}
+
+/// In seconds, by the audit log.
+async fn median_binding(lab: &Lab) -> f64 {
+    let audit = lab.cluster.audit();
+    let mut registered = HashMap::new();
+    for write in audit.iter().filter(|write| write.resource == "nodes/status") {
+        registered.entry(write.name.as_str()).or_insert(write.at);
+    }
+    let pods = lab.list("pods").await;
+    let replicas = pods.iter().filter(|pod| pod["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet");
+    let nodes: HashMap<_, _> = replicas.map(|pod| (pod.name(), pod.node())).collect();
+    let bindings = audit.iter().filter(|write| write.resource == "pods/binding" && write.code == 201);
+    let wait =
+        |write: &Write| Some(write.at.duration_since(*registered.get(nodes.get(write.name.as_str())?)?).as_secs_f64());
+    let mut waits: Vec<_> = bindings.filter_map(wait).collect();
+    waits.sort_by(f64::total_cmp);
+    waits.get(waits.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
 /// The Deployments' pods that the scheduler has tried and not placed.
@@ -64,7 +84,7 @@ async fn waiting(lab: &Lab) -> usize {
     pods.iter().filter(is_replica).filter(|pod| pod["status"]["conditions"].is_array()).count()
 }
 
-fn on_offer<'c>(catalog: &'c Catalog, patterns: &[Value], location: &str) -> Vec<&'c str> {
+pub fn on_offer<'c>(catalog: &'c Catalog, patterns: &[Value], location: &str) -> Vec<&'c str> {
     let is_named = |name: &str| patterns.iter().any(|it| wildmatch::WildMatch::new(it.text()).matches(name));
     let is_sold_there = |listed: &&Value| listed["locations"].items().iter().any(|it| it["name"] == location);
     catalog.server_types.iter().filter(is_sold_there).map(Json::name).filter(|name| is_named(name)).collect()

@@ -46,6 +46,9 @@ impl Rig {
     pub async fn with(bench: &Bench, options: Options) -> Result<Self> {
         let lab = options.without_scaler().product_from(&bench.product).try_start().await?;
         lab.fleet.before_boot(|_, _| Boot::Held);
+        if bench.without_steering {
+            lab.scaler.set_env("MUSTER_STEERING", "false");
+        }
         Ok(Self { rival: None, lab })
     }
 

@@ -18,5 +18,6 @@ mod resources;
 mod scale_down;
 mod shell;
 mod stand_ins;
+mod steering;
 mod trust;
 mod upgrade;

@@ -77,6 +77,12 @@ impl Fleet {
         Ok(())
     }
 
+    /// Boots this server if it is held, and says whether it was.
+    pub async fn release_one(&self, server: &Server) -> Result<bool> {
+        let Some(server) = lock(&self.state).held.remove(&server.id) else { return Ok(false) };
+        self.first_boot(&server).await.map(|()| true)
+    }
+
     /// Adds a running machine that is no server of the project, with the address 192.0.2.N on `eth0`.
     pub async fn add_machine(&self, name: &str, hardware: Hardware) -> Result<Arc<Host>> {
         let host = self.build(name, hardware)?;

@@ -10,7 +10,9 @@
 {{- end }}
 {{- range $file := list "policies" "rbac" }}
 {{- range splitList "\n---\n" ($.Files.Get (printf "files/%s.yaml" $file)) }}
-{{- if ne (fromYaml .).kind "Namespace" }}
+{{- $object := fromYaml . }}
+{{- $isTurnedOff := and (eq $object.metadata.name "muster:steering") (eq (toString $.Values.steering) "false") }}
+{{- if not (or (eq $object.kind "Namespace") $isTurnedOff) }}
 ---
 {{ replace "muster-system" $.Release.Namespace . }}
 {{- end }}

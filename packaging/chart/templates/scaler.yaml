@@ -61,6 +61,9 @@ spec:
             {{- with .Values.cloudController }}
             - --cloud-controller={{ . }}
             {{- end }}
+            {{- if eq (toString .Values.steering) "false" }}
+            - --steering=false
+            {{- end }}
             {{- with .Values.hetzner }}
             {{- if not (kindIs "invalid" .network) }}
             - {{ printf "--network=%s" (include "muster.nameOrId" .network) | quote }}
@@ -130,7 +133,8 @@ spec:
             items: [{key: {{ quote .Values.kubeconfig.key }}, path: kubeconfig}]
         {{- end }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      # Only the scaler releases a held node, so it must be able to run on one.
+      tolerations: {{ append (.Values.tolerations | default list) (dict "key" "muster.k3s/held" "operator" "Exists") | toJson }}
       {{- if .Values.affinity }}
       affinity: {{ toJson .Values.affinity }}
       {{- else }}

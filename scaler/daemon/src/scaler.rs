@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use kube::Client;
-use muster_model::{Cluster, Settings, Snapshot, Source};
+use muster_model::{Cluster, Memory, Saving, Settings, Snapshot, Source};
 use muster_providers::Provider;
 use muster_shared::values::Period;
 use tokio::time::{Instant, sleep};
@@ -23,6 +23,10 @@ const RETRY: Period = Period::seconds(1);
 /// After a reading that took longer, the cluster is no longer what it was.
 const SLOW: Period = Period::seconds(1);
 
+/// A search for cheaper servers is followed by a pause so many times its length, to keep its share of a core small.
+const SEARCH_PAUSE_FACTOR: u32 = 200;
+const LONGEST_SEARCH_PAUSE: Duration = Duration::from_secs(60);
+
 pub struct Scaler<'a, P> {
     settings: &'a Settings,
     /// Only the watches write to it.
@@ -39,6 +43,8 @@ pub struct Scaler<'a, P> {
     /// What was last said about the cluster view. `None` is that it is whole.
     trouble: Option<String>,
     was_slow: bool,
+    last_saving: Option<Saving>,
+    next_search: Timestamp,
 }
 
 impl<'a, P: Provider> Scaler<'a, P> {
@@ -63,6 +69,8 @@ impl<'a, P: Provider> Scaler<'a, P> {
             seed: fastrand::u64(..),
             trouble: Some(String::new()),
             was_slow: false,
+            last_saving: None,
+            next_search: Timestamp::MIN,
         }
     }
 
@@ -106,9 +114,19 @@ impl<'a, P: Provider> Scaler<'a, P> {
 
         let began = Instant::now();
         let describe = |snapshot: &Snapshot| self.provider.describe(snapshot);
-        let snapshot = Snapshot::new(self.settings, &self.cluster, self.inquiries.answers(), source, now, describe);
+        let mut snapshot = Snapshot::new(self.settings, &self.cluster, self.inquiries.answers(), source, now, describe);
+        let has_just_searched = now < self.next_search;
+        snapshot.memory = Memory {
+            steering_failure: self.executor.steering_failure(now),
+            last_saving: self.last_saving.take(),
+            has_just_searched,
+        };
         let plan = plan(&snapshot, self.seed);
         let took = began.elapsed();
+        self.last_saving.clone_from(&plan.saving);
+        if !has_just_searched {
+            self.next_search = Period(took.saturating_mul(SEARCH_PAUSE_FACTOR).min(LONGEST_SEARCH_PAUSE)).after(now);
+        }
         self.metrics.note_plan(&snapshot, &plan, took);
         let written = self.executor.carry_out(&plan, &snapshot, &mut self.provider).await;
 
@@ -125,7 +143,8 @@ impl<'a, P: Provider> Scaler<'a, P> {
         // However busy the cluster, plans that come to nothing take at most half of one core.
         sleep(took).await;
         let retry = written.errors.first().map(|_| RETRY.after(self.clock.now()));
-        [plan.deadline, next_read, next_event, retry].into_iter().flatten().min()
+        let search = Some(self.next_search).filter(|_| has_just_searched);
+        [plan.deadline, next_read, next_event, retry, search].into_iter().flatten().min()
     }
 
     fn report(&mut self, trouble: String) {

@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use muster_model::{MachineInfo, NamedPod, Removal, Step, pod_protection};
 use muster_shared::{
-    drain::{IgnoresCordon, OVERDUE, taken_over_at},
+    drain::{CordonCause, IgnoresCordon, OVERDUE, taken_over_at},
     resources::Stage,
     values::Period,
 };
@@ -16,6 +16,9 @@ const AGENT_FINISHES: Period = Period::seconds(60);
 /// Time for the agent to learn that the drain has been taken over, and to end its round.
 const AGENT_STOPS: Period = Period::seconds(5);
 pub const EVICTION_INTERVAL: Period = Period::seconds(2);
+
+/// A workload that keeps making pods for other reasons must not keep a drain going for ever.
+const MOST_TIMEOUTS: u32 = 5;
 
 pub struct Drain<'a> {
     machine: &'a MachineInfo<'a>,
@@ -61,6 +64,23 @@ impl<'a> Drain<'a> {
         None
     }
 
+    /// When it counts as stuck. Pods under one budget leave in turn, so each successor that appears starts the time again.
+    pub fn deadline(&self) -> Timestamp {
+        let snapshot = self.machine.snapshot;
+        let timeout = snapshot.settings.drain_timeout;
+        let mut workloads: Vec<_> = self.remaining.iter().map(|named| named.pod).collect();
+        workloads.retain(|pod| snapshot.budgets.of(pod).is_some());
+        workloads.dedup_by_key(|pod| &pod.workload);
+
+        let mut last_progress = self.removal.since;
+        for pod in workloads {
+            let replicas = snapshot.cluster.pods_of(&pod.namespace).filter(|other| other.workload == pod.workload);
+            last_progress = replicas.filter_map(|other| other.created).fold(last_progress, Timestamp::max);
+        }
+        let longest = Period(timeout.0.saturating_mul(MOST_TIMEOUTS));
+        timeout.after(last_progress).min(longest.after(self.removal.since))
+    }
+
     /// What a person may have to mend before it can end.
     pub fn blocked_by(&self) -> Option<String> {
         let snapshot = self.machine.snapshot;
@@ -68,7 +88,7 @@ impl<'a> Drain<'a> {
             return self.held_by_returned_pod();
         }
         // A budget that lets pods go one after the other refuses most of the time.
-        if !snapshot.has_lasted(snapshot.settings.drain_timeout, self.removal.since) {
+        if !snapshot.has_passed(self.deadline()) {
             return None;
         }
         self.remaining.iter().find_map(|&pod| snapshot.budgets.allowed().evict(pod).err())
@@ -82,7 +102,7 @@ impl<'a> Drain<'a> {
             return steps;
         }
         if self.machine.node.is_some_and(|node| !node.cordoned) {
-            steps.push(Step::Cordon);
+            steps.push(Step::Cordon(CordonCause::Removal));
         }
         // At a shutdown the agent evicts, whoever has the drain.
         let is_shutting_down = self.machine.is_rebooting() && self.machine.is_alive();
@@ -100,7 +120,7 @@ impl<'a> Drain<'a> {
     /// The moments at which time alone changes any of this.
     pub fn moments(&self) -> Vec<Timestamp> {
         let snapshot = self.machine.snapshot;
-        let mut moments = vec![self.agent_deadline(), snapshot.settings.drain_timeout.after(self.removal.since)];
+        let mut moments = vec![self.agent_deadline(), self.deadline()];
         moments.extend(taken_over_at(self.machine.stored).map(|at| AGENT_STOPS.after(at)));
         if self.steps().contains(&Step::Evict) {
             moments.push(EVICTION_INTERVAL.after(snapshot.now));

@@ -6,6 +6,7 @@
 mod acts;
 mod deadlines;
 mod drain;
+mod holds;
 mod observe;
 mod orphans;
 mod plan;

@@ -15,6 +15,8 @@ pub fn plan(snapshot: &Snapshot, machines: &Machines, decisions: Decisions) -> P
         unplaceable: decisions.unplaceable,
         provided_for: decisions.provided_for,
         placements: decisions.placements,
+        moves: decisions.moves,
+        saving: decisions.saving,
         warnings: decisions.warnings,
         monthly_cost: decisions.monthly_cost,
         ..Plan::default()

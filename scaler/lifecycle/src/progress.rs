@@ -1,7 +1,7 @@
 //! How far a machine has come.
 
 use muster_model::{MachineInfo, Node, Progress};
-use muster_shared::resources::Taint;
+use muster_shared::{keys, resources::Taint};
 
 pub fn of(machine: &MachineInfo) -> Progress {
     let now = machine.snapshot.stamp().0;
@@ -19,7 +19,9 @@ pub fn of(machine: &MachineInfo) -> Progress {
 }
 
 fn has_started(machine: &MachineInfo, node: &Node) -> bool {
-    // A cordon or a later pressure does not make a node any less started.
-    let comes_later = |taint: &Taint| taint.key.ends_with("/unschedulable") || taint.key.ends_with("-pressure");
+    // A hold, a cordon or a later pressure does not make a node any less started.
+    let comes_later = |taint: &Taint| {
+        taint.key == keys::HELD || taint.key.ends_with("/unschedulable") || taint.key.ends_with("-pressure")
+    };
     node.ready && node.taints.iter().all(|taint| !machine.is_startup_taint(taint) || comes_later(taint))
 }

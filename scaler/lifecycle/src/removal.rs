@@ -5,7 +5,7 @@ use muster_model::{
     Absence, Act, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Step, TO_BE_DELETED, counted,
 };
 use muster_shared::{
-    drain::CordonCause,
+    drain::{CordonCause, taken_over_at},
     resources::{RemovalReason, Taint, TaintEffect},
 };
 
@@ -45,13 +45,19 @@ pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
         steps.push(Step::EditNode(edit));
     }
     if removal.is_none() && node.is_cordoned_for(CordonCause::Removal) {
-        steps.push(Step::Uncordon);
+        steps.push(Step::Uncordon(CordonCause::Removal));
     }
     steps
 }
 
 pub fn drain_steps(machine: &MachineInfo, removal: Removal) -> Vec<Step> {
     if halted_by(machine).is_some() { Vec::new() } else { Drain::of(machine, removal).steps() }
+}
+
+/// Before the agent is asked to drain at all.
+pub fn take_over(machine: &MachineInfo, removal: Removal) -> Option<Step> {
+    let is_taken_over = taken_over_at(machine.stored).is_some_and(|at| at >= removal.since);
+    if is_taken_over { None } else { Some(Step::TakeOverDrain) }
 }
 
 pub fn blocked_by(machine: &MachineInfo) -> Option<String> {

@@ -7,7 +7,7 @@ use muster_shared::{keys, resources::Setback};
 
 use crate::{
     acts::act_on,
-    deadlines, removal,
+    deadlines, holds, removal,
     repair::{self, Repair},
     spec::{are_tickets_spent, next_spec},
     transitions::next_phase,
@@ -64,14 +64,22 @@ fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>)
 
     // Then comes what must not happen unless that spec has been stored.
     steps.extend(removal::node_steps(machine));
+    // In a burst, pods are patched as each order's turn comes, so that the first order waits for no other's.
+    let is_ordered_now = decision.may_order && is_order_due(machine);
+    if machine.phase != Phase::Ordering || is_ordered_now {
+        steps.extend(holds::steps(machine, &decision.steering));
+    }
     match machine.phase {
         Phase::Withdrawn => {}
-        Phase::Ordering if decision.may_order && is_order_due(machine) => steps.push(Step::Order),
+        Phase::Ordering if is_ordered_now => steps.push(Step::Order),
         Phase::Ordering | Phase::Joining | Phase::Starting | Phase::Ready => steps.extend(set_up(machine)),
         Phase::Down(_) => match repair::next(machine, many_down) {
             Some(Repair::Reset(_)) => steps.extend(act_on(machine, Act::Reset)),
             _ => steps.extend(set_up(machine)),
         },
+        Phase::Tainted(removal) if decision.steering.scaler_evicts => {
+            steps.extend(removal::take_over(machine, removal))
+        }
         Phase::Tainted(_) => {}
         Phase::Draining(removal) => steps.extend(removal::drain_steps(machine, removal)),
         Phase::Deleting { .. } | Phase::PoweringOff { .. } | Phase::Releasing { .. } => {

@@ -200,7 +200,7 @@ fn second_thoughts(machine: &MachineInfo) -> Option<String> {
             let drain = Drain::of(machine, removal);
             let timeout = snapshot.settings.drain_timeout;
             match drain.remaining.iter().find(|named| named.pod.stops_by.is_none()) {
-                Some(stuck) if snapshot.has_lasted(timeout, removal.since) => {
+                Some(stuck) if snapshot.has_passed(drain.deadline()) => {
                     Some(format!("{} could not be evicted within {timeout}", stuck.name))
                 }
                 _ => drain.held_by_returned_pod(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_shared::{
-    resources::{MachineSpec, NodePoolStatus, RemovalReason},
+    resources::{MachineSpec, Move, NodePoolStatus, RemovalReason},
     values::Money,
 };
 use serde::Serialize;
@@ -22,6 +22,8 @@ pub struct Decisions {
     pub provided_for: Vec<Waiting>,
     /// Where each waiting pod is expected to go, in an order in which the scheduler accepts them.
     pub placements: Vec<Placement>,
+    pub moves: Vec<PodMove>,
+    pub saving: Option<Saving>,
     /// By pool.
     pub statuses: BTreeMap<String, NodePoolStatus>,
     pub warnings: Vec<String>,
@@ -39,7 +41,30 @@ pub struct Decision {
     pub setback: Option<String>,
     /// Whether the offer that its Machine was written for can still be bought.
     pub may_order: bool,
+    pub steering: Steering,
     pub notes: Notes,
+}
+
+/// How the scheduler is brought to place pods as planned.
+#[derive(Clone, Debug, Default)]
+pub struct Steering {
+    pub hold: Hold,
+    /// The waiting pods that are planned for this machine, and have yet to get its toleration.
+    pub pods: Vec<String>,
+    /// Its pods' successors will need the scaler to land, so only the scaler evicts them.
+    pub scaler_evicts: bool,
+}
+
+/// What keeps other pods off a machine's node.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Hold {
+    #[default]
+    None,
+    /// Its Node is to register with the taint, if its pods can be given the toleration.
+    FromTheStart,
+    Taint,
+    /// Only DaemonSets, which tolerate a cordon, may come.
+    Cordon,
 }
 
 /// What is to become of a machine. The lifecycle comes to these too, where money is not the reason.
@@ -64,6 +89,7 @@ pub struct Notes {
     pub behind_since: Option<Time>,
     pub replaces: Vec<String>,
     pub pods: Vec<String>,
+    pub moves: Vec<Move>,
 }
 
 impl Notes {
@@ -75,6 +101,7 @@ impl Notes {
             behind_since: spec.behind_since.clone(),
             replaces: spec.server.as_ref().map(|purchase| purchase.replaces.clone()).unwrap_or_default(),
             pods: spec.server.as_ref().map(|purchase| purchase.pods.clone()).unwrap_or_default(),
+            moves: spec.moves.clone(),
         }
     }
 
@@ -83,6 +110,7 @@ impl Notes {
         spec.replaceable_since = self.replaceable_since;
         spec.cordoned_since = self.cordoned_since;
         spec.behind_since = self.behind_since;
+        spec.moves = self.moves;
         if let Some(purchase) = &mut spec.server {
             purchase.replaces = self.replaces;
             purchase.pods = self.pods;
@@ -146,4 +174,19 @@ pub enum Target {
     Node(String),
     /// An index into [`Decisions::create`].
     Create(usize),
+}
+
+/// Where the successor of a pod on a leaving machine is to run.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct PodMove {
+    pub pod: String,
+    pub node: String,
+}
+
+/// Some machines whose pods would cost less on new servers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Saving {
+    pub machines: Vec<String>,
+    /// What it saves, and what it waits for.
+    pub why: Why<KeepReason>,
 }

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use muster_shared::resources::{MachineSpec, NodePoolStatus, RemovalReason, Subnet};
+use muster_shared::{
+    drain::CordonCause,
+    resources::{MachineSpec, NodePoolStatus, RemovalReason, Subnet},
+};
 use serde::Serialize;
 
 use crate::{
-    decisions::{CostChange, Create, Placement, Waiting},
+    decisions::{CostChange, Create, Placement, PodMove, Saving, Waiting},
     machines::NodeEdit,
     reasons::{KeepReason, Why},
 };
@@ -18,6 +21,7 @@ use crate::{
 pub struct Plan {
     pub create: Vec<Create>,
     pub remove: Vec<Remove>,
+    pub moves: Vec<PodMove>,
     pub keep: Vec<Keep>,
     pub unplaceable: Vec<Waiting>,
     pub warnings: Vec<String>,
@@ -28,6 +32,9 @@ pub struct Plan {
     /// Waiting pods for which there is room, or soon will be.
     #[serde(skip)]
     pub provided_for: Vec<Waiting>,
+    /// One that has yet to be begun.
+    #[serde(skip)]
+    pub saving: Option<Saving>,
     /// By machine. Each list is carried out in order, and stops at the first failure.
     #[serde(skip)]
     pub steps: BTreeMap<String, Vec<Step>>,
@@ -64,6 +71,12 @@ pub struct Keep {
 pub enum Step {
     /// Fails if the Machine has changed since the snapshot.
     Save(Box<MachineSpec>),
+    /// Gives these pods the machine's toleration. If that fails, the other steps go on.
+    Steer {
+        pods: Vec<String>,
+        /// Only if they all have it, the Machine gets the taint among its startup taints.
+        then_hold: bool,
+    },
     /// Mints a ticket and orders the server.
     Order,
     RevokeTickets,
@@ -72,8 +85,8 @@ pub enum Step {
     TakeOverDrain,
     /// One round of evictions, for a node whose agent does not do it.
     Evict,
-    Cordon,
-    Uncordon,
+    Cordon(CordonCause),
+    Uncordon(CordonCause),
     /// Asks the API server afresh, and fails if a pod has still to leave. Those with these UIDs may stay.
     ConfirmEmpty {
         except: Vec<String>,

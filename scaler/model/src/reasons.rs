@@ -59,6 +59,7 @@ reasons! {
         ResourceNotOffered,
         VolumeLimit,
         HostPort,
+        NodeFull,
         PodAffinity,
         PodAntiAffinity,
         TopologySpread,
@@ -104,7 +105,9 @@ reasons! {
         HostPath,
         ToleratesEveryTaint,
         DisruptionBudget,
+        RollingOut,
         PodsDoNotFit,
+        ReplicasApart,
         RecentlyBlocked,
         NotIdleLongEnough,
         PaidHour,
@@ -163,6 +166,7 @@ reasons! {
         NoSshKey,
         ImageDeprecated,
         OffersRuledOut,
+        NoSteering,
     }
 }
 

@@ -10,6 +10,7 @@ pub struct Settings {
     pub server_url: Option<String>,
     pub name_template: String,
     pub cloud_controller: Option<CloudController>,
+    pub steering: bool,
     pub join_deadline: Period,
     pub drain_timeout: Period,
     pub detach_timeout: Period,
@@ -26,6 +27,7 @@ impl Default for Settings {
             server_url: None,
             name_template: "{pool}-{suffix}".into(),
             cloud_controller: None,
+            steering: true,
             // Large snapshots take many minutes to restore, and a server given up too early is paid for twice.
             join_deadline: Period::minutes(15),
             drain_timeout: Period::minutes(10),

@@ -9,6 +9,7 @@ use crate::{
     cloud::Cloud,
     cluster::{Budgets, Cluster, Controller, NamedPod},
     control_plane::ControlPlane,
+    decisions::Saving,
     settings::Settings,
 };
 
@@ -27,6 +28,8 @@ pub struct Snapshot<'a> {
     pub api_server: &'a ApiServer,
     /// From the provider.
     pub cloud: Cloud,
+    /// From the loop. A command has none of it.
+    pub memory: Memory,
     pub source: Source,
     pub now: Timestamp,
 
@@ -48,6 +51,17 @@ pub struct ApiServer {
     pub uninstalling: bool,
     /// Its own version, once that matters.
     pub version: Option<String>,
+}
+
+/// What the running scaler knows from its earlier passes. All of it may be lost.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// Why pods cannot be given tolerations for now.
+    pub steering_failure: Option<String>,
+    /// What the last search for cheaper servers found.
+    pub last_saving: Option<Saving>,
+    /// Whether that search is so recent that this pass makes none.
+    pub has_just_searched: bool,
 }
 
 /// Where a snapshot came from.
@@ -88,6 +102,7 @@ impl<'a> Snapshot<'a> {
             cluster,
             api_server,
             cloud: Cloud::default(),
+            memory: Memory::default(),
             source,
             now,
             control_plane: ControlPlane::of(cluster, settings),
@@ -100,6 +115,11 @@ impl<'a> Snapshot<'a> {
         };
         snapshot.cloud = describe_cloud(&snapshot);
         snapshot
+    }
+
+    /// Whether pods can be made to land where they are planned.
+    pub fn can_steer(&self) -> bool {
+        self.settings.steering && self.memory.steering_failure.is_none()
     }
 
     pub fn has_passed(&self, moment: Timestamp) -> bool {

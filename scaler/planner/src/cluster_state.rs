@@ -29,6 +29,8 @@ pub struct ClusterState<'a> {
     pub scheduler: Scheduler<'a>,
     /// By machine.
     pub node_of: Vec<Option<NodeId>>,
+    /// Every node of the model, and every server on its way.
+    pub by_name: HashMap<&'a str, NodeId>,
     /// Pods on machines that are leaving. They are on no node of the model, and need room elsewhere.
     pub displaced: BTreeSet<PodId>,
     /// Waiting pods for which the scheduler has chosen a node already.
@@ -36,18 +38,23 @@ pub struct ClusterState<'a> {
 }
 
 impl<'a> ClusterState<'a> {
-    pub fn new(pods: &'a PodInfos<'a>, machines: &PlannedMachines, history: &History) -> Self {
+    pub fn new(pods: &'a PodInfos<'a>, machines: &PlannedMachines<'a>, history: &History) -> Self {
         let snapshot = machines.snapshot;
         let mut scheduler = Scheduler::new(pods);
         scheduler.refusals = Rc::new(history.refusals());
         let node_of = vec![None; machines.ids().len()];
-        let mut state = Self { scheduler, node_of, displaced: BTreeSet::new(), nominated: BTreeMap::new() };
+        let mut state = Self {
+            scheduler,
+            node_of,
+            by_name: HashMap::default(),
+            displaced: BTreeSet::new(),
+            nominated: BTreeMap::new(),
+        };
 
-        let mut by_name = HashMap::default();
         for (name, node) in &snapshot.cluster.nodes {
             let owner = machines.named(name).filter(|&id| machines[id].node.is_some());
             let id = state.add_node(snapshot, history, name, node, owner.map(|id| &machines[id]));
-            by_name.insert(name.as_str(), id);
+            state.by_name.insert(name.as_str(), id);
             if let Some(owner) = owner {
                 state.node_of[owner] = Some(id);
             }
@@ -56,15 +63,24 @@ impl<'a> ClusterState<'a> {
             if let Some(spec) = expected_spec(history, machine) {
                 let mut node = NodeInfo::new(spec, Schedulable::Soon, pods);
                 node.expect_daemons(pods);
-                state.node_of[id] = Some(state.scheduler.push(node));
+                let node = state.scheduler.push(node);
+                state.node_of[id] = Some(node);
+                state.by_name.entry(machine.name).or_insert(node);
             }
         }
-        state.place_nominated(&by_name);
+        state.place_nominated();
         state
     }
 
     pub fn nodes_of(&self, machines: &PlannedMachines, pool: &str) -> Vec<NodeId> {
         machines.ids_in(pool).iter().filter_map(|&id| self.node_of[id]).collect()
+    }
+
+    /// The DaemonSets that would run on this node, and have no pod there yet.
+    pub fn missing_daemons(&self, node: NodeId) -> impl Iterator<Item = &'a Pod> {
+        let pods = self.scheduler.pods;
+        let expected = self.scheduler.nodes()[node].pods.iter().filter(move |id| pods.daemons().contains(id));
+        expected.map(move |&id| pods[id].pod)
     }
 
     fn add_node(
@@ -101,10 +117,14 @@ impl<'a> ClusterState<'a> {
             }
         }
         info.expect_daemons(pods);
-        self.scheduler.push(info)
+        let id = self.scheduler.push(info);
+        if is_leaving {
+            self.scheduler.close(id);
+        }
+        id
     }
 
-    fn place_nominated(&mut self, by_name: &HashMap<&str, NodeId>) {
+    fn place_nominated(&mut self) {
         let pods = self.scheduler.pods;
         for id in pods.ids().filter(|&id| pods[id].pod.controller != Controller::Node) {
             let chosen = match &pods[id].pod.binding {
@@ -112,7 +132,7 @@ impl<'a> ClusterState<'a> {
                 Binding::Untried | Binding::Unschedulable { .. } => pods[id].storage.selected_node,
                 Binding::Bound(_) | Binding::Gated(_) => None,
             };
-            if let Some(&node) = chosen.and_then(|name| by_name.get(name)) {
+            if let Some(&node) = chosen.and_then(|name| self.by_name.get(name)) {
                 self.scheduler.place(id, node);
                 self.nominated.insert(id, node);
             }
@@ -166,8 +186,9 @@ fn expected_spec(history: &History, machine: &MachineInfo) -> Option<NodeSpec> {
 fn anticipate(history: &History, machine: &MachineInfo, node: &Node, spec: &mut NodeSpec) {
     machine.settings_edit(node).apply_to(&mut spec.labels, &mut spec.taints);
     // A leaving node is closed as a whole. Its marks would outlast a removal that is called off.
-    spec.taints.retain(|taint| taint.key != TO_BE_DELETED);
-    if node.is_cordoned_for(CordonCause::Removal) {
+    // And a held node's free room is room for any pod, since that pod can be steered there.
+    spec.taints.retain(|taint| taint.key != TO_BE_DELETED && taint.key != keys::HELD);
+    if node.is_cordoned_for(CordonCause::Removal) || node.is_cordoned_for(CordonCause::DaemonSets) {
         spec.taints.retain(|taint| taint.key != UNSCHEDULABLE);
     }
     spec.bought_as = machine.purchase().map(|purchase| (machine.pool_name().into(), purchase.server_type.clone()));

@@ -4,7 +4,7 @@ use muster_model::{Decisions, Machines, Snapshot};
 
 use crate::{
     cluster_state::ClusterState, deadline, history::History, machines::PlannedMachines, new_machines, offers::Offers,
-    pool_status, scale_down, scale_up, scheduling::PodInfos, verification,
+    pool_status, scale_down, scale_up, scheduling::PodInfos, steering, verification,
 };
 
 /// `seed` draws the names of new machines, and nothing else.
@@ -23,10 +23,13 @@ pub fn decide(snapshot: &Snapshot, machines: &Machines, seed: u64) -> Decisions 
     let state = scale_up::reopen(&mut machines, &history, state);
 
     let mut proposal = scale_up::choose(&offers, &machines, &state, &mut decisions);
-    scale_down::choose(&offers, &mut machines, &state, &mut proposal);
+    decisions.saving = scale_down::choose(&offers, &mut machines, &state, &mut proposal);
     verification::add_servers(&offers, &machines, &mut proposal, &mut decisions.warnings);
 
     decisions.create = new_machines::write(snapshot, &proposal.servers, seed);
+    scale_down::note_new_servers(&mut machines, &proposal.servers, &decisions.create);
+    decisions.moves = scale_down::list_moves(&machines);
+    steering::decide(&mut machines, &state, &proposal);
     decisions.deadline = deadline::next(&offers, &machines, &history, &decisions);
     pool_status::write(&offers, &machines, history, &mut decisions);
     decisions.machines = machines.into_decisions();

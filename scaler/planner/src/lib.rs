@@ -1,9 +1,9 @@
 //! What to buy, keep, remove and move, as a pure function of a snapshot. It knows no provider, and changes no phase.
 //!
 //! ```text
-//! history ─▶ offers ─▶ cluster_state ─▶ scale_up ─▶ scale_down ─▶ pool_status
-//! what was   what can  which pod is     what to     what may go
-//! learnt     be had    where            buy
+//! history ─▶ offers ─▶ cluster_state ─▶ scale_up ─▶ scale_down ─▶ steering ─▶ pool_status
+//! what was   what can  which pod is     what to     what may go   which node
+//! learnt     be had    where            buy                       is held
 //! ```
 
 mod checkup;
@@ -20,10 +20,12 @@ mod pool_status;
 mod scale_down;
 mod scale_up;
 mod scheduling;
+mod steering;
 mod template;
 mod verification;
 
 pub use checkup::{Checkup, checkup};
 pub use decide::decide;
 pub use new_machines::random_suffix;
+pub use scale_down::lowest_cost;
 pub use verification::{Quote, quotes};

@@ -3,7 +3,8 @@
 use foldhash::HashSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use muster_model::{
-    CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, Snapshot, Why, clock, counted, day,
+    CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, PoolWarning, Snapshot, Why, clock, counted,
+    day, printable,
 };
 use muster_shared::{
     resources::{NodePool, NodePoolStatus},
@@ -98,7 +99,13 @@ fn warnings(snapshot: &Snapshot, pool: &NodePool, offers: Option<&PoolOffers>) -
     if snapshot.cloud.stale.is_some() {
         return pool.status.as_ref().map(|status| status.warnings.clone()).unwrap_or_default();
     }
-    let warnings = offers.map(PoolOffers::warnings).unwrap_or_default();
+    let mut warnings = offers.map(PoolOffers::warnings).unwrap_or_default();
+    if let (Some(cause), Some(_)) = (&snapshot.memory.steering_failure, offers) {
+        warnings.push(PoolWarning::NoSteering.because(format!(
+            "pods land where the scheduler likes, which may take more servers: {}; mend that, or set steering to false",
+            printable(cause)
+        )));
+    }
     warnings.into_iter().map(|why| format!("{}: {}", why.reason.as_str(), why.detail)).collect()
 }
 

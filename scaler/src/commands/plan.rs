@@ -73,11 +73,13 @@ async fn plan_live(args: &Args) -> Result<Plan> {
 
 async fn plan_files(args: &Args) -> Result<Plan> {
     let now = args.now.unwrap_or_else(Timestamp::now);
-    let cluster = files::read_cluster(&args.files, now)?;
+    let (cluster, warning) = files::read_cluster(&args.files, now)?;
     let hetzner = State { defaults: args.settings.hetzner_defaults(), catalog: catalog(args).await?, project: None };
     let (settings, api_server) = (args.settings.settings(), ApiServer::default());
     let snapshot = Snapshot::new(&settings, &cluster, &api_server, Source::Files, now, |it| hetzner.describe(it));
-    Ok(muster_daemon::plan(&snapshot, 0))
+    let mut plan = muster_daemon::plan(&snapshot, 0);
+    plan.warnings.extend(warning);
+    Ok(plan)
 }
 
 async fn catalog(args: &Args) -> Result<Catalog> {

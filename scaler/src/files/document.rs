@@ -77,6 +77,10 @@ fn collect(value: Value, implied: (&str, &str), documents: &mut Vec<Document>) -
 }
 
 impl Document {
+    pub fn spec(&self) -> Option<&Value> {
+        self.fields.get("spec")
+    }
+
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }

@@ -11,6 +11,7 @@ mod objects;
 pub mod pool_rules;
 mod replicas;
 pub mod text;
+mod uncounted;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -21,8 +22,13 @@ use muster_model::Cluster;
 use muster_providers::hetzner::Catalog;
 
 use self::objects::Objects;
+use crate::table::some_of;
 
-pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Cluster> {
+/// How many objects a warning names before it only counts them.
+const MOST_NAMED: usize = 10;
+
+/// With a warning about what is left out of it.
+pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<(Cluster, Option<String>)> {
     let mut objects = Objects::default();
     for path in paths {
         add_file(&mut objects, path).with_context(|| text::name_of(path))?;
@@ -30,7 +36,12 @@ pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Cluster> {
     replicas::add(&mut objects)?;
     admission::apply_defaults(&mut objects);
     budgets::fill_status(&mut objects);
-    Ok(objects.into_cluster(now))
+    let mut warning = None;
+    if !objects.uncounted.is_empty() {
+        let names = some_of(objects.uncounted.iter().map(String::as_str), MOST_NAMED);
+        warning = Some(format!("the pods that {names} will make are not counted: add them as Pods or as a Deployment"));
+    }
+    Ok((objects.into_cluster(now), warning))
 }
 
 fn add_file(objects: &mut Objects, path: &Path) -> Result<()> {

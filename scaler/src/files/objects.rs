@@ -10,7 +10,7 @@ use kube::Resource;
 use muster_model::{Cluster, Table};
 use muster_shared::resources::{Machine, NodePool, NodeProfile};
 
-use super::{document::Document, pool_rules, workloads};
+use super::{document::Document, pool_rules, uncounted, workloads};
 
 #[derive(Default)]
 pub struct Objects {
@@ -24,6 +24,7 @@ pub struct Objects {
     pub daemon_sets: Table<apps::DaemonSet>,
     pub deployments: Table<apps::Deployment>,
     pub replica_sets: Table<apps::ReplicaSet>,
+    pub replication_controllers: Table<core::ReplicationController>,
     pub stateful_sets: Table<apps::StatefulSet>,
     pub jobs: Table<batch::Job>,
     pub budgets: Table<policy::PodDisruptionBudget>,
@@ -35,6 +36,8 @@ pub struct Objects {
     pub priority_classes: Table<scheduling::PriorityClass>,
     pub runtime_classes: Table<node::RuntimeClass>,
     pub limit_ranges: Table<core::LimitRange>,
+    /// The kinds and names of objects that will make pods, and that are not counted.
+    pub uncounted: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,8 +69,12 @@ impl Objects {
         kinds!(decode, Scope::Namespace, pods: has_containers, leases, daemon_sets, budgets, claims, limit_ranges);
         kinds!(decode, Scope::Namespace, deployments: workloads::check, replica_sets: workloads::check);
         kinds!(decode, Scope::Namespace, stateful_sets: workloads::check, jobs: workloads::check);
+        kinds!(decode, Scope::Namespace, replication_controllers: workloads::check);
         if document.group() == NodePool::group(&()) {
             bail!("kind: write NodePool, NodeProfile or Machine");
+        }
+        if uncounted::makes_pods(&document) {
+            self.uncounted.push(document.title());
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use super::{
 };
 
 pub fn add(objects: &mut Objects) -> Result<()> {
-    let Objects { pods, claims, deployments, replica_sets, stateful_sets, jobs, .. } = objects;
+    let Objects { pods, claims, deployments, replica_sets, replication_controllers, stateful_sets, jobs, .. } = objects;
     let existing = ExistingPods::new(pods, replica_sets);
     let has_no_deployment = |set: &&apps::ReplicaSet| {
         controller(set.meta()).is_none_or(|owner| !deployments.contains_key(&key_beside(set.meta(), &owner.name)))
@@ -26,6 +26,7 @@ pub fn add(objects: &mut Objects) -> Result<()> {
     stateful_sets.values().try_for_each(|it| controllers.create_pods(it))?;
     deployments.values().try_for_each(|it| controllers.create_pods(it))?;
     replica_sets.values().filter(has_no_deployment).try_for_each(|it| controllers.create_pods(it))?;
+    replication_controllers.values().try_for_each(|it| controllers.create_pods(it))?;
     jobs.values().try_for_each(|it| controllers.create_pods(it))?;
     pods.values().for_each(|pod| add_ephemeral_claims(pod, claims));
     Ok(())

@@ -55,6 +55,13 @@ impl Workload for apps::ReplicaSet {
     }
 }
 
+impl Workload for core::ReplicationController {
+    fn desired(&self) -> Option<Desired<'_>> {
+        let spec = self.spec.as_ref()?;
+        Some(Desired { count: spec.replicas.unwrap_or(1), template: spec.template.as_ref(), ..PLAIN })
+    }
+}
+
 impl Workload for apps::StatefulSet {
     fn desired(&self) -> Option<Desired<'_>> {
         let spec = self.spec.as_ref()?;

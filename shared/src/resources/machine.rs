@@ -79,7 +79,7 @@ pub struct MachineSpec {
     /// Since when its pods have fitted elsewhere.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unneeded_since: Option<Time>,
-    /// Since when its pods have fitted on a cheaper server.
+    /// Since when its pods have fitted on cheaper servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replaceable_since: Option<Time>,
     /// Since when somebody other than Muster has had its Node cordoned.
@@ -88,7 +88,7 @@ pub struct MachineSpec {
     /// Since when the cluster has run a newer Kubernetes than its Node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behind_since: Option<Time>,
-    /// Since when its Node has been silent or missing.
+    /// Since when its Node has been NotReady or missing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub down_since: Option<Time>,
     /// When its server was reset for that.
@@ -97,6 +97,20 @@ pub struct MachineSpec {
     /// The last removal that was called off. No other is tried for a while.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abandoned: Option<Setback>,
+    /// Where its pods are to go, while it is being drained or waits for its successors.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+}
+
+/// Where the successor of an evicted pod is to run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Move {
+    /// The pod that is evicted, as namespace/name.
+    pub pod: String,
+    /// Its controller, as namespace/Kind/name.
+    pub workload: String,
+    /// The node for its successor.
+    pub node: String,
 }
 
 /// A server that Muster ordered.
@@ -110,6 +124,9 @@ pub struct Purchase {
     /// The monthly net price when it was ordered, with its public IPv4 address.
     #[serde(default)]
     pub monthly_cost: Money,
+    /// Set for a server that was adopted or taken back: whether its cost is today's list price, and so may be too high.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost_is_assumed: Option<bool>,
     /// Hetzner's id, once the order has been accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<i64>,

@@ -42,7 +42,11 @@ async fn adopt_takes_only_this_clusters_nodes_survives_an_interruption_and_lets_
     assert!(fails(&lab, &["adopt", "--yes"]).await.contains("cannot adopt old-1"));
     lab.event("old-1", "NotOurs").await;
     lab.hetzner.clear_faults();
-    succeeds(&lab, &["adopt", "--yes"]).await;
+    succeeds(&lab, &["adopt", "--yes", "--node-group=workers", "--monthly-cost=3.49"]).await;
+    let purchase = async |name| lab.get("machines", name).await.unwrap()["spec"]["server"].take();
+    let (earlier, later) = (purchase("old-1").await, purchase("old-2").await);
+    assert_eq!([&earlier["costIsAssumed"], &later["costIsAssumed"]], [true, false]);
+    assert_eq!(later["monthlyCost"], 3.49);
     assert_eq!(succeeds(&lab, &["adopt"]).await.matches("is in pool workers already").count(), 2);
 
     lab.event("old-2", "NotIdleLongEnough").await;

@@ -97,8 +97,13 @@ pub fn check_write(world: &mut World, request: &Request) {
                 world.violate(format!("the Node {name} was deleted before its server"));
             }
         }
+        ("pods", Verb::Patch) if request.body.items().iter().all(is_toleration) => {}
         ("pods", _) if !request.is_eviction() => world.violate(format!("{request}, which is no eviction")),
         ("poddisruptionbudgets", _) => world.violate(format!("{request} overrides a budget")),
         _ => {}
     }
+}
+
+fn is_toleration(operation: &Value) -> bool {
+    operation["op"] == "add" && operation["path"].text().starts_with("/spec/tolerations")
 }

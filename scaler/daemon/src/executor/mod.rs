@@ -2,6 +2,7 @@
 
 mod objects;
 mod run;
+mod steering;
 mod steps;
 mod tickets;
 

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 
 use super::{
     objects::{self, is_overtaken},
+    steering::Steering,
     steps::{MachineSteps, Request},
     tickets::Joining,
 };
@@ -22,6 +23,7 @@ const AT_ONCE: usize = 16;
 pub struct Executor {
     client: Client,
     joining: Joining,
+    steering: Steering,
     evicted_at: HashMap<String, Timestamp>,
     /// The last pass's errors, so that one that lasts is logged once.
     logged: BTreeSet<String>,
@@ -39,7 +41,11 @@ pub struct Written {
 
 impl Executor {
     pub fn new(client: Client, joining: Joining) -> Self {
-        Self { client, joining, evicted_at: HashMap::new(), logged: BTreeSet::new() }
+        Self { client, joining, steering: Steering::default(), evicted_at: HashMap::new(), logged: BTreeSet::new() }
+    }
+
+    pub fn steering_failure(&self, now: Timestamp) -> Option<String> {
+        self.steering.failure(now)
     }
 
     pub async fn carry_out(&mut self, plan: &Plan, snapshot: &Snapshot<'_>, provider: &mut impl Provider) -> Written {
@@ -98,6 +104,7 @@ impl Executor {
 
         // However often it plans, a node gets one round of evictions in an interval.
         self.evicted_at.retain(|_, at| !snapshot.has_lasted(EVICTION_INTERVAL, *at));
+        self.steering.forget_placed(snapshot.cluster);
         let mut runs = Vec::new();
         for (machine, steps) in by_machine {
             let may_evict = steps.contains(&Step::Evict) && !self.evicted_at.contains_key(machine.name());
@@ -108,14 +115,17 @@ impl Executor {
                 client: &self.client,
                 joining: &self.joining,
                 snapshot,
+                steering: &self.steering,
                 machine: machine.clone(),
                 may_evict,
                 order: orders.remove(machine.name()),
                 request: None,
+                steered: None,
             };
             runs.push(run.take_all(steps));
         }
         let mut runs = stream::iter(runs).buffer_unordered(AT_ONCE);
+        let mut steered = Vec::new();
         while let Some((run, result)) = runs.next().await {
             match run.request {
                 Some(Request::Order(request, user_data)) => provider.create(&run.machine, request, user_data),
@@ -124,7 +134,10 @@ impl Executor {
             }
             written.errors.extend(result.err());
             written.machines.push(run.machine);
+            steered.extend(run.steered);
         }
+        drop(runs);
+        written.errors.extend(self.steering.note(steered, snapshot.now));
     }
 
     async fn update_pools(&self, plan: &Plan, snapshot: &Snapshot<'_>, written: &mut Written) {

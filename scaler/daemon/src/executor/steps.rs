@@ -2,17 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use kube::{Client, ResourceExt};
-use muster_model::{Act, Snapshot, Step};
+use muster_model::{Act, Snapshot, Step, hold_taint};
 use muster_providers::PreparedOrder;
-use muster_shared::{
-    drain::{self, CordonCause},
-    keys,
-    resources::Machine,
-};
+use muster_shared::{drain, keys, resources::Machine};
 use secrecy::SecretString;
 
 use super::{
     objects::{self, Overtaken},
+    steering::{Steered, Steering, steer},
     tickets::{self, Joining},
 };
 
@@ -20,6 +17,7 @@ pub struct MachineSteps<'a, R> {
     pub client: &'a Client,
     pub joining: &'a Joining,
     pub snapshot: &'a Snapshot<'a>,
+    pub steering: &'a Steering,
     /// As it was last written.
     pub machine: Machine,
     pub may_evict: bool,
@@ -27,6 +25,7 @@ pub struct MachineSteps<'a, R> {
     pub order: Option<PreparedOrder<R>>,
     /// What is to be asked of the provider afterwards.
     pub request: Option<Request<R>>,
+    pub steered: Option<Steered>,
 }
 
 pub enum Request<R> {
@@ -59,7 +58,8 @@ impl<R> MachineSteps<'_, R> {
             Step::EditNode(edit) => {
                 objects::edit_node(client, name, node_uid()?, edit).await.context("cannot edit its Node")?
             }
-            Step::Cordon => drain::cordon(client, name, CordonCause::Removal).await.context("cannot cordon it")?,
+            Step::Steer { pods, then_hold } => self.steer(name, pods, *then_hold).await?,
+            Step::Cordon(cause) => drain::cordon(client, name, *cause).await.context("cannot cordon it")?,
             Step::TakeOverDrain => {
                 let mut machine = self.machine.clone();
                 machine.annotations_mut().insert(keys::DRAIN_TAKEN_OVER_AT.into(), snapshot.now.to_string());
@@ -71,9 +71,7 @@ impl<R> MachineSteps<'_, R> {
                 let began = self.machine.spec.removal.as_ref().ok_or(Overtaken)?.since.0;
                 drain::evict_step(client, name, began, snapshot.now).await.context("cannot evict its pods")?;
             }
-            Step::Uncordon => {
-                drain::uncordon(client, name, CordonCause::Removal).await.context("cannot uncordon it")?
-            }
+            Step::Uncordon(cause) => drain::uncordon(client, name, *cause).await.context("cannot uncordon it")?,
             Step::ConfirmEmpty { except } => {
                 let remaining =
                     drain::remaining_pods(client, name, snapshot.now).await.context("cannot list its pods")?;
@@ -86,6 +84,20 @@ impl<R> MachineSteps<'_, R> {
             Step::DeleteMachine => {
                 objects::delete_machine(client, &self.machine).await.context("cannot delete its Machine")?
             }
+        }
+        Ok(())
+    }
+
+    /// A node is held only once its pods can land there without the scaler.
+    async fn steer(&mut self, name: &str, pods: &[String], then_hold: bool) -> Result<()> {
+        let snapshot = self.snapshot;
+        let mut pods: Vec<_> = pods.iter().filter_map(|pod| Some(snapshot.pods[snapshot.pod_id(pod)?])).collect();
+        pods.retain(|&pod| !self.steering.was_given(pod, name));
+        let steered = self.steered.insert(steer(self.client, name, pods).await);
+        if then_hold && steered.error.is_none() {
+            let mut spec = self.machine.spec.clone();
+            spec.node.startup_taints.push(hold_taint(name));
+            self.machine = objects::save(self.client, &self.machine, &spec).await.context("cannot note its hold")?;
         }
         Ok(())
     }

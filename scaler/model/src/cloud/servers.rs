@@ -130,7 +130,7 @@ impl RunningServer {
         MachineSpec {
             pool: pool.name_any(),
             member: member.map(|member| member.name.clone()),
-            server: Some(self.purchase.clone()),
+            server: Some(Purchase { cost_is_assumed: Some(true), ..self.purchase.clone() }),
             node: node_settings(pool, member, &self.labels),
             private_network: self.private_address.clone().map(|address| PrivateNetwork { address: Some(address) }),
             cloud_controller: Some(cloud_controller),

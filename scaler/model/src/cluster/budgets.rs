@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::{DisruptionBudget, NamedPod, Pod, Table};
+use super::{Controller, DisruptionBudget, NamedPod, Pod, Table};
 use crate::reasons::{KeepReason, Why, counted};
 
 pub struct Budgets<'a> {
@@ -45,26 +45,39 @@ impl<'a> Budgets<'a> {
 }
 
 impl<'a> Disruptions<'a> {
-    /// What is left once all of these pods have been evicted.
+    /// What is left while one node is drained of these pods.
     pub fn after(&self, pods: &[NamedPod<'a>]) -> Result<Self, Why<KeepReason>> {
         let mut after = self.clone();
-        for &pod in pods {
-            after.evict(pod).map_err(|detail| KeepReason::DisruptionBudget.because(detail))?;
+        for &named in pods {
+            // A replica's successor gives the disruption back, so replicas need only one, and take turns with it.
+            let can_wait_its_turn = named.pod.controller == Controller::Replicas && self.check(named).is_ok();
+            match after.evict(named) {
+                Err(detail) if !can_wait_its_turn => return Err(KeepReason::DisruptionBudget.because(detail)),
+                _ => {}
+            }
         }
         Ok(after)
     }
 
     /// Uses up what one eviction takes, or says why it would be refused.
-    pub fn evict(&mut self, NamedPod { name: pod_name, pod }: NamedPod<'a>) -> Result<(), String> {
+    pub fn evict(&mut self, pod: NamedPod<'a>) -> Result<(), String> {
+        if let Some(index) = self.check(pod)? {
+            self.left[index] -= 1;
+        }
+        Ok(())
+    }
+
+    /// Returns the budget that its eviction would take from.
+    fn check(&self, NamedPod { name: pod_name, pod }: NamedPod<'a>) -> Result<Option<usize>, String> {
         let mut covering = self.budgets.covering(pod);
-        let Some(index) = covering.next().filter(|_| pod.stops_by.is_none()) else { return Ok(()) };
+        let Some(index) = covering.next().filter(|_| pod.stops_by.is_none()) else { return Ok(None) };
         let (name, budget) = self.budgets.all[index];
         if let Some(second) = covering.next() {
             let (other, _) = self.budgets.all[second];
             return Err(format!("{name} and {other} both cover {pod_name}, and Kubernetes evicts no such pod"));
         }
         if budget.frees_unready && !pod.ready {
-            return Ok(());
+            return Ok(None);
         }
         if budget.allowed == 0 {
             return Err(format!("{name} allows no disruption, and covers {pod_name}"));
@@ -73,7 +86,6 @@ impl<'a> Disruptions<'a> {
             let allowed = counted(budget.allowed as usize, "disruption");
             return Err(format!("{name} allows {allowed}, and {pod_name} would be one more"));
         }
-        self.left[index] -= 1;
-        Ok(())
+        Ok(Some(index))
     }
 }

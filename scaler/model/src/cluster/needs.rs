@@ -1,7 +1,10 @@
 //! The parts of a pod's spec that decide where it can run. Replicas share one copy.
 
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use muster_shared::resources::{Labels, Taint};
+use muster_shared::{
+    keys,
+    resources::{Labels, Taint},
+};
 
 use super::{
     AnyOf, Operator, Requirement, Resources, Selector,
@@ -21,6 +24,8 @@ pub struct Needs {
     pub anti_affinity: Vec<PodTerm>,
     /// Only those with `DoNotSchedule`.
     pub spread: Vec<Spread>,
+    /// Whether it would rather not share a node or a zone with pods that have its own labels.
+    pub prefers_apart: bool,
     /// Something that the pod needs and the planner does not model.
     pub unmodelled: Option<String>,
 }
@@ -103,7 +108,14 @@ impl Needs {
             preferences: (preferred.into_iter().flatten())
                 .filter_map(|term| Some((term.weight, Selector::from_node_term(&term.preference)?)))
                 .collect(),
-            tolerations: spec.tolerations.iter().flatten().map(toleration).collect(),
+            // The one for a held node would make every replica a kind of its own.
+            tolerations: spec
+                .tolerations
+                .iter()
+                .flatten()
+                .filter(|it| held_node(it).is_none())
+                .map(toleration)
+                .collect(),
             ports: host_ports(spec),
             affinity: terms(
                 affinity.and_then(|a| {
@@ -117,6 +129,7 @@ impl Needs {
                 .filter(|constraint| constraint.when_unsatisfiable != "ScheduleAnyway")
                 .map(|constraint| spread(namespace, labels, constraint))
                 .collect(),
+            prefers_apart: prefers_apart(labels, spec),
             unmodelled: unmodelled(spec),
         }
     }
@@ -129,6 +142,11 @@ impl Needs {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
+}
+
+/// The node that Muster has steered a pod to with this toleration.
+pub(super) fn held_node(raw: &core::Toleration) -> Option<&String> {
+    raw.value.as_ref().filter(|value| raw.key.as_deref() == Some(keys::HELD) && !value.is_empty())
 }
 
 fn toleration(raw: &core::Toleration) -> Toleration {
@@ -195,6 +213,15 @@ fn spread(namespace: &str, labels: &Labels, raw: &core::TopologySpreadConstraint
         honours_affinity: raw.node_affinity_policy.as_deref() != Some("Ignore"),
         honours_taints: raw.node_taints_policy.as_deref() == Some("Honor"),
     }
+}
+
+fn prefers_apart(labels: &Labels, spec: &core::PodSpec) -> bool {
+    let anti_affinity = spec.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
+    let preferred = anti_affinity.and_then(|it| it.preferred_during_scheduling_ignored_during_execution.as_ref());
+    let repelled = preferred.into_iter().flatten().map(|term| &term.pod_affinity_term.label_selector);
+    let spreads = spec.topology_spread_constraints.iter().flatten();
+    let spread = spreads.filter(|it| it.when_unsatisfiable == "ScheduleAnyway").map(|it| &it.label_selector);
+    repelled.chain(spread).flatten().any(|selector| Selector::from_label_selector(selector).matches(labels))
 }
 
 fn unmodelled(spec: &core::PodSpec) -> Option<String> {

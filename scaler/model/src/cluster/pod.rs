@@ -10,7 +10,7 @@ use muster_shared::{
     values::Period,
 };
 
-use super::{Needs, Selector, host_paths};
+use super::{Needs, Selector, host_paths, needs::held_node};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -24,6 +24,8 @@ pub struct Pod {
     pub needs: Arc<Needs>,
     pub priority: i32,
     pub binding: Binding,
+    /// The held nodes that it has been given a toleration for, while it waits.
+    pub steered_to: Box<[String]>,
     /// Its controller, or the pod itself, as `namespace/Kind/name`.
     pub workload: Arc<String>,
     pub controller: Controller,
@@ -123,6 +125,7 @@ impl Pod {
             needs: share(&mut shared.needs, Needs::new(&namespace, pod.labels(), spec, pod.status.as_ref())),
             priority: spec.priority.unwrap_or(0),
             binding: binding(pod, spec, now),
+            steered_to: steered_to(spec),
             workload: share(&mut shared.texts, format!("{namespace}/{kind}/{owner_name}")),
             controller: match kind {
                 _ if drain::stays_with_node(pod) => Controller::Node,
@@ -179,6 +182,13 @@ fn binding(pod: &core::Pod, spec: &core::PodSpec, now: Timestamp) -> Binding {
     } else {
         Binding::Untried
     }
+}
+
+fn steered_to(spec: &core::PodSpec) -> Box<[String]> {
+    if spec.node_name.as_ref().is_some_and(|node| !node.is_empty()) {
+        return Box::default();
+    }
+    spec.tolerations.iter().flatten().filter_map(held_node).cloned().collect()
 }
 
 fn safe_to_evict(pod: &core::Pod, now: Timestamp) -> SafeToEvict {

@@ -26,7 +26,12 @@ impl Claim {
         let spec = claim.spec.clone().unwrap_or_default();
         Self {
             volume: spec.volume_name.filter(|name| !name.is_empty()),
-            class: spec.storage_class_name,
+            // Kubernetes still reads the annotation, and reads it first.
+            class: claim
+                .annotations()
+                .get("volume.beta.kubernetes.io/storage-class")
+                .cloned()
+                .or(spec.storage_class_name),
             selected_node: claim.annotations().get("volume.kubernetes.io/selected-node").cloned(),
             exclusive: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
             deleting: claim.metadata.deletion_timestamp.is_some(),

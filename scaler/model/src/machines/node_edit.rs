@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_shared::{
     keys,
-    resources::{Labels, NodeSettings, Taint},
+    resources::{Labels, NodeSettings, Taint, TaintEffect},
 };
 
 use super::MachineInfo;
@@ -14,6 +14,11 @@ use crate::cluster::Node;
 pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 /// A cloud controller may know these better.
 const CLOUD_LABELS: [&str; 3] = [keys::INSTANCE_TYPE, keys::REGION, keys::ZONE];
+
+/// The taint that holds the node of this name.
+pub fn hold_taint(node: &str) -> Taint {
+    Taint { key: keys::HELD.into(), value: node.into(), effect: TaintEffect::NoSchedule }
+}
 
 /// Changes that leave everybody else's labels and taints alone.
 #[derive(Clone, Debug, Default, PartialEq)]

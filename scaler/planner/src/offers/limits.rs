@@ -67,6 +67,11 @@ impl<'a> Limits<'a> {
         self.kinds.len() - 1
     }
 
+    /// An allowance under which anything may be bought.
+    pub fn unlimited(&self) -> Allowance {
+        Allowance(vec![Limit { servers: usize::MAX / 2, money: None }; self.kinds.len()])
+    }
+
     /// Which limit keeps this offer from being bought.
     pub fn binding(&self, offer: &PoolOffer, allowance: &Allowance) -> Option<Why<WaitReason>> {
         let id = *offer.limits.iter().find(|&&id| !allowance.0[id].permits(offer.price))?;

@@ -2,68 +2,132 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
-use muster_model::{KeepReason, Why, clock, counted};
+use foldhash::HashSet;
+use muster_model::{KeepReason, Saving, Why, clock, counted};
 use muster_shared::resources::RemovalReason;
 
 use super::{
-    moves,
+    consolidation, destinations, moves,
     over_limit::{excess, remove_useless},
     reasons_to_stay::{note_maintenance, reason_to_stay},
     replacement,
+    savings::Replaceable,
     simulation::{Candidate, Simulation},
-    successors,
+    successors::{self, Successors},
     timing::{self, Change},
 };
 use crate::{
     cluster_state::ClusterState,
-    machines::{MachineId, PlannedMachine, PlannedMachines},
+    machines::{PlannedMachine, PlannedMachines},
     offers::Offers,
     outdated,
     scale_up::Proposal,
 };
 
+/// Returns a saving that has to wait.
 pub fn choose<'o, 'a>(
     offers: &'o Offers<'a>,
     machines: &mut PlannedMachines<'a>,
     state: &ClusterState<'a>,
     proposal: &mut Proposal<'o, 'a>,
-) {
+) -> Option<Saving> {
     let successors = successors::review(machines);
     let mut candidates = candidates(machines, state, &successors);
-    candidates.sort_by_cached_key(|candidate| {
-        let machine = &machines[candidate.machine];
-        // Those that have waited longest go first, so that the choice does not flit between equals.
-        let unneeded_since = machine.spec().unneeded_since.as_ref();
-        let waiting = (unneeded_since.is_none(), unneeded_since);
-        let load = moves::load(&proposal.scheduler, candidate.node);
-        (candidate.successor.is_none(), !candidate.pods.is_empty(), waiting, load, Reverse(machine.monthly_cost()))
-    });
+    candidates.sort_by_cached_key(|candidate| turn(offers, &machines[candidate.machine], candidate, proposal));
 
     let mut simulation = Simulation::new(machines, state, proposal, &successors, &candidates);
+    let mut before = None;
+    if consolidation::is_search_due(machines.snapshot, proposal) {
+        before = Some(simulation.clone());
+    }
+    let mut in_transition = pools_in_transition(machines);
     let useless = remove_useless(&mut simulation, offers, machines);
     candidates.retain(|candidate| !useless.contains(&candidate.machine));
+    simulation.hints = destinations::hints(&mut simulation, offers, machines, state, &candidates);
     for candidate in &candidates {
         decide(&mut simulation, offers, machines, candidate);
     }
-    candidates.retain(|candidate| {
-        let reason = machines[candidate.machine].keep_reason();
-        matches!(reason, Some(KeepReason::PodsDoNotFit | KeepReason::PoolAtMin | KeepReason::Spare))
-    });
-    replacement::propose(&mut simulation, offers, machines, candidates, proposal);
+    destinations::note(&simulation, machines, state, |id| successors.contains_key(&id));
+
+    candidates.retain(|candidate| candidate.successors.is_empty());
+    let needed: Vec<_> = candidates.iter().filter(|candidate| is_needed(&machines[candidate.machine])).collect();
+    in_transition.extend(replacement::propose(&mut simulation, offers, machines, &needed, proposal));
+
+    let mut replaceable = Replaceable { needed: Vec::new(), underused: Vec::new() };
+    for candidate in &candidates {
+        let machine = &mut machines[candidate.machine];
+        if in_transition.contains(machine.pool_name()) {
+            continue;
+        }
+        if machine.decision.notes.unneeded_since.is_some() && !candidate.pods.is_empty() {
+            replaceable.underused.push(candidate);
+        } else if is_needed(machine) && consolidation::has_known_cost(machine) {
+            replaceable.needed.push(candidate);
+        } else if is_needed(machine) {
+            note_unknown_cost(machine);
+        }
+    }
+    match &mut before {
+        Some(before) => consolidation::propose([before, &mut simulation], offers, machines, &replaceable, proposal),
+        None => consolidation::repeat_last(machines, &replaceable),
+    }
+}
+
+/// The order in which machines are tried: the least first.
+fn turn(offers: &Offers, machine: &PlannedMachine, candidate: &Candidate, proposal: &Proposal) -> impl Ord + use<> {
+    // Those that have waited longest go first, so that the choice does not flit between equals.
+    let unneeded_since = machine.spec().unneeded_since.as_ref().map(|since| since.0);
+    let waiting = (unneeded_since.is_none(), unneeded_since);
+    // What it costs for the work that it does. So the dear and the nearly empty come first.
+    let node = &proposal.scheduler.nodes()[candidate.node];
+    let used = moves::load(&proposal.scheduler, candidate.node).saturating_mul(node.spec.allocatable.cpu);
+    let dearness = (machine.monthly_cost().as_f64() * 1e12 / used.max(1) as f64) as u64;
+    let is_irreplaceable = !can_be_bought_again(offers, machine);
+    let has_pods = !candidate.pods.is_empty();
+    let dearness = if has_pods { dearness } else { 0 };
+    (candidate.successors.is_empty(), has_pods, waiting, is_irreplaceable, Reverse((dearness, machine.monthly_cost())))
+}
+
+fn can_be_bought_again(offers: &Offers, machine: &PlannedMachine) -> bool {
+    let Some((pool, purchase)) = offers.by_pool.get(machine.pool_name()).zip(machine.purchase()) else { return true };
+    let mut same = pool.offers.iter().filter(|offer| offer.template.server_type == purchase.server_type).peekable();
+    same.peek().is_none() || same.any(|offer| offer.obstacle.is_none() && offer.seems_in_stock)
+}
+
+/// Whether it stays only because its pods have nowhere to go.
+fn is_needed(machine: &PlannedMachine) -> bool {
+    use KeepReason::{PodsDoNotFit, PoolAtMin, ReplicasApart, Spare};
+    matches!(machine.keep_reason(), Some(PodsDoNotFit | ReplicasApart | PoolAtMin | Spare))
+}
+
+/// Those with a replacement under way. A pool makes one step at a time.
+fn pools_in_transition<'a>(machines: &PlannedMachines<'a>) -> HashSet<&'a str> {
+    let mut pools = HashSet::default();
+    for successor in machines.iter().filter(|machine| !machine.decision.notes.replaces.is_empty()) {
+        pools.insert(successor.pool_name());
+        let old = successor.decision.notes.replaces.iter().filter_map(|name| machines.named(name));
+        pools.extend(old.map(|id| machines[id].pool_name()));
+    }
+    pools
+}
+
+fn note_unknown_cost(machine: &mut PlannedMachine) {
+    if let Some(why) = &mut machine.decision.keep {
+        why.detail += "; it was adopted at an unknown price, so it is not replaced to save money";
+    }
 }
 
 /// Gives the others their reason to stay.
 fn candidates<'a>(
     machines: &mut PlannedMachines<'a>,
     state: &ClusterState,
-    successors: &HashMap<MachineId, MachineId>,
+    successors: &Successors,
 ) -> Vec<Candidate<'a>> {
     let snapshot = machines.snapshot;
     let mut candidates = Vec::new();
     for id in machines.ids() {
-        let successor = successors.get(&id).copied();
-        let awaited = successor.map(|id| &machines[id]).filter(|it| !it.has_been_ready()).map(|it| it.name);
+        let own = successors.get(&id).cloned().unwrap_or_default();
+        let awaited = own.iter().find(|&&id| !successors::is_ready(machines, state, id)).map(|&id| machines[id].name);
         let machine = &mut machines[id];
         if machine.is_leaving() || machine.is_withdrawn() {
             continue;
@@ -83,7 +147,7 @@ fn candidates<'a>(
                 node,
                 pool,
                 pods: snapshot.pods_to_drain(machine.name),
-                successor,
+                successors: own,
             });
         }
     }
@@ -98,16 +162,29 @@ fn decide<'a>(
 ) {
     let pool = machines[candidate.machine].pool_name();
     let excess = simulation.pools.get(pool).and_then(|size| excess(offers, machines, pool, size.staying));
-    let successor = candidate.successor.map(|id| machines[id].name);
+    let successor = match candidate.successors[..] {
+        [] => None,
+        [only] => Some(format!("{} takes", machines[only].name)),
+        [first, ref others @ ..] => {
+            Some(format!("{} and {} take", machines[first].name, counted(others.len(), "other")))
+        }
+    };
+    // While pods are on their way, room may only seem to be lacking.
+    let is_anyone_moving = !candidate.successors.is_empty() && machines.iter().any(|it| it.is_leaving());
     let machine = &mut machines[candidate.machine];
     if let Err(why) = simulation.remove(machine, candidate, excess.is_some()) {
-        return machine.keep(why);
+        let does_not_fit = why.reason == KeepReason::PodsDoNotFit;
+        machine.keep(why);
+        if does_not_fit && !is_anyone_moving {
+            successors::release(machines, candidate.machine, &candidate.successors);
+        }
+        return;
     }
     let why = match (excess, successor) {
         (Some(detail), _) => Why::new(RemovalReason::OverLimit, detail),
-        (None, Some(name)) => match outdated::why(machine) {
-            Some(cause) => Why::new(RemovalReason::Outdated, format!("{cause}, and {name} takes its place")),
-            None => Why::new(RemovalReason::Replaced, format!("{name} takes its place")),
+        (None, Some(takes)) => match outdated::why(machine) {
+            Some(cause) => Why::new(RemovalReason::Outdated, format!("{cause}, and {takes} its place")),
+            None => Why::new(RemovalReason::Replaced, format!("{takes} its place")),
         },
         (None, None) => match unneeded(machine, candidate) {
             Ok(why) => why,

@@ -1,14 +1,23 @@
-//! What may go: machines whose pods fit elsewhere, or on a cheaper server, and those that a pool has too many.
+//! What may go: machines whose pods fit elsewhere or on cheaper servers, and those that a pool has too many.
 
 mod choose;
+mod consolidation;
+mod destinations;
+mod lowest_cost;
 mod moves;
 mod over_limit;
 mod reasons_to_stay;
+mod repacking;
 mod replacement;
+mod rollouts;
+mod savings;
 mod simulation;
 mod successors;
 mod timing;
+mod waste;
 
 pub use choose::choose;
+pub use destinations::{list_moves, note_new_servers};
+pub use lowest_cost::lowest_cost;
 pub use over_limit::call_off_within_limits;
-pub use successors::handover_deadline;
+pub use successors::{daemons_deadline, handover_deadline};

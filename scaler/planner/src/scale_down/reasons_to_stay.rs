@@ -88,7 +88,12 @@ fn in_service(machine: &PlannedMachine, awaited: Option<&str>) -> Option<Why<Kee
     } else if !notes.pods.is_empty() {
         KeepReason::WaitingPods.because("pods that it was bought for are still waiting")
     } else if !notes.replaces.is_empty() {
-        KeepReason::Replacement.because(format!("it takes the place of {}", notes.replaces.join(", ")))
+        KeepReason::Replacement.because(match &notes.replaces[..] {
+            [first, others @ ..] if others.len() > 2 => {
+                format!("it takes the place of {first} and {} others", others.len())
+            }
+            few => format!("it takes the place of {}", few.join(", ")),
+        })
     } else {
         KeepReason::AwaitingReplacement.because(format!("it is drained once {} is Ready", awaited?))
     })

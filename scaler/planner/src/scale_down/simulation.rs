@@ -9,7 +9,11 @@ use muster_shared::{
     values::Period,
 };
 
-use super::moves::{self, Move};
+use super::{
+    moves::{self, Hints, Move, Objection},
+    rollouts::Rollouts,
+    successors::Successors,
+};
 use crate::{
     cluster_state::ClusterState,
     machines::{MachineId, PlannedMachine, PlannedMachines, Usage},
@@ -26,11 +30,12 @@ pub struct Candidate<'a> {
     pub node: NodeId,
     pub pool: &'a NodePool,
     pub pods: Vec<NamedPod<'a>>,
-    /// The machine that was bought to take its place.
-    pub successor: Option<MachineId>,
+    /// The machines that were bought to take its place.
+    pub successors: Vec<MachineId>,
 }
 
 /// A pool, as it is once the machines decided so far have gone.
+#[derive(Clone)]
 pub struct PoolSize {
     pub staying: Usage,
     /// Among those: the ones that go once their successor is Ready. No other may take their turn above `min`.
@@ -42,12 +47,17 @@ pub struct PoolSize {
     nodes: Vec<NodeId>,
 }
 
+#[derive(Clone)]
 pub struct Simulation<'a> {
     snapshot: &'a Snapshot<'a>,
     pub scheduler: Scheduler<'a>,
     pub pools: BTreeMap<&'a str, PoolSize>,
     /// Where pods may move, in the order in which nodes are filled.
-    targets: NodeIndex<'a>,
+    pub targets: NodeIndex<'a>,
+    pub hints: Hints,
+    /// Where each pod that has been moved is now.
+    pub destinations: HashMap<PodId, NodeId>,
+    rollouts: Rollouts<'a>,
     /// A pod that is about to land on each node.
     arriving: HashMap<NodeId, PodId>,
     disruptions: Disruptions<'a>,
@@ -59,7 +69,7 @@ impl<'a> Simulation<'a> {
         machines: &PlannedMachines<'a>,
         state: &ClusterState<'a>,
         proposal: &Proposal<'_, 'a>,
-        successors: &HashMap<MachineId, MachineId>,
+        successors: &Successors,
         candidates: &[Candidate],
     ) -> Self {
         let snapshot = machines.snapshot;
@@ -97,7 +107,18 @@ impl<'a> Simulation<'a> {
 
         let placed = proposal.placements.placed.iter().rev().copied();
         let arriving = placed.chain(state.nominated.clone()).map(|(pod, node)| (node, pod)).collect();
-        Self { snapshot, targets: scheduler.index(targets), scheduler, pools, arriving, disruptions }
+        let displaced = proposal.placements.placed.iter().filter(|(pod, _)| state.displaced.contains(pod));
+        Self {
+            snapshot,
+            targets: scheduler.index(targets),
+            hints: Hints::default(),
+            destinations: displaced.copied().collect(),
+            rollouts: Rollouts::find(snapshot),
+            scheduler,
+            pools,
+            arriving,
+            disruptions,
+        }
     }
 
     /// Takes the machine out of the model, unless something keeps it.
@@ -116,14 +137,15 @@ impl<'a> Simulation<'a> {
         let disruptions = self.disruptions.after(&candidate.pods)?;
         recently_blocked(machine, &candidate.pods).map_or(Ok(()), Err)?;
         if !is_over_limit {
+            self.rollouts.keeping(&candidate.pods).map_or(Ok(()), Err)?;
             self.check_min(machine, candidate)?;
         }
 
         let mut moved = Move::out_of(&mut self.scheduler, &[candidate.node]);
-        let short_of_spare = self.spare_at_risk(&moved, machine.pool_name(), None);
-        let objection = match moved.settle(&mut self.scheduler, &mut self.targets) {
-            Some(pod) => Some(KeepReason::PodsDoNotFit.because(moves::nowhere_else(&self.scheduler.pods[pod]))),
-            None => short_of_spare
+        let short_of_spare = self.spare_at_risk(&moved, &[machine.pool_name()], &[]);
+        let objection = match moved.settle(&mut self.scheduler, &self.hints, &mut self.targets) {
+            Err(objection) => Some(self.explain(machine, objection)),
+            Ok(()) => short_of_spare
                 .map(|pool| KeepReason::Spare.because(format!("without it, pool {pool} could lack its spare room"))),
         };
         if let Some(why) = objection.filter(|_| !is_over_limit) {
@@ -131,8 +153,23 @@ impl<'a> Simulation<'a> {
             return Err(why);
         }
         self.disruptions = disruptions;
-        self.count_out(machine, candidate.successor.is_some());
+        self.destinations.extend(moved.to);
+        self.count_out(machine, !candidate.successors.is_empty());
         Ok(())
+    }
+
+    fn explain(&self, machine: &PlannedMachine, objection: Objection) -> Why<KeepReason> {
+        let (Objection::NoRoom(pod) | Objection::Together(pod)) = objection;
+        let info = &self.scheduler.pods[pod];
+        let mut why = match objection {
+            Objection::NoRoom(_) => KeepReason::PodsDoNotFit.because(moves::nowhere_else(info)),
+            Objection::Together(_) => KeepReason::ReplicasApart
+                .because(format!("{} and its replicas prefer to be apart, and would all be on one node", info.name)),
+        };
+        if let Some(own) = info.pod.node().filter(|own| *own != machine.name) {
+            why.detail = format!("{} is being moved here from {own}; {}", info.name, why.detail);
+        }
+        why
     }
 
     pub fn count_out(&mut self, machine: &PlannedMachine, has_successor: bool) {
@@ -162,7 +199,7 @@ impl<'a> Simulation<'a> {
         let Some(size) = self.pools.get(pool) else { return Ok(()) };
         let min = candidate.pool.spec.min.get();
         let dead = if machine.is_dead() || min == 0 { 0 } else { size.dead };
-        let spoken_for = if candidate.successor.is_some() { 0 } else { size.superseded + dead };
+        let spoken_for = if candidate.successors.is_empty() { size.superseded + dead } else { 0 };
         if size.staying.machines <= min + spoken_for {
             return Err(KeepReason::PoolAtMin.because(format!("pool {pool} has a min of {min}")));
         }
@@ -170,13 +207,13 @@ impl<'a> Simulation<'a> {
     }
 
     /// A pool that this move could leave without its spare room. It would buy what the move was meant to save.
-    /// `new` is a node that `own_pool` would gain.
-    pub fn spare_at_risk(&self, moved: &Move, own_pool: &str, new: Option<NodeId>) -> Option<&'a str> {
+    /// `own_pools` are those that lose a node, and `new` are the nodes that pools would gain.
+    pub fn spare_at_risk(&self, moved: &Move, own_pools: &[&str], new: &[(&str, NodeId)]) -> Option<&'a str> {
         let moving = moved.pods();
         for (name, pool) in self.snapshot.cluster.pools.iter().filter(|(_, pool)| pool.spec.spare.is_some()) {
-            let is_own = name == own_pool;
+            let is_own = own_pools.contains(&name.as_str());
             let mut nodes = self.pools.get(name.as_str())?.nodes.clone();
-            nodes.extend(new.filter(|_| is_own));
+            nodes.extend(new.iter().filter(|(pool, _)| pool == name).map(|(_, node)| node));
             let lacking = spare_shortfall(pool, &self.scheduler, &nodes, &moving);
             if lacking.is_some() && (is_own || lacking != spare_shortfall(pool, &self.scheduler, &nodes, &[])) {
                 return Some(name);

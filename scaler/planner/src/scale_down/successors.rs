@@ -2,23 +2,28 @@
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use muster_model::MachineInfo;
+use muster_model::{MachineInfo, Source};
 use muster_shared::values::Period;
 
-use crate::machines::{MachineId, PlannedMachines};
+use crate::{
+    cluster_state::ClusterState,
+    machines::{MachineId, PlannedMachines},
+};
 
-/// One server replaces at most so many.
-pub const MOST_REPLACED: usize = 5;
+/// A replacement has the time of so many drains.
+const DRAIN_TIMEOUTS: u32 = 5;
+/// How long a successor that is Ready is given to start its DaemonSets, such as a CSI driver.
+const DAEMONS_START: Period = Period::seconds(30);
 
-/// By machine: its successor. Ends the ties that have served or failed.
-pub fn review(machines: &mut PlannedMachines) -> HashMap<MachineId, MachineId> {
-    let mut successors = HashMap::default();
+/// By machine: those that were bought to take its place.
+pub type Successors = HashMap<MachineId, Vec<MachineId>>;
+
+/// Ends the ties that have served or failed.
+pub fn review(machines: &mut PlannedMachines) -> Successors {
+    let mut successors = Successors::default();
     for id in machines.ids() {
         let successor = &machines[id];
-        let is_tied = |&old: &MachineId| {
-            let was_abandoned = machines[old].last_setback().is_some_and(|it| it.at.0 >= successor.created());
-            machines[old].pool_name() == successor.pool_name() && !was_abandoned
-        };
+        let is_tied = |&old: &MachineId| machines[old].last_setback().is_none_or(|it| it.at.0 < successor.created());
         let named = successor.decision.notes.replaces.iter().filter_map(|name| machines.named(name));
         let mut tied: Vec<_> = named.filter(is_tied).collect();
         let (name, is_staying) = (successor.name, successor.is_staying());
@@ -30,15 +35,35 @@ pub fn review(machines: &mut PlannedMachines) -> HashMap<MachineId, MachineId> {
             }
         }
         if is_staying {
-            successors.extend(tied.iter().map(|&old| (old, id)));
+            tied.iter().for_each(|&old| successors.entry(old).or_default().push(id));
         }
         machines[id].decision.notes.replaces = tied.iter().map(|&old| machines[old].name.to_owned()).collect();
     }
     successors
 }
 
+/// Ends a machine's ties, when its successors turn out not to hold its pods.
+pub fn release(machines: &mut PlannedMachines, old: MachineId, successors: &[MachineId]) {
+    let name = machines[old].name;
+    for &successor in successors {
+        machines[successor].decision.notes.replaces.retain(|replaced| replaced != name);
+    }
+}
+
+/// Whether pods can move to it.
+pub fn is_ready(machines: &PlannedMachines, state: &ClusterState, id: MachineId) -> bool {
+    let snapshot = machines.snapshot;
+    let Some(end) = daemons_deadline(&machines[id]) else { return false };
+    let lacks_daemon = state.node_of[id].is_some_and(|node| state.missing_daemons(node).next().is_some());
+    !lacks_daemon || snapshot.source == Source::Files || snapshot.has_passed(end)
+}
+
+pub fn daemons_deadline(successor: &MachineInfo) -> Option<Timestamp> {
+    Some(DAEMONS_START.after(successor.progress.ready_at?))
+}
+
 /// When a replacement that has not begun to drain is given up, so that two servers are not paid for good.
 pub fn handover_deadline(successor: &MachineInfo) -> Option<Timestamp> {
-    let time_for_all = successor.snapshot.settings.drain_timeout.0.saturating_mul(MOST_REPLACED as u32);
+    let time_for_all = successor.snapshot.settings.drain_timeout.0.saturating_mul(DRAIN_TIMEOUTS);
     Some(Period(time_for_all).after(successor.progress.ready_at?))
 }

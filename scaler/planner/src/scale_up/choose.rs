@@ -58,11 +58,12 @@ fn add_for_pods<'o, 'a>(
     offers: &'o Offers<'a>,
     mut best: Proposal<'o, 'a>,
 ) -> Proposal<'o, 'a> {
+    let by_price = offers.by_price();
     let mut latest = None;
     let mut fruitless = 0;
     for _ in 0..MOST_ROUNDS {
         let current = latest.as_ref().unwrap_or(&best);
-        let more = pack::servers_for(offers, current, simulation.unplaced(current));
+        let more = pack::servers_for(&by_price, &current.scheduler, &current.allowance, simulation.unplaced(current));
         if more.is_empty() {
             break;
         }

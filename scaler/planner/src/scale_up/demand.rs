@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use muster_model::{Binding, Controller, PodId, Source, WaitReason, Why};
+use muster_model::{Binding, Controller, Pod, PodId, Source, WaitReason, Why, bytes_text, cores_text};
 use muster_shared::values::Period;
 
-use super::batching;
+use super::{batching, nominations};
 use crate::{
     cluster_state::ClusterState,
     machines::{PlannedMachine, PlannedMachines},
@@ -20,7 +20,7 @@ const BOUGHT_TOGETHER: Period = Period::seconds(10);
 pub struct Demand {
     /// The pods to place, most important first.
     pub pods: Vec<PodId>,
-    /// The server that each was bought for.
+    /// The server that each was bought for, or the node that it is being moved to.
     pub nominations: HashMap<PodId, NodeId>,
     /// Nodes that are on their way to being returned.
     pub unneeded: HashSet<NodeId>,
@@ -39,11 +39,17 @@ impl Demand {
         for id in pods.ids().filter(|id| !state.nominated.contains_key(id)) {
             let pod = pods[id].pod;
             let has_no_place = pod.node().is_none() || state.displaced.contains(&id);
-            if has_no_place && pod.stops_by.is_none() && pod.controller != Controller::Node {
+            if !has_no_place || pod.stops_by.is_some() {
+                continue;
+            }
+            if pod.controller == Controller::Node {
+                demand.beyond_help.extend(why_daemon_waits(state, pod).map(|why| (id, why)));
+            } else {
                 demand.add(snapshot.source, id, &pods[id]);
             }
         }
         pods.rank(&mut demand.pods);
+        demand.nominations = nominations::of_moves(machines, state, &demand.pods);
         for (pod, why) in batching::held_back(machines, &demand.pods) {
             demand.deferred.insert(pod, Some(why));
         }
@@ -96,6 +102,29 @@ fn why_no_server_helps(info: &PodInfo) -> Option<Why<WaitReason>> {
         return Some(WaitReason::NotModelled.because(format!("it uses {what}, so Muster cannot tell what it needs")));
     }
     info.storage.problem.clone()
+}
+
+/// A DaemonSet's pod is for one node, so no other server can help it.
+fn why_daemon_waits(state: &ClusterState, pod: &Pod) -> Option<Why<WaitReason>> {
+    if !matches!(pod.binding, Binding::Unschedulable { .. }) {
+        return None;
+    }
+    let own = state.scheduler.nodes().iter().find(|node| node.spec.is_selected_by(&pod.needs))?;
+    let node = &own.spec.name;
+    let (cpu, memory) = (cores_text(pod.needs.requests.cpu), bytes_text(pod.needs.requests.memory));
+    // Where the model knows its DaemonSet, it has set the pod's room aside already.
+    let pods = state.scheduler.pods;
+    let mut free = own.free.clone();
+    if own.pods.iter().any(|id| pods.daemons().contains(id) && pods[*id].pod.workload == pod.workload) {
+        free.add(&pod.needs.requests);
+    }
+    if pod.needs.requests.fits_in(&free) {
+        let detail = format!("it can run only on {node}, and seems to fit there; see the scheduler's events");
+        return Some(WaitReason::FitsNode.because(detail));
+    }
+    Some(WaitReason::NodeFull.because(format!(
+        "it can run only on {node}, which lacks room for {cpu} and {memory}: give its DaemonSet a priorityClassName above that of other pods, and they move to make room"
+    )))
 }
 
 /// A second server is bought for a pod only once other pods have taken the first, and its batch has no more to offer.

@@ -4,12 +4,14 @@
 //! exactly as the next pass will see them, and servers that stay empty are dropped. So what is planned is
 //! what the scheduler accepts, and planning again adds nothing.
 
+mod apart;
 mod batching;
 mod choose;
 mod demand;
 mod explain;
 mod explain_filter;
 mod minimums;
+mod nominations;
 mod orders;
 mod pack;
 mod pack_items;
@@ -23,6 +25,7 @@ mod simulation;
 pub use choose::choose;
 pub use minimums::spare_shortfall;
 pub use orders::review_orders;
+pub use pack::servers_for;
 pub use proposal::{NewServer, Proposal};
 pub use refusals::note_refusals;
 pub use reopen::reopen;

@@ -5,28 +5,25 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use muster_model::{CreateReason, PodId};
 
-use super::{
-    pack_items::ItemMaker,
-    pod_groups,
-    proposal::{NewServer, Proposal},
-};
+use super::{apart, pack_items::ItemMaker, pod_groups, proposal::NewServer};
 use crate::{
-    offers::{Offers, PoolOffer},
-    packing::{self, Shape},
+    offers::PoolOffer,
+    packing::{self, Allowance, Shape},
+    scheduling::Scheduler,
 };
 
-/// The cheapest servers that should hold these pods, beside those of the proposal.
+/// The cheapest servers that should hold these pods, beside the scheduler's nodes. `offers` are cheapest first.
 pub fn servers_for<'o, 'a>(
-    offers: &'o Offers<'a>,
-    proposal: &Proposal<'o, 'a>,
+    offers: &[&'o PoolOffer<'a>],
+    scheduler: &Scheduler<'a>,
+    allowance: &Allowance,
     pods: Vec<PodId>,
 ) -> Vec<NewServer<'o, 'a>> {
     if pods.is_empty() {
         return Vec::new();
     }
-    let scheduler = &proposal.scheduler;
-    let mut offers = offers.by_price();
-    offers.retain(|offer| offer.is_within(&proposal.allowance));
+    let mut offers = offers.to_vec();
+    offers.retain(|offer| offer.is_within(allowance));
     let mut maker = ItemMaker::new(scheduler.clone(), &offers);
     let groups = pod_groups::group(scheduler.clone(), &offers, |pod| maker.choices(pod), pods);
 
@@ -55,7 +52,7 @@ pub fn servers_for<'o, 'a>(
 
     let counts: Vec<_> = queues.iter().map(|queue| queue.len() as u32).collect();
     let shapes: Vec<_> = offers.iter().map(|offer| shape(offer)).collect();
-    let mut bins = packing::pack(items, &counts, &shapes, &proposal.allowance);
+    let mut bins = packing::pack(items, &counts, &shapes, allowance);
     bins.sort_by(|a, b| (Reverse(a.shape), &a.contents).cmp(&(Reverse(b.shape), &b.contents)));
 
     let mut queues: Vec<_> = queues.into_iter().map(Vec::into_iter).collect();
@@ -65,9 +62,10 @@ pub fn servers_for<'o, 'a>(
         for (item, count) in bin.contents {
             server.pods.extend(queues[item].by_ref().take(count as usize).flatten());
         }
-        server.pods.sort_unstable();
         servers.push(server);
     }
+    apart::spread(scheduler, &mut servers);
+    servers.iter_mut().for_each(|server| server.pods.sort_unstable());
     servers
 }
 

@@ -12,11 +12,13 @@ pub struct NewServer<'o, 'a> {
     /// Ascending.
     pub pods: Vec<PodId>,
     pub replaces: Vec<String>,
+    /// The running pods that are to move here from those.
+    pub takes_over: Vec<PodId>,
 }
 
 impl<'o, 'a> NewServer<'o, 'a> {
     pub fn new(offer: &'o PoolOffer<'a>, reason: CreateReason) -> Self {
-        Self { offer, reason, pods: Vec::new(), replaces: Vec::new() }
+        Self { offer, reason, pods: Vec::new(), replaces: Vec::new(), takes_over: Vec::new() }
     }
 }
 

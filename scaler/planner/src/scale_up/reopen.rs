@@ -11,7 +11,11 @@ use crate::{
     scheduling::{Schedulable, Scheduler},
 };
 
-pub fn reopen<'a>(machines: &mut PlannedMachines, history: &History, mut state: ClusterState<'a>) -> ClusterState<'a> {
+pub fn reopen<'a>(
+    machines: &mut PlannedMachines<'a>,
+    history: &History,
+    mut state: ClusterState<'a>,
+) -> ClusterState<'a> {
     let candidates: Vec<_> = machines.ids().filter(|&id| can_stay(&machines[id])).collect();
     if candidates.is_empty() {
         return state;

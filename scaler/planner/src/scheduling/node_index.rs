@@ -11,6 +11,7 @@ use muster_model::{AnyOf, Needs, Toleration};
 type Query<'a> = (&'a [AnyOf], &'a [Toleration]);
 
 /// Some nodes, each under a number, in an order that the answers keep.
+#[derive(Clone)]
 pub struct NodeIndex<'a> {
     entries: Vec<(usize, Rc<NodeSpec>)>,
     /// By label and value: places in `entries`. A label is indexed when a pod first asks for it.

@@ -7,7 +7,8 @@ use muster_model::PodId;
 use muster_shared::resources::Refusal;
 
 use super::{
-    FailedFilter, NodeId, NodeIndex, NodeInfo, PodInfo, PodInfos, Schedulable, TallyId, topology::TopologyCounts,
+    FailedFilter, NodeId, NodeIndex, NodeInfo, PodInfo, PodInfos, Schedulable, TallyId,
+    topology::{Position, TopologyCounts},
 };
 
 /// Equal for pods that any one node treats alike.
@@ -51,6 +52,29 @@ impl<'a> Scheduler<'a> {
 
     pub fn set_schedulable(&mut self, node: NodeId, schedulable: Schedulable) {
         self.nodes[node].schedulable = schedulable;
+    }
+
+    /// Closes a node as a drain does. Its taint takes it out of the spread constraints that honour taints.
+    pub fn close(&mut self, node: NodeId) {
+        let position = self.pods.topology.when_drained(&self.nodes[node].position);
+        self.set_position(node, position);
+        self.set_schedulable(node, Schedulable::No);
+    }
+
+    /// Undoes [`Self::close`], given the node as it was.
+    pub fn reopen(&mut self, node: NodeId, before: &NodeInfo) {
+        self.set_position(node, before.position.clone());
+        self.set_schedulable(node, before.schedulable);
+    }
+
+    fn set_position(&mut self, id: NodeId, position: Rc<Position>) {
+        if !Rc::ptr_eq(&position, &self.nodes[id].position) {
+            let mut node = self.nodes[id].clone();
+            self.count_node(id, &node, -1);
+            node.position = position;
+            self.count_node(id, &node, 1);
+            self.nodes[id] = node;
+        }
     }
 
     /// Adds a node, with the pods that are on it.

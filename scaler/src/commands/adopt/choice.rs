@@ -31,6 +31,8 @@ pub enum Verdict {
 }
 
 pub struct Chooser<'s> {
+    /// What the operator says each server costs.
+    pub monthly_cost: Option<Money>,
     live: &'s Live,
     owner: &'s Owner,
     /// The pool for every server, in place of the one that its node group suggests.
@@ -42,7 +44,7 @@ pub struct Chooser<'s> {
 
 impl<'s> Chooser<'s> {
     pub fn new(live: &'s Live, owner: &'s Owner, pool: Option<&'s str>, now: Timestamp) -> Self {
-        Self { live, owner, pool, now, taken: BTreeMap::new() }
+        Self { monthly_cost: None, live, owner, pool, now, taken: BTreeMap::new() }
     }
 
     pub fn judge(&mut self, server: &Server) -> Verdict {
@@ -55,10 +57,14 @@ impl<'s> Chooser<'s> {
             return Ok(verdict);
         }
         let (name, pool) = self.pool_for(server)?;
-        let monthly_cost = self.live.state.price_of(server);
+        let monthly_cost = self.monthly_cost.unwrap_or_else(|| self.live.state.price_of(server));
         self.take_room(name, pool, monthly_cost)?;
         let cloud_controller = ControlPlane::of(&self.live.cluster, &self.live.settings).cloud_controller;
-        let spec = self.live.state.running(server).machine_spec(pool, None, cloud_controller, Time(self.now));
+        let mut spec = self.live.state.running(server).machine_spec(pool, None, cloud_controller, Time(self.now));
+        if let Some(purchase) = &mut spec.server {
+            purchase.monthly_cost = monthly_cost;
+            purchase.cost_is_assumed = Some(self.monthly_cost.is_none());
+        }
         let new_taints = spec.node.taints.iter().filter(|taint| !node.taints.contains(taint)).cloned().collect();
         Ok(Verdict::Take { spec: Box::new(spec), new_taints })
     }

@@ -11,6 +11,7 @@ use muster_providers::hetzner::{Access, Filter, Hetzner, Owner, Server};
 use muster_shared::{
     keys,
     resources::{Labels, Machine},
+    values::Money,
 };
 
 use self::choice::{Chooser, Verdict};
@@ -29,6 +30,9 @@ pub struct Args {
     /// The NodePool that takes them [default: the one that is named after their node group, or was imported from it]
     #[arg(long, requires = "node_group", value_name = "NAME")]
     pool: Option<String>,
+    /// What each of these servers really costs a month, net and with its IPv4 address. Without it, none is replaced merely to save money
+    #[arg(long, requires = "node_group", value_name = "AMOUNT")]
+    monthly_cost: Option<Money>,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -55,6 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut servers = hetzner.servers(Filter::Having(NODE_GROUP)).await.context("cannot list the servers")?;
     servers.retain(|server| args.node_group.is_none() || server.labels.get(NODE_GROUP) == args.node_group.as_ref());
     let mut chooser = Chooser::new(&live, owner, args.pool.as_deref(), Timestamp::now());
+    chooser.monthly_cost = args.monthly_cost;
     let mut verdicts: Vec<_> = servers.iter().map(|server| (server, chooser.judge(server))).collect();
     let listing = table::section("Servers", ["NAME", "NODE GROUP", "TYPE", "WHAT HAPPENS"], verdicts.iter().map(row));
     console::print(&listing.unwrap_or_else(|| "This project has no such server of Cluster Autoscaler's.".into()))?;

@@ -86,6 +86,7 @@ fn pool_warning(pool: &str, why: &Why<PoolWarning>) -> Finding {
         PoolWarning::NoSshKey => Check::SshKeys,
         PoolWarning::ImageDeprecated => Check::Pools,
         PoolWarning::OffersRuledOut => Check::ServerTypes,
+        PoolWarning::NoSteering => Check::Rbac,
     };
     let (cause, fix) = why.detail.rsplit_once(": ").unwrap_or((&why.detail, "see docs/decisions.md"));
     check.warning(format!("pool {pool}: {cause}"), fix)

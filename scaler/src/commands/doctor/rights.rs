@@ -59,6 +59,10 @@ fn scalers_rights(own_namespace: &str) -> Result<Vec<ResourceAttributes>> {
     let mut rights = Vec::new();
     for binding in objects.iter().filter(|object| object["subjects"][0]["kind"] == "ServiceAccount") {
         let wanted = &binding["roleRef"];
+        // It may be off on purpose. Otherwise the pools warn of it.
+        if wanted["name"] == "muster:steering" {
+            continue;
+        }
         let is_role = |it: &&Value| it["kind"] == wanted["kind"] && it["metadata"]["name"] == wanted["name"];
         let Some(role) = objects.iter().find(is_role) else { continue };
         let namespace = binding["metadata"]["namespace"].as_str();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use muster_model::{Binding, Cluster, Node, Plan, Resources, Snapshot, Waiting};
+use muster_model::{Binding, Cluster, KeepReason, Node, Plan, Resources, Snapshot, Waiting};
 use muster_shared::{
     resources::{Machine, NodePool, RemovalReason, Stage},
     values::Money,
@@ -75,6 +75,18 @@ pub struct Cost {
     pub hourly: Option<Money>,
     pub monthly: Money,
     pub currency: Option<String>,
+    /// What the same pods would cost a month if all could be moved.
+    pub lowest: Option<Money>,
+    /// What stands between the two, the dearest first.
+    pub kept: Vec<Kept>,
+}
+
+/// The servers that stay for one reason.
+#[derive(Serialize)]
+pub struct Kept {
+    pub reason: &'static str,
+    pub servers: usize,
+    pub monthly: Money,
 }
 
 #[derive(Serialize)]
@@ -120,6 +132,8 @@ impl Report {
                 hourly,
                 monthly: plan.as_ref().map_or_else(recorded, |plan| plan.monthly_cost.before),
                 currency: plan.as_ref().map(|plan| plan.monthly_cost.currency.clone()),
+                lowest: project.map(|_| muster_planner::lowest_cost(&snapshot, &muster_lifecycle::observe(&snapshot))),
+                kept: plan.as_ref().map(|plan| kept(cluster, plan)).unwrap_or_default(),
             },
             stock_outs: project.map(|_| stock_outs(&snapshot)).unwrap_or_default(),
             waiting: waiting_pods(cluster, plan.as_ref()),
@@ -131,6 +145,22 @@ impl Report {
 
 fn monthly_cost(machine: &Machine) -> Option<Money> {
     Some(machine.spec.server.as_ref()?.monthly_cost)
+}
+
+fn kept(cluster: &Cluster, plan: &Plan) -> Vec<Kept> {
+    let mut by_reason = BTreeMap::new();
+    // These are part of the lowest cost too.
+    let is_needed = |reason| matches!(reason, KeepReason::PodsDoNotFit | KeepReason::Member | KeepReason::PoolAtMin);
+    for keep in plan.keep.iter().filter(|keep| !is_needed(keep.why.reason)) {
+        let Some(cost) = cluster.machines.get(&keep.machine).and_then(monthly_cost) else { continue };
+        let reason = keep.why.reason.as_str();
+        let kept = by_reason.entry(reason).or_insert(Kept { reason, servers: 0, monthly: Money::ZERO });
+        kept.servers += 1;
+        kept.monthly = kept.monthly + cost;
+    }
+    let mut kept: Vec<_> = by_reason.into_values().collect();
+    kept.sort_by_key(|kept| std::cmp::Reverse(kept.monthly));
+    kept
 }
 
 fn pool_row(name: &str, pool: &NodePool) -> PoolRow {

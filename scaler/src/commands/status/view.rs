@@ -1,9 +1,9 @@
 //! A [`Report`] as tables.
 
 use clap::builder::styling::AnsiColor;
-use muster_model::printable;
+use muster_model::{counted, printable};
 
-use super::report::{Cost, Fill, MachineRow, PoolRow, Report};
+use super::report::{Cost, Fill, Kept, MachineRow, PoolRow, Report};
 use crate::{
     commands::console::Palette,
     table::{self, some_of},
@@ -100,10 +100,17 @@ fn bar(part: f64, whole: f64) -> String {
     format!("{}{} {:>3.0}%", "█".repeat(full), "░".repeat(BAR_WIDTH - full), share * 100.0)
 }
 
-fn cost(Cost { hourly, monthly, currency }: &Cost) -> String {
+fn cost(Cost { hourly, monthly, currency, lowest, kept }: &Cost) -> String {
     let currency = currency.as_ref().map(|currency| format!(" {}", printable(currency))).unwrap_or_default();
     let hourly = hourly.map(|hourly| format!("{:.4}{currency} an hour, ", hourly.as_f64())).unwrap_or_default();
-    format!("Cost: {hourly}{monthly}{currency} a month")
+    let now = format!("Cost: {hourly}{monthly}{currency} a month");
+    let Some(lowest) = lowest.filter(|lowest| lowest < monthly) else { return now };
+    let describe = |kept: &Kept| format!("{} ({}, {})", kept.reason, counted(kept.servers, "server"), kept.monthly);
+    let between = match kept.iter().map(describe).collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => "Getting there would not pay for its evictions, or has begun".into(),
+        reasons => format!("In the way: {reasons}"),
+    };
+    format!("{now}\nIt could cost {lowest}{currency} a month. {between}.")
 }
 
 #[cfg(test)]

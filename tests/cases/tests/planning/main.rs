@@ -2,6 +2,7 @@
 
 mod addressing;
 mod buying;
+mod consolidating;
 mod maintenance;
 mod ordering;
 mod properties;

@@ -1,8 +1,11 @@
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    rc::Rc,
+};
 
 use foldhash::HashMap;
-
-use muster_model::Needs;
+use muster_model::{Needs, TO_BE_DELETED};
+use muster_shared::resources::{Taint, TaintEffect};
 
 use crate::scheduling::{NodeId, NodeSpec};
 
@@ -101,6 +104,17 @@ impl Topology<'_> {
             domains: self.keys.iter().map(|key| spec.labels.get(*key).map(hash)).collect(),
             scopes: labelled.flatten().chain(&self.open_scopes).copied().filter(contains).collect(),
         }
+    }
+
+    /// The same position if the taint of a drain changes nothing about it.
+    pub fn when_drained(&self, position: &Rc<Position>) -> Rc<Position> {
+        let taint = Taint { key: TO_BE_DELETED.into(), value: String::new(), effect: TaintEffect::NoSchedule };
+        let stays_in = |id: &ScopeId| !self.scopes[*id].honours_taints || self.scopes[*id].needs.tolerates(&taint);
+        if position.scopes.iter().all(stays_in) {
+            return position.clone();
+        }
+        let scopes = position.scopes.iter().copied().filter(stays_in).collect();
+        Rc::new(Position { domains: position.domains.clone(), scopes })
     }
 
     pub fn is_per_node(&self, tally: TallyId) -> bool {

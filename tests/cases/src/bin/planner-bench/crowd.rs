@@ -8,7 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 use muster_cases::{CATALOG, Case};
-use muster_model::node_settings;
+use muster_model::{Plan, node_settings};
 use muster_providers::hetzner::registration_labels;
 use muster_shared::{
     keys,
@@ -40,14 +40,47 @@ pub fn measure() {
         println!("{what}\t≤ 500 ms\t{} ms", whole.as_millis());
         println!("… against a tenth of that input\t≤ 12 times\t{:.1} times", whole.div_duration_f64(tenth));
     }
+    println!(
+        "Planning with 1,000 full nodes to consolidate\t≤ 500 ms\t{} ms",
+        time_search(&dear_fleet(1000)).as_millis()
+    );
 }
 
 fn time(case: &Case) -> Duration {
+    let waiting = case.cluster.nodes.len() * WAITING_PER_NODE;
+    median_time(case, |plan| assert_eq!(plan.placements.len(), waiting, "pods were left out"))
+}
+
+fn time_search(case: &Case) -> Duration {
+    median_time(case, |plan| assert!(plan.saving.is_some(), "no saving was found"))
+}
+
+/// One pool on a dear type, with 30 pods of many sizes that fill each node.
+fn dear_fleet(nodes: usize) -> Case {
+    let (mut case, mut random) = (Case::default(), Rng::with_seed(1));
+    add_pool(&mut case, 0);
+    (0..nodes).for_each(|node| add_machine(&mut case, node, 0, "cpx42", LOCATIONS[node % LOCATIONS.len()]));
+    case.boot();
+    case.go_live();
+    case.wait(120);
+    for (team, slot) in (0..nodes / REPLICAS).flat_map(|team| (0..PODS_PER_NODE).map(move |slot| (team, slot))) {
+        // Each two of them take a fifteenth of the node.
+        let (app, cpu) = (format!("old-{team}-{slot}"), 50 + (team + slot / 2) as u32 % 8 * 50);
+        let size = (if slot % 2 == 0 { cpu } else { 525 - cpu }, random.u32(1..=4) * 112);
+        for node in team * REPLICAS..(team + 1) * REPLICAS {
+            let spec = json!({"nodeName": format!("node-{node}")});
+            case.cluster.apply(waiting_pod(&format!("{app}-{node}"), ("ReplicaSet", &app), size, spec), case.now);
+        }
+    }
+    case
+}
+
+fn median_time(case: &Case, check: impl Fn(&Plan)) -> Duration {
     let once = |_| {
         let began = Instant::now();
         let plan = case.plan();
         let took = began.elapsed();
-        assert_eq!(plan.placements.len(), case.cluster.nodes.len() * WAITING_PER_NODE, "pods were left out");
+        check(&plan);
         took
     };
     let mut times: Vec<_> = (0..RUNS).map(once).collect();
@@ -60,7 +93,8 @@ fn time(case: &Case) -> Duration {
 fn crowd(nodes: usize, pools: usize, rules: Rules) -> Case {
     let (mut case, mut random) = (Case::default(), Rng::with_seed(1));
     (0..pools).for_each(|pool| add_pool(&mut case, pool));
-    (0..nodes).for_each(|node| add_machine(&mut case, node, node % pools, LOCATIONS[node / pools % LOCATIONS.len()]));
+    (0..nodes)
+        .for_each(|node| add_machine(&mut case, node, node % pools, "cx43", LOCATIONS[node / pools % LOCATIONS.len()]));
     case.boot();
     case.go_live();
     case.wait(120);
@@ -106,8 +140,8 @@ fn add_pool(case: &mut Case, index: usize) {
     case.pool(&name, &format!("max: 2000, node: {node}, hetzner: {hetzner}"));
 }
 
-fn add_machine(case: &mut Case, index: usize, pool: usize, location: &str) {
-    let (name, pool, server_type) = (format!("node-{index}"), format!("pool-{pool}"), "cx43");
+fn add_machine(case: &mut Case, index: usize, pool: usize, server_type: &str, location: &str) {
+    let (name, pool) = (format!("node-{index}"), format!("pool-{pool}"));
     let purchase = Purchase {
         server_type: server_type.into(),
         location: location.into(),

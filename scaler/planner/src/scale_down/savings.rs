@@ -1,0 +1,235 @@
+//! Searches for machines whose pods would cost less on new servers, of any pools, with the packer that buys.
+//!
+//! The most wasteful machines are tried together, in groups of growing size. Every step lowers the bill by more than
+//! it costs, so no series of steps can return to where it began.
+
+use foldhash::HashMap;
+use muster_model::{CreateReason, KeepReason, Why};
+use muster_shared::values::Money;
+
+use super::{
+    repacking,
+    simulation::{Candidate, Simulation},
+    waste,
+};
+use crate::{
+    machines::PlannedMachines,
+    offers::{Offers, PoolOffer},
+    packing::Allowance,
+    scale_up::NewServer,
+};
+
+/// Of the new servers' monthly cost. A day's saving then pays for the hour that is billed twice.
+const DOUBLE_HOUR_PERCENT: u64 = 4;
+/// Without steering, pods may need this much more than was planned.
+const UNSTEERED_PERCENT: u64 = 30;
+/// What moving one pod has to save each month.
+const EVICTION_CENTS: u64 = 2;
+const LEAST_SAVING: Money = Money::cents(100);
+/// One step is kept so small that its search is quick, and that its drains fit into the hour that is billed twice.
+const MOST_PODS: usize = 500;
+const MOST_ROUNDS_OF_DRAINS: usize = 10;
+/// So many of the most wasteful machines are also tried alone.
+const TRIED_ALONE: usize = 4;
+
+/// The machines that a search may replace.
+pub struct Replaceable<'c, 'a> {
+    /// Those whose pods may move, but have nowhere to go.
+    pub needed: Vec<&'c Candidate<'a>>,
+    /// Those that will go anyway, by moving their pods to the needed ones.
+    pub underused: Vec<&'c Candidate<'a>>,
+}
+
+/// Some machines, and the servers that would take their place.
+pub struct Step<'c, 'o, 'a> {
+    pub old: Vec<&'c Candidate<'a>>,
+    pub new: Vec<NewServer<'o, 'a>>,
+    pub saving: Money,
+    /// What is left of that once the step is paid for.
+    gain: Money,
+}
+
+/// If the machines that would take the pods of the underused are not worth keeping either, all go in one step.
+/// That evicts each pod once instead of twice.
+pub fn all_at_once<'c, 'o, 'a>(
+    simulation: &mut Simulation<'a>,
+    offers: &'o Offers<'a>,
+    machines: &PlannedMachines,
+    Replaceable { needed, underused }: &Replaceable<'c, 'a>,
+    allowance: &Allowance,
+) -> Option<Step<'c, 'o, 'a>> {
+    let all = [&needed[..], underused].concat();
+    if needed.is_empty() || underused.is_empty() || within_one_step(simulation, machines, &all).len() < all.len() {
+        return None;
+    }
+    let in_stock = repacking::in_stock(offers);
+    let least_new = waste::least_costs(&simulation.scheduler, &in_stock, &repacking::nodes_of(&all))
+        .into_iter()
+        .sum::<Option<f64>>()?;
+    let most_gain = most_gain(machines, &all, least_new)?;
+    search(simulation, machines, &in_stock, &[(all, most_gain)], allowance)
+}
+
+/// The best within the limits. Failing that, the best of all, with the limit that stands in its way.
+pub fn best_step<'c, 'o, 'a>(
+    simulation: &mut Simulation<'a>,
+    offers: &'o Offers<'a>,
+    machines: &PlannedMachines,
+    candidates: &[&'c Candidate<'a>],
+    allowance: &Allowance,
+) -> Option<(Step<'c, 'o, 'a>, Option<Why<KeepReason>>)> {
+    if candidates.is_empty() {
+        return None;
+    }
+    let in_stock = repacking::in_stock(offers);
+    let groups = groups(simulation, machines, &in_stock, candidates);
+    let best = search(simulation, machines, &in_stock, &groups, &offers.limits.unlimited())?;
+
+    let mut left = allowance.clone();
+    for NewServer { offer, .. } in &best.new {
+        if let Some(limit) = offers.limits.binding(offer, &left) {
+            let why =
+                KeepReason::NoRoomForReplacement.because(format!(", but with both old and new, {}", limit.detail));
+            return Some(
+                search(simulation, machines, &in_stock, &groups, allowance)
+                    .map_or((best, Some(why)), |step| (step, None)),
+            );
+        }
+        left.spend(&offer.limits, offer.price);
+    }
+    Some((best, None))
+}
+
+/// Some machines, and the most that replacing them could save.
+type Group<'c, 'a> = (Vec<&'c Candidate<'a>>, f64);
+
+/// Those that are worth a try, the most promising first.
+fn groups<'c, 'a>(
+    simulation: &Simulation,
+    machines: &PlannedMachines,
+    offers: &[&PoolOffer],
+    candidates: &[&'c Candidate<'a>],
+) -> Vec<Group<'c, 'a>> {
+    let least_costs = waste::least_costs(&simulation.scheduler, offers, &repacking::nodes_of(candidates));
+    let least: HashMap<_, _> =
+        candidates.iter().zip(least_costs).filter_map(|(it, least)| Some((it.machine, least?))).collect();
+    let usefulness =
+        |candidate: &Candidate| least[&candidate.machine] / machines[candidate.machine].monthly_cost().as_f64();
+    let mut ranked = candidates.to_vec();
+    ranked.retain(|candidate| least.contains_key(&candidate.machine));
+    ranked.sort_by(|a, b| usefulness(a).total_cmp(&usefulness(b)));
+    let ranked = within_one_step(simulation, machines, &ranked);
+
+    let mut slices: Vec<_> = ranked.chunks(1).take(TRIED_ALONE).collect();
+    let mut count = ranked.len();
+    while count > 1 {
+        slices.push(&ranked[..count]);
+        count = if count > 4 { count.div_ceil(2) } else { count - 1 };
+    }
+    let mut groups = Vec::new();
+    for old in slices {
+        let least_new = old.iter().map(|candidate| least[&candidate.machine]).sum();
+        groups.extend(most_gain(machines, old, least_new).map(|gain| (old.to_vec(), gain)));
+    }
+    groups.sort_by(|a, b| b.1.total_cmp(&a.1));
+    groups
+}
+
+/// As many of these, in their order, as one step may replace.
+fn within_one_step<'c, 'a>(
+    simulation: &Simulation,
+    machines: &PlannedMachines,
+    candidates: &[&'c Candidate<'a>],
+) -> Vec<&'c Candidate<'a>> {
+    let (mut taken, mut pods, mut by_pool) = (Vec::new(), 0, HashMap::<_, usize>::default());
+    for &candidate in candidates {
+        let pool = machines[candidate.machine].pool_name();
+        let most = simulation.pools.get(pool).map_or(0, |size| size.may_drain.saturating_mul(MOST_ROUNDS_OF_DRAINS));
+        let count = by_pool.entry(pool).or_default();
+        if *count < most && pods < MOST_PODS {
+            *count += 1;
+            pods += candidate.pods.len();
+            taken.push(candidate);
+        }
+    }
+    taken
+}
+
+/// An underused machine saves its cost and loses its pods whether or not it is replaced.
+pub fn would_stay(machines: &PlannedMachines, candidate: &Candidate) -> bool {
+    machines[candidate.machine].decision.notes.unneeded_since.is_none()
+}
+
+/// What these machines cost, and what a saving has to be to pay for evicting their pods.
+fn cost_and_evictions(machines: &PlannedMachines, old: &[&Candidate]) -> (Money, Money) {
+    let staying = old.iter().filter(|candidate| would_stay(machines, candidate));
+    let cost = staying.clone().map(|candidate| machines[candidate.machine].monthly_cost()).sum();
+    let pods: usize = staying.map(|candidate| candidate.pods.len()).sum();
+    (cost, Money::cents(EVICTION_CENTS * pods as u64))
+}
+
+/// `None` if replacing them could not pay.
+fn most_gain(machines: &PlannedMachines, old: &[&Candidate], least_new: f64) -> Option<f64> {
+    let (cost, evictions) = cost_and_evictions(machines, old);
+    let most_saved = cost.as_f64() - least_new;
+    let gain = most_saved - least_new * DOUBLE_HOUR_PERCENT as f64 / 100.0 - evictions.as_f64();
+    if gain > 0.0 && most_saved >= LEAST_SAVING.as_f64() { Some(gain) } else { None }
+}
+
+fn search<'c, 'o, 'a>(
+    simulation: &mut Simulation<'a>,
+    machines: &PlannedMachines,
+    offers: &[&'o PoolOffer<'a>],
+    groups: &[Group<'c, 'a>],
+    allowance: &Allowance,
+) -> Option<Step<'c, 'o, 'a>> {
+    let mut best: Option<Step> = None;
+    for (old, most_gain) in groups {
+        let best_gain = best.as_ref().map_or(Money::ZERO, |step| step.gain);
+        if *most_gain <= best_gain.as_f64() {
+            break;
+        }
+        let mut new = repacking::pack(simulation, offers, allowance, old);
+        if !make_up_minimums(simulation, machines, offers, allowance, old, &mut new) || new.is_empty() {
+            continue;
+        }
+        let (old_cost, evictions) = cost_and_evictions(machines, old);
+        let new_cost: Money = new.iter().map(|server| server.offer.price).sum();
+        let is_left_to_chance = new.len() > 1 && !machines.snapshot.can_steer();
+        let margin = new_cost.percent(if is_left_to_chance { UNSTEERED_PERCENT } else { DOUBLE_HOUR_PERCENT });
+        let saving = old_cost.saturating_sub(new_cost);
+        let gain = saving.saturating_sub(margin + evictions);
+        let may_use_others = old.iter().all(|candidate| would_stay(machines, candidate));
+        if gain > best_gain && saving >= LEAST_SAVING && repacking::holds(simulation, &new, old, may_use_others) {
+            best = Some(Step { old: old.clone(), new, saving, gain });
+        }
+    }
+    best
+}
+
+/// Adds the servers that pools would buy for their `min` afterwards. Says whether they can be had.
+fn make_up_minimums<'o, 'a>(
+    simulation: &Simulation,
+    machines: &PlannedMachines,
+    offers: &[&'o PoolOffer<'a>],
+    allowance: &Allowance,
+    old: &[&Candidate],
+    new: &mut Vec<NewServer<'o, 'a>>,
+) -> bool {
+    let mut left = allowance.clone();
+    new.iter().for_each(|server| left.spend(&server.offer.limits, server.offer.price));
+    for candidate in old {
+        let pool = machines[candidate.machine].pool_name();
+        let staying = simulation.pools.get(pool).map_or(0, |size| size.staying.machines);
+        let going = old.iter().filter(|other| machines[other.machine].pool_name() == pool).count();
+        let coming = new.iter().filter(|server| server.offer.pool_name == pool).count();
+        for _ in (staying + coming).saturating_sub(going)..candidate.pool.spec.min.get() {
+            let Some(offer) = offers.iter().find(|offer| offer.pool_name == pool && offer.is_within(&left)) else {
+                return false;
+            };
+            left.spend(&offer.limits, offer.price);
+            new.push(NewServer::new(offer, CreateReason::Replacement));
+        }
+    }
+    true
+}

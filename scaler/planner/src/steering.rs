@@ -1,0 +1,146 @@
+//! Makes the scheduler follow the plan: a node is held by a taint of its own, and its planned pods get the toleration.
+//!
+//! The scheduler still binds every pod, and a pod may land on any node that is not held. That only ever leaves more
+//! room. What a hold prevents is that the room which one pod needs is taken by another.
+
+use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
+use muster_model::{Binding, Controller, Hold, NamedPod, Phase, Steering, hold_taint};
+use muster_shared::{drain::CordonCause, keys, values::Period};
+
+use crate::{
+    cluster_state::ClusterState,
+    machines::{MachineId, PlannedMachine, PlannedMachines},
+    scale_up::Proposal,
+    scheduling::NodeId,
+};
+
+/// From when a new node takes pods. The scheduler tries a pod that has often failed only every ten seconds.
+const LONGEST_HOLD: Period = Period::seconds(15);
+/// From when it joined. What would lift its startup taint may be a DaemonSet that the hold keeps away.
+const LONGEST_START: Period = Period::seconds(60);
+const FOR_DAEMON_SETS: Period = Period::seconds(5);
+/// A toleration cannot be taken off a pod again.
+const MOST_TOLERATIONS: usize = 16;
+/// The most that a Machine's schema allows.
+const MOST_STARTUP_TAINTS: usize = 32;
+
+pub fn decide(machines: &mut PlannedMachines, state: &ClusterState, proposal: &Proposal) {
+    let snapshot = machines.snapshot;
+    if !snapshot.can_steer() {
+        return;
+    }
+    let mut planned = HashMap::<NodeId, Vec<NamedPod>>::default();
+    for &(pod, node) in proposal.placements.placed.iter().filter(|(pod, _)| is_waiting(snapshot.pods[*pod])) {
+        planned.entry(node).or_default().push(snapshot.pods[pod]);
+    }
+    let waiting = snapshot.pods.iter().filter(|&&named| is_waiting(named)).count();
+    let for_drains = held_for_drains(machines);
+
+    for id in machines.ids() {
+        let machine = &machines[id];
+        let Some(node) = state.node_of[id] else { continue };
+        let own = planned.remove(&node).unwrap_or_default();
+        let others_wait = waiting > own.len();
+        let hold = if machine.is_leaving() || machine.verification().is_some() {
+            Hold::None
+        } else if for_drains.contains(&id) {
+            Hold::Taint
+        } else if machine.has_joined() {
+            after_joining(machine, state, node, !own.is_empty(), others_wait)
+        } else if !own.is_empty() && others_wait && can_register_held(machine) {
+            Hold::FromTheStart
+        } else {
+            Hold::None
+        };
+        let will_be_held = !machine.has_joined() && registers_held(machine);
+        let mut pods = Vec::new();
+        if will_be_held || matches!(hold, Hold::Taint | Hold::FromTheStart) {
+            pods.extend(own.iter().filter(|&&pod| needs_toleration(pod, machine.name)).map(|pod| pod.name.to_owned()));
+        }
+        let scaler_evicts = !for_drains.is_empty() && !machine.decision.notes.moves.is_empty();
+        machines[id].decision.steering = Steering { hold, pods, scaler_evicts };
+    }
+}
+
+/// When a hold may end by time alone.
+pub fn deadlines(machine: &PlannedMachine) -> Vec<Timestamp> {
+    match hold_ends(machine) {
+        Some(end) if machine.decision.steering.hold != Hold::None => vec![end, FOR_DAEMON_SETS.after(end)],
+        _ => Vec::new(),
+    }
+}
+
+fn is_waiting(NamedPod { pod, .. }: NamedPod) -> bool {
+    let is_for_the_scheduler = matches!(pod.binding, Binding::Unschedulable { .. } | Binding::Untried);
+    is_for_the_scheduler && pod.controller != Controller::Node && pod.stops_by.is_none()
+}
+
+fn needs_toleration(NamedPod { pod, .. }: NamedPod, node: &str) -> bool {
+    // One that the scheduler has yet to try will most often land without.
+    matches!(pod.binding, Binding::Unschedulable { .. })
+        && !pod.steered_to.iter().any(|own| own == node)
+        && pod.steered_to.len() < MOST_TOLERATIONS
+        && !pod.needs.tolerates(&hold_taint(node))
+}
+
+fn registers_held(machine: &PlannedMachine) -> bool {
+    machine.spec().node.startup_taints.iter().any(|taint| taint.key == keys::HELD)
+}
+
+fn can_register_held(machine: &PlannedMachine) -> bool {
+    machine.is_bought() && !registers_held(machine) && machine.spec().node.startup_taints.len() < MOST_STARTUP_TAINTS
+}
+
+fn hold_ends(machine: &PlannedMachine) -> Option<Timestamp> {
+    match machine.progress.ready_at {
+        Some(ready_at) => Some(LONGEST_HOLD.after(ready_at)),
+        None => Some(LONGEST_START.after(machine.progress.joined_at?)),
+    }
+}
+
+fn after_joining(
+    machine: &PlannedMachine,
+    state: &ClusterState,
+    id: NodeId,
+    has_pods_to_come: bool,
+    others_wait: bool,
+) -> Hold {
+    let snapshot = machine.snapshot;
+    let Some((node, end)) = machine.node.zip(hold_ends(machine)) else { return Hold::None };
+    let is_held = node.has_taint(keys::HELD);
+    if is_held && has_pods_to_come && !snapshot.has_passed(end) {
+        return Hold::Taint;
+    }
+    // A DaemonSet that does not tolerate the hold makes its pod only now, and the pods that wait would be quicker.
+    let was_held = is_held || node.is_cordoned_for(CordonCause::DaemonSets);
+    let taint = hold_taint(machine.name);
+    let awaits_daemon = state.missing_daemons(id).any(|daemon| !daemon.needs.tolerates(&taint));
+    if was_held && awaits_daemon && others_wait && !snapshot.has_lasted(FOR_DAEMON_SETS, end) {
+        return Hold::Cordon;
+    }
+    Hold::None
+}
+
+/// While pods are moved: the nodes whose room is planned for some of them, and those that are to go next.
+fn held_for_drains(machines: &PlannedMachines) -> HashSet<MachineId> {
+    let is_moving_pods = |machine: &PlannedMachine| {
+        machine.is_leaving() && !machine.decision.notes.moves.is_empty() && !machine.phase.is_drained()
+    };
+    let mut held = HashSet::default();
+    if !machines.iter().any(is_moving_pods) {
+        return held;
+    }
+    for machine in machines.iter() {
+        held.extend(machine.decision.notes.moves.iter().filter_map(|it| machines.named(&it.node)));
+    }
+    // With one node to go to, no pod can take another's room.
+    let has_choice = held.len() > 1;
+    for (id, machine) in machines.iter().enumerate() {
+        if machine.decision.notes.unneeded_since.is_some() || !machine.decision.notes.moves.is_empty() {
+            held.insert(id);
+        }
+    }
+    held.retain(|&id| has_choice && !machines[id].is_leaving() && machines[id].phase == Phase::Ready);
+    held
+}

@@ -1,0 +1,161 @@
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use muster_cases::{Case, bought, kept, waiting, yaml};
+use muster_model::{Binding, KeepReason::*, Plan, WaitReason};
+
+const APART: &str = "spec: {affinity: {podAntiAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [\
+    {weight: 1, podAffinityTerm: {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}}]}}}";
+
+fn after_idling(case: &mut Case) -> Plan {
+    case.write(&case.plan());
+    case.wait(10);
+    case.plan()
+}
+
+/// Seven pods of one core on a server with dedicated cores, in a pool that now allows this too.
+fn on_a_dear_server(pool: &str) -> Case {
+    let mut case = Case::with_pool("hetzner: {serverTypes: [ccx33]}");
+    case.pods("web", 7, "1", "");
+    case.settle();
+    case.pool("workers", pool);
+    case
+}
+
+/// One cx23 for each of these many pods of `web`.
+fn one_pod_each(count: usize, more: &str) -> Case {
+    let mut case = Case::with_pool("hetzner: {serverTypes: [cx23]}");
+    case.pods("filler", count, "1500m", "");
+    case.settle();
+    case.delete_pods("filler");
+    case.pods("web", count, "100m", more);
+    let names = case.machine_names();
+    case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node));
+    case
+}
+
+#[test]
+fn each_evicted_pod_has_its_place_on_the_servers_that_were_bought_for_it() {
+    let mut case = on_a_dear_server("hetzner: {serverTypes: [ccx33, cx33]}");
+    let plan = after_idling(&mut case);
+    assert_eq!((bought(&plan), plan.moves.len()), (vec!["cx33"; 3], 0));
+    case.carry_out(&plan);
+
+    let mut from_files = case.clone();
+    from_files.cluster.machines.values_mut().for_each(|machine| machine.spec.moves.clear());
+    for plan in [case.plan(), from_files.plan()] {
+        let nodes: BTreeSet<_> = plan.moves.iter().map(|it| &it.node).collect();
+        assert_eq!((plan.remove.len(), plan.moves.len(), nodes.len(), plan.create.len()), (1, 7, 3, 0));
+    }
+}
+
+#[test]
+fn pods_move_to_a_cheaper_pool_if_they_may_and_min_is_made_up() {
+    let mut case = on_a_dear_server("hetzner: {serverTypes: [ccx13, ccx33]}, min: 1");
+    case.pool("tainted", "node: {taints: [{key: own, effect: NoSchedule}]}");
+    assert_eq!(bought(&after_idling(&mut case)), [""; 0]);
+    case.pool("cheap", "");
+    let plan = after_idling(&mut case);
+    let mut pools: Vec<_> = plan.create.iter().map(|it| (it.pool.as_str(), it.server_type.as_str())).collect();
+    pools.sort_unstable();
+    assert_eq!(pools, [("cheap", "cx43"), ("workers", "ccx13")]);
+}
+
+#[test]
+fn an_adopted_server_is_replaced_for_money_only_if_its_price_was_given() {
+    for (is_assumed, expected) in [(true, vec![]), (false, vec!["cx43"])] {
+        let mut case = on_a_dear_server("");
+        case.cluster
+            .machines
+            .values_mut()
+            .for_each(|it| it.spec.server.as_mut().unwrap().cost_is_assumed = Some(is_assumed));
+        let plan = after_idling(&mut case);
+        assert_eq!(bought(&plan), expected);
+        assert_eq!(plan.keep[0].why.detail.contains("unknown price"), is_assumed);
+    }
+}
+
+#[test]
+fn the_lowest_cost_overlooks_what_protects_a_machine() {
+    let mut case = on_a_dear_server("");
+    case.cluster.nodes.values_mut().for_each(|node| node.protected_by = Some("an annotation"));
+    let snapshot = case.snapshot();
+    assert_eq!(muster_planner::lowest_cost(&snapshot, &muster_lifecycle::observe(&snapshot)).to_string(), "16.49");
+}
+
+#[test]
+fn replicas_that_prefer_to_be_apart_keep_two_nodes_and_no_more() {
+    let plan = after_idling(&mut one_pod_each(4, APART));
+    assert_eq!((plan.remove.len(), kept(&plan)), (2, vec![ReplicasApart; 2]));
+    assert_eq!(after_idling(&mut one_pod_each(4, "")).remove.len(), 3);
+}
+
+#[test]
+fn new_replicas_that_prefer_to_be_apart_are_parted_where_that_is_free() {
+    let mut case = Case::with_pool("hetzner: {serverTypes: [cx23]}");
+    case.pods("web", 2, "900m", APART);
+    assert_eq!(bought(&case.plan()), ["cx23"]);
+    case.pods("other", 2, "950m", "");
+    let plan = case.plan();
+    let replicas: Vec<_> =
+        plan.create.iter().map(|it| it.pods.iter().filter(|pod| pod.contains("web")).count()).collect();
+    assert_eq!(replicas, [1, 1]);
+}
+
+#[test]
+fn a_draining_node_is_no_domain_for_a_spread_that_honours_taints() {
+    for (policy, removed) in [("Honor", 1), ("Ignore", 0)] {
+        let spread = format!(
+            "spec: {{topologySpreadConstraints: [{{maxSkew: 1, minDomains: 2, topologyKey: kubernetes.io/hostname, \
+             whenUnsatisfiable: DoNotSchedule, nodeTaintsPolicy: {policy}, labelSelector: {{matchLabels: {{app: web}}}}}}]}}"
+        );
+        let mut case = one_pod_each(3, &spread);
+        let plan = after_idling(&mut case);
+        assert_eq!(plan.remove.len(), removed, "{policy}");
+        case.write(&plan);
+        assert_eq!((case.plan().remove.len(), case.plan().create.len()), (removed, 0), "{policy}");
+    }
+}
+
+#[test]
+fn replicas_under_one_budget_leave_a_node_one_after_the_other() {
+    let mut case = Case::with_pool("");
+    case.pods("web", 3, "100m", "");
+    case.settle();
+    case.add::<core::Node>(yaml("metadata: {name: own}, status: {allocatable: {cpu: '4', pods: '110'}}"));
+    for (allowed, removed) in [(0, 0), (1, 1)] {
+        case.add::<PodDisruptionBudget>(yaml(&format!(
+            "metadata: {{name: web, namespace: default}}, spec: {{selector: {{matchLabels: {{app: web}}}}}}, status: {{disruptionsAllowed: {allowed}}}"
+        )));
+        assert_eq!(after_idling(&mut case).remove.len(), removed);
+    }
+}
+
+#[test]
+fn pods_in_a_rollout_are_not_moved_to_save_money() {
+    let mut case = one_pod_each(2, "");
+    let set_revisions = |case: &mut Case, hashes: [&str; 2]| {
+        for (pod, hash) in case.cluster.pods.values_mut().zip(hashes) {
+            pod.workload = format!("default/ReplicaSet/web-{hash}").into();
+            std::sync::Arc::make_mut(&mut pod.labels).insert("pod-template-hash".into(), hash.into());
+        }
+    };
+    set_revisions(&mut case, ["5d9c", "77f4"]);
+    assert_eq!(kept(&after_idling(&mut case)), [RollingOut; 2]);
+    set_revisions(&mut case, ["77f4", "77f4"]);
+    assert_eq!(after_idling(&mut case).remove.len(), 1);
+}
+
+#[test]
+fn a_daemon_pod_that_waits_for_room_on_its_node_is_listed() {
+    let mut case = one_pod_each(1, "");
+    let node = case.machine_names().remove(0);
+    let more = format!(
+        "metadata: {{ownerReferences: [{{apiVersion: apps/v1, kind: DaemonSet, name: logs, uid: '1', controller: true}}]}}, \
+         spec: {{nodeSelector: {{kubernetes.io/hostname: {node}}}}}"
+    );
+    case.pods("logs", 1, "1850m", &more);
+    let plan = case.plan();
+    assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![WaitReason::NodeFull]));
+    assert!(plan.unplaceable[0].why.detail.contains(&node));
+}

@@ -36,7 +36,7 @@ async fn despite_conflicts<F: Future<Output = kube::Result<()>>>(change: impl Fn
 /// Cordons, and evicts what can be evicted now.
 pub async fn step(client: &Client, node: &str, cause: CordonCause, began: Timestamp) -> Result<DrainProgress> {
     cordon(client, node, cause).await?;
-    drain::evict_step(client, node, began, Timestamp::now())
+    drain::evict_step(client, node, began, Timestamp::now(), &[])
         .await
         .with_context(|| format!("evicting the pods of {node}"))
 }

@@ -80,15 +80,31 @@ spec:
       expression: "has(variables.old.spec.tolerations) ? variables.old.spec.tolerations : []"
     - name: after
       expression: "has(variables.new.spec.tolerations) ? variables.new.spec.tolerations : []"
+    - name: maps
+      expression: >-
+        ['labels', 'annotations'].map(field,
+          [variables.old.metadata, variables.new.metadata].map(it, field in it ? it[field] : {}))
+    - name: isReleased
+      expression: "variables.maps[1].map(annotations, 'muster.k3s/released-from' in annotations)"
+    - name: hasHash
+      expression: "variables.maps[0].map(labels, 'pod-template-hash' in labels)"
   validations:
     # Every field is compared, so that one which Kubernetes adds later is refused too.
     - expression: >-
         ['metadata', 'spec'].all(part,
-          variables.old[part].all(field, field in variables.new[part]) &&
+          variables.old[part].all(field, field in ['labels', 'annotations'] || field in variables.new[part]) &&
           variables.new[part].all(field,
-            field in ['tolerations', 'generation', 'managedFields', 'resourceVersion'] ||
+            field in ['tolerations', 'labels', 'annotations', 'generation', 'managedFields', 'resourceVersion'] ||
             (field in variables.old[part] && variables.new[part][field] == variables.old[part][field])))
-      message: the scaler may change only a pod's tolerations
+      message: the scaler may change only a pod's tolerations, and whether its ReplicaSet has released it
+      reason: Forbidden
+    - expression: >-
+        variables.maps.all(pair, pair.all(one, one.all(key,
+          (key in ['pod-template-hash', 'muster.k3s/released-from'] && variables.isReleased[0] != variables.isReleased[1]) ||
+          pair.all(other, key in other && other[key] == one[key])))) &&
+        (variables.isReleased[0] == variables.isReleased[1] ||
+         [0, 1].all(at, variables.isReleased[at] != variables.hasHash[at]))
+      message: the scaler may only exchange the label pod-template-hash for the annotation muster.k3s/released-from, and back
       reason: Forbidden
     - expression: >-
         variables.before.all(toleration, toleration in variables.after) &&

@@ -67,7 +67,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "muster:
 subjects:
   - {kind: ServiceAccount, name: muster, namespace: muster-system}
 ---
-# To give a waiting pod the toleration for the node that is held for it. Muster works without.
+# To give a waiting pod the toleration for a held node, and to start a lone replica's successor first. Muster works without.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

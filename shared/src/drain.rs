@@ -171,7 +171,14 @@ pub async fn remaining_pods(client: &Client, node: &str, now: Timestamp) -> kube
 
 /// Evicts what can be evicted now, and says what was there. Repeat it until nothing remains.
 /// Pods that have come back since the drain `began` do not count as remaining, and one of them is named.
-pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Timestamp) -> kube::Result<DrainProgress> {
+/// Those with a UID in `not_yet` remain, and are left alone.
+pub async fn evict_step(
+    client: &Client,
+    node: &str,
+    began: Timestamp,
+    now: Timestamp,
+    not_yet: &[String],
+) -> kube::Result<DrainProgress> {
     let mut remaining = remaining_pods(client, node, now).await?;
     let returned = remaining.iter().find_map(|pod| {
         let cause = came_back(pod, began)?.explain();
@@ -180,7 +187,12 @@ pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Time
     });
     remaining.retain(|pod| came_back(pod, began).is_none());
 
-    let evictions: Vec<_> = next_wave(&remaining).into_iter().map(|pod| evict(client, pod)).collect();
+    let mut wave = next_wave(&remaining);
+    wave.retain(|pod| pod.uid().is_none_or(|uid| !not_yet.contains(&uid)));
+    let evictions: Vec<_> = wave
+        .into_iter()
+        .map(|pod| evict(client, pod.namespace().unwrap_or_default(), pod.name_any(), pod.uid()))
+        .collect();
     let answers: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
     let mut refusal = None;
     for answer in answers {
@@ -190,15 +202,18 @@ pub async fn evict_step(client: &Client, node: &str, began: Timestamp, now: Time
 }
 
 /// Returns the API server's reason if it refused.
-async fn evict(client: &Client, pod: &Pod) -> kube::Result<Option<String>> {
-    let namespace = pod.namespace().unwrap_or_default();
-    let name = pod.name_any();
+pub async fn evict(
+    client: &Client,
+    namespace: String,
+    name: String,
+    uid: Option<String>,
+) -> kube::Result<Option<String>> {
     // `Api::evict` would lose the precondition, and with it could evict a successor of the same name.
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": name, "namespace": namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid()}},
+        "deleteOptions": {"preconditions": {"uid": uid}},
     });
     let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
     match pods.create_subresource::<_, Value>("eviction", &name, &PostParams::default(), &eviction).await {

@@ -20,6 +20,10 @@ pub const INVITED_AT: &str = "muster.k3s/invited-at";
 pub const DRAIN_TAKEN_OVER_AT: &str = "muster.k3s/drain-taken-over-at";
 /// On NodePools: `muster verify` wants one server, until this time.
 pub const VERIFY_UNTIL: &str = "muster.k3s/verify-until";
+/// On a pod that has been taken from its ReplicaSet until its successor is Ready: that ReplicaSet's name.
+pub const RELEASED_FROM: &str = "muster.k3s/released-from";
+/// By this a Deployment's ReplicaSet knows its pods. Its value ends the ReplicaSet's name.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// The taint that holds a node for its planned pods. Its value, and that of their toleration, is the node's name.
 pub const HELD: &str = "muster.k3s/held";
 /// The startup taint of the Node of a server for `muster verify`, and the label of the pods that check it.

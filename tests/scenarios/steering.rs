@@ -2,12 +2,15 @@
 
 use muster_lab::api::Refusal;
 use muster_lab::fleet::Boot;
-use muster_lab::{Json, Lab, manifest};
+use muster_lab::kubelet::Kubelet;
+use muster_lab::process::Task;
+use muster_lab::{Json, Lab, NodeSpec, manifest};
 use serde_json::{Value, json};
 
 use crate::shell::Shell;
 
 const HELD: &str = "muster.k3s/held";
+const RELEASED: &str = "muster.k3s/released-from";
 /// They fill three cx23 beside a DaemonSet of 100m: one solid and two light pods on each.
 const APPS: [(&str, usize, &str); 2] = [("solid", 3, "1"), ("light", 6, "400m")];
 
@@ -68,6 +71,42 @@ async fn a_dear_server_hands_its_pods_to_several_cheap_ones_under_their_budget()
 }
 
 #[tokio::test]
+async fn a_lone_replica_serves_until_its_successor_is_ready_and_is_given_back_if_none_is() {
+    let lab = Lab::options().baked_image().scaler_env("MUSTER_DRAIN_TIMEOUT", "15s").start().await;
+    lab.apply(&(manifest::pool("workers", "min: 1") + &manifest::deployment("web", 1, "100m", ""))).await;
+    lab.apply(&manifest::budget("web", 1)).await;
+    let old = lab.running("web", 1).await.remove(0);
+    let (name, node) = (old.name(), old.node());
+    let evicted = || lab.cluster.audit().into_iter().find(|it| it.resource == "pods/eviction" && it.name == name);
+    let is_released = async || lab.get("pods", name).await.unwrap()["metadata"]["annotations"][RELEASED].is_string();
+
+    // This node has room, and starts no pod.
+    let kubelet = Kubelet::register(lab.cluster.admin.clone(), NodeSpec::foreign("other")).await.unwrap();
+    let called_off = async {
+        lab.patch("nodepools", "workers", json!({"spec": {"min": 0}})).await;
+        lab.eventually("it is released", is_released).await;
+        lab.scaler.start().await.unwrap();
+        assert!(lab.event(node, "RecentlyBlocked").await.contains("no successor"));
+        lab.eventually("it is its ReplicaSet's only pod again", async || {
+            let mut pods = lab.pods("web").await;
+            pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+            matches!(&pods[..], [only] if only.name() == name && only["metadata"]["ownerReferences"].is_array())
+        })
+        .await;
+    };
+    tokio::select! { () = kubelet.beat() => {}, () = called_off => {} }
+    assert!(!is_released().await && evicted().is_none());
+
+    let _running = Task::spawn(kubelet.run());
+    lab.patch("machines", node, json!({"spec": {"abandoned": null}})).await;
+    lab.gone(node).await;
+    let new = lab.running("web", 1).await.remove(0);
+    let started = lab.cluster.audit().into_iter().find(|it| it.resource == "pods/status" && it.name == new.name());
+    assert!(started.unwrap().at < evicted().unwrap().at);
+    assert_eq!(lab.get("deployments", "web").await.unwrap()["metadata"]["generation"], 1);
+}
+
+#[tokio::test]
 async fn the_scaler_may_add_one_toleration_to_a_pod_and_one_helm_value_takes_that_away() {
     let lab = Lab::options().bare().start().await;
     let shell = Shell::of(&lab);
@@ -103,6 +142,8 @@ async fn the_scaler_may_add_one_toleration_to_a_pod_and_one_helm_value_takes_tha
         json!({"metadata": {"labels": null}}),
         json!({"metadata": {"labels": {"app": "other"}}}),
         json!({"metadata": {"annotations": {"a": "b"}}}),
+        json!({"metadata": {"labels": {"pod-template-hash": "5d9c"}}}),
+        json!({"metadata": {"annotations": {RELEASED: "web-5d9c"}}}),
         json!({"metadata": {"finalizers": ["example.com/hold"]}}),
     ] {
         assert_eq!(answer(&patch).await, Some(403), "{patch}");

@@ -10,6 +10,8 @@ use muster_shared::{
     values::Period,
 };
 
+use crate::lone_replicas;
+
 /// The scaler drains by itself if the agent has not begun by then, or has not finished after `AGENT_FINISHES`.
 const AGENT_BEGINS: Period = Period::seconds(10);
 const AGENT_FINISHES: Period = Period::seconds(60);
@@ -111,9 +113,21 @@ impl<'a> Drain<'a> {
         }
         match taken_over {
             None => steps.push(Step::TakeOverDrain),
-            Some(at) if snapshot.has_lasted(AGENT_STOPS, at) => steps.push(Step::Evict),
+            Some(at) if snapshot.has_lasted(AGENT_STOPS, at) => steps.extend(self.evictions()),
             Some(_) => {}
         }
+        steps
+    }
+
+    /// Those that wait for a successor. Only the scaler can start one.
+    pub fn lone_replicas(&self) -> impl Iterator<Item = &NamedPod<'a>> {
+        self.remaining.iter().filter(|&&named| lone_replicas::must_wait(self.machine, self.removal, named))
+    }
+
+    fn evictions(&self) -> Vec<Step> {
+        let to_release = self.lone_replicas().filter(|named| !named.pod.is_released);
+        let mut steps: Vec<_> = to_release.map(|named| Step::ReleasePod(named.name.into())).collect();
+        steps.push(Step::Evict { not_yet: self.lone_replicas().map(|named| named.pod.uid.clone()).collect() });
         steps
     }
 
@@ -122,7 +136,7 @@ impl<'a> Drain<'a> {
         let snapshot = self.machine.snapshot;
         let mut moments = vec![self.agent_deadline(), self.deadline()];
         moments.extend(taken_over_at(self.machine.stored).map(|at| AGENT_STOPS.after(at)));
-        if self.steps().contains(&Step::Evict) {
+        if self.steps().iter().any(|step| matches!(step, Step::Evict { .. })) {
             moments.push(EVICTION_INTERVAL.after(snapshot.now));
         }
         let stopping = self.remaining.iter().filter_map(|named| named.pod.stops_by);

@@ -7,6 +7,7 @@ mod acts;
 mod deadlines;
 mod drain;
 mod holds;
+mod lone_replicas;
 mod observe;
 mod orphans;
 mod plan;

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 use muster_model::{
-    Absence, Act, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Step, TO_BE_DELETED, counted,
+    Absence, Act, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Steering, Step, TO_BE_DELETED,
+    counted,
 };
 use muster_shared::{
     drain::{CordonCause, taken_over_at},
@@ -55,9 +56,10 @@ pub fn drain_steps(machine: &MachineInfo, removal: Removal) -> Vec<Step> {
 }
 
 /// Before the agent is asked to drain at all.
-pub fn take_over(machine: &MachineInfo, removal: Removal) -> Option<Step> {
+pub fn take_over(machine: &MachineInfo, removal: Removal, steering: &Steering) -> Option<Step> {
+    let needs_the_scaler = steering.scaler_evicts || Drain::of(machine, removal).lone_replicas().next().is_some();
     let is_taken_over = taken_over_at(machine.stored).is_some_and(|at| at >= removal.since);
-    if is_taken_over { None } else { Some(Step::TakeOverDrain) }
+    if needs_the_scaler && !is_taken_over { Some(Step::TakeOverDrain) } else { None }
 }
 
 pub fn blocked_by(machine: &MachineInfo) -> Option<String> {

@@ -7,7 +7,7 @@ use muster_shared::{keys, resources::Setback};
 
 use crate::{
     acts::act_on,
-    deadlines, holds, removal,
+    deadlines, holds, lone_replicas, removal,
     repair::{self, Repair},
     spec::{are_tickets_spent, next_spec},
     transitions::next_phase,
@@ -77,15 +77,13 @@ fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>)
             Some(Repair::Reset(_)) => steps.extend(act_on(machine, Act::Reset)),
             _ => steps.extend(set_up(machine)),
         },
-        Phase::Tainted(removal) if decision.steering.scaler_evicts => {
-            steps.extend(removal::take_over(machine, removal))
-        }
-        Phase::Tainted(_) => {}
+        Phase::Tainted(removal) => steps.extend(removal::take_over(machine, removal, &decision.steering)),
         Phase::Draining(removal) => steps.extend(removal::drain_steps(machine, removal)),
         Phase::Deleting { .. } | Phase::PoweringOff { .. } | Phase::Releasing { .. } => {
             steps.extend(removal::deletion_steps(machine));
         }
     }
+    steps.extend(lone_replicas::cleanup_steps(machine));
     steps
 }
 

@@ -193,7 +193,12 @@ fn second_thoughts(machine: &MachineInfo) -> Option<String> {
         Phase::Tainted(_) => {
             let pods = snapshot.pods_to_drain(machine.name);
             // The pods of a dead node have used their budgets up already. The API server judges their evictions.
-            let budget = snapshot.budgets.allowed().after(&pods).err().filter(|_| !machine.is_dead());
+            let budget = snapshot
+                .budgets
+                .allowed()
+                .after(&snapshot.needing_disruptions(&pods))
+                .err()
+                .filter(|_| !machine.is_dead());
             pod_protection(snapshot, &pods).or(budget).map(|why| why.detail)
         }
         Phase::Draining(removal) => {
@@ -201,7 +206,9 @@ fn second_thoughts(machine: &MachineInfo) -> Option<String> {
             let timeout = snapshot.settings.drain_timeout;
             match drain.remaining.iter().find(|named| named.pod.stops_by.is_none()) {
                 Some(stuck) if snapshot.has_passed(drain.deadline()) => {
-                    Some(format!("{} could not be evicted within {timeout}", stuck.name))
+                    let failure =
+                        if stuck.pod.is_released { "had no successor that was Ready" } else { "could not be evicted" };
+                    Some(format!("{} {failure} within {timeout}", stuck.name))
                 }
                 _ => drain.held_by_returned_pod(),
             }

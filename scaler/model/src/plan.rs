@@ -83,8 +83,15 @@ pub enum Step {
     EditNode(NodeEdit),
     /// Tells the agent to evict no more.
     TakeOverDrain,
-    /// One round of evictions, for a node whose agent does not do it.
-    Evict,
+    /// One round of evictions, for a node whose agent does not do it. The pods with these UIDs are left for later.
+    Evict {
+        not_yet: Vec<String>,
+    },
+    /// Takes a pod from its ReplicaSet, which then starts a successor.
+    ReleasePod(String),
+    /// Gives it back.
+    RestorePod(String),
+    EvictPod(String),
     Cordon(CordonCause),
     Uncordon(CordonCause),
     /// Asks the API server afresh, and fails if a pod has still to leave. Those with these UIDs may stay.

@@ -3,11 +3,11 @@
 use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use muster_shared::{drain::OVERDUE, resources::NodeProfileSpec, values::Period};
+use muster_shared::{drain::OVERDUE, keys, resources::NodeProfileSpec, values::Period};
 
 use crate::{
     cloud::Cloud,
-    cluster::{Budgets, Cluster, Controller, NamedPod},
+    cluster::{Budgets, Cluster, Controller, NamedPod, Pod},
     control_plane::ControlPlane,
     decisions::Saving,
     settings::Settings,
@@ -171,6 +171,24 @@ impl<'a> Snapshot<'a> {
             pod.controller != Controller::Node && !is_overdue
         };
         self.pods_on(node).filter(must_leave).collect()
+    }
+
+    /// Whether it is a Deployment's only replica, and its successor can be started before it is evicted.
+    pub fn can_start_successor_first(&self, pod: &Pod) -> bool {
+        let is_shared = |claim: &String| self.cluster.claims.get(claim).is_some_and(|claim| claim.shared);
+        self.can_steer()
+            && pod.ready
+            && pod.stops_by.is_none()
+            && pod.labels.contains_key(keys::TEMPLATE_HASH)
+            && pod.claims.iter().all(is_shared)
+            && pod.needs.anti_affinity.iter().all(|term| term.topology_key == keys::HOSTNAME)
+            && self.cluster.replica_set(&pod.workload).is_some_and(|set| set.may_run_two)
+    }
+
+    /// Those of these pods whose budgets must allow an eviction now, in a drain that saves money.
+    pub fn needing_disruptions(&self, pods: &[NamedPod<'a>]) -> Vec<NamedPod<'a>> {
+        let is_never_missed = |pod: &'a Pod| self.budgets.want_only_one(pod) && self.can_start_successor_first(pod);
+        pods.iter().copied().filter(|named| !is_never_missed(named.pod)).collect()
     }
 
     /// A volume whose data is on this node's own disk.

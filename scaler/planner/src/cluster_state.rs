@@ -143,7 +143,7 @@ impl<'a> ClusterState<'a> {
 /// Whether a pod like it may want a node after it has been evicted.
 pub fn needs_room_elsewhere(pod: &Pod) -> bool {
     let serves_its_node = matches!(pod.controller, Controller::Node | Controller::NodeService);
-    !serves_its_node && pod.stops_by.is_none() && !pod.is_expendable()
+    !serves_its_node && pod.stops_by.is_none() && !pod.is_released && !pod.is_expendable()
 }
 
 fn is_coming(machine: &PlannedMachine) -> bool {

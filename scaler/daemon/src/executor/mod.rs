@@ -1,5 +1,6 @@
 //! Carries out a plan, and decides nothing. A step that fails is not retried here: the next plan names it again.
 
+mod lone_replicas;
 mod objects;
 mod run;
 mod steering;

@@ -107,7 +107,8 @@ impl Executor {
         self.steering.forget_placed(snapshot.cluster);
         let mut runs = Vec::new();
         for (machine, steps) in by_machine {
-            let may_evict = steps.contains(&Step::Evict) && !self.evicted_at.contains_key(machine.name());
+            let evicts = steps.iter().any(|step| matches!(step, Step::Evict { .. } | Step::EvictPod(_)));
+            let may_evict = evicts && !self.evicted_at.contains_key(machine.name());
             if may_evict {
                 self.evicted_at.insert(machine.name().into(), snapshot.now);
             }

@@ -38,6 +38,12 @@ pub struct Steered {
     pub error: Option<anyhow::Error>,
 }
 
+impl Steered {
+    pub fn nothing(node: &str) -> Self {
+        Self { node: node.into(), pods: Vec::new(), error: None }
+    }
+}
+
 impl Steering {
     /// Why it is not tried for now.
     pub fn failure(&self, now: Timestamp) -> Option<String> {
@@ -78,7 +84,7 @@ impl Steering {
 
 /// Stops at the first that fails.
 pub async fn steer(client: &Client, node: &str, pods: Vec<NamedPod<'_>>) -> Steered {
-    let mut steered = Steered { node: node.into(), pods: Vec::new(), error: None };
+    let mut steered = Steered::nothing(node);
     let mut requests = stream::iter(pods).map(|pod| tolerate(client, node, pod)).buffer_unordered(AT_ONCE);
     loop {
         match requests.try_next().await {

@@ -1,13 +1,14 @@
 //! One machine's steps.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kube::{Client, ResourceExt};
-use muster_model::{Act, Snapshot, Step, hold_taint};
+use muster_model::{Act, NamedPod, Snapshot, Step, hold_taint};
 use muster_providers::PreparedOrder;
 use muster_shared::{drain, keys, resources::Machine};
 use secrecy::SecretString;
 
 use super::{
+    lone_replicas::{Ownership, relabel},
     objects::{self, Overtaken},
     steering::{Steered, Steering, steer},
     tickets::{self, Joining},
@@ -34,7 +35,7 @@ pub enum Request<R> {
     Act(i64, Act),
 }
 
-impl<R> MachineSteps<'_, R> {
+impl<'a, R> MachineSteps<'a, R> {
     /// Stops at the first that fails.
     pub async fn take_all(mut self, steps: &[Step]) -> (Self, Result<()>) {
         let name = self.machine.name().to_owned();
@@ -66,10 +67,23 @@ impl<R> MachineSteps<'_, R> {
                 self.machine =
                     objects::save(client, &machine, &machine.spec).await.context("cannot take its drain over")?
             }
-            Step::Evict if !self.may_evict => {}
-            Step::Evict => {
+            Step::ReleasePod(pod) => {
+                // If that is refused, steering pauses, and the pod is evicted like any other.
+                let error = relabel(client, self.pod(pod)?, Ownership::Released).await.err();
+                let steered = self.steered.get_or_insert_with(|| Steered::nothing(name));
+                steered.error = steered.error.take().or(error);
+            }
+            Step::RestorePod(pod) => relabel(client, self.pod(pod)?, Ownership::Restored).await?,
+            Step::Evict { .. } | Step::EvictPod(_) if !self.may_evict => {}
+            Step::EvictPod(key) => {
+                let NamedPod { pod, .. } = self.pod(key)?;
+                let (namespace, name) = key.split_once('/').ok_or(Overtaken)?;
+                let refusal = drain::evict(client, namespace.into(), name.into(), Some(pod.uid.clone())).await?;
+                refusal.map_or(Ok(()), |cause| Err(anyhow!("cannot evict a pod that it has released, {cause}")))?;
+            }
+            Step::Evict { not_yet } => {
                 let began = self.machine.spec.removal.as_ref().ok_or(Overtaken)?.since.0;
-                drain::evict_step(client, name, began, snapshot.now).await.context("cannot evict its pods")?;
+                drain::evict_step(client, name, began, snapshot.now, not_yet).await.context("cannot evict its pods")?;
             }
             Step::Uncordon(cause) => drain::uncordon(client, name, *cause).await.context("cannot uncordon it")?,
             Step::ConfirmEmpty { except } => {
@@ -88,10 +102,13 @@ impl<R> MachineSteps<'_, R> {
         Ok(())
     }
 
+    fn pod(&self, name: &str) -> Result<NamedPod<'a>, Overtaken> {
+        self.snapshot.pod_id(name).map(|id| self.snapshot.pods[id]).ok_or(Overtaken)
+    }
+
     /// A node is held only once its pods can land there without the scaler.
     async fn steer(&mut self, name: &str, pods: &[String], then_hold: bool) -> Result<()> {
-        let snapshot = self.snapshot;
-        let mut pods: Vec<_> = pods.iter().filter_map(|pod| Some(snapshot.pods[snapshot.pod_id(pod)?])).collect();
+        let mut pods: Vec<_> = pods.iter().filter_map(|pod| self.pod(pod).ok()).collect();
         pods.retain(|&pod| !self.steering.was_given(pod, name));
         let steered = self.steered.insert(steer(self.client, name, pods).await);
         if then_hold && steered.error.is_none() {

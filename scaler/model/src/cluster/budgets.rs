@@ -37,6 +37,11 @@ impl<'a> Budgets<'a> {
         self.covering(pod).next().map(|index| self.all[index].0.as_str())
     }
 
+    /// Whether one successor that is Ready satisfies every budget of the pod.
+    pub fn want_only_one(&self, pod: &'a Pod) -> bool {
+        self.covering(pod).count() <= 1 && self.covering(pod).all(|index| self.all[index].1.wants_one)
+    }
+
     fn covering(&self, pod: &'a Pod) -> impl Iterator<Item = usize> {
         let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
         let likely = labels.chain([None]).filter_map(|label| self.by_label.get(&label)).flatten();

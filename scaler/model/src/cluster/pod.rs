@@ -1,11 +1,15 @@
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
 use jiff::Timestamp;
-use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use k8s_openapi::{
+    api::{core::v1 as core, policy::v1::PodDisruptionBudget},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use kube::ResourceExt;
 use muster_shared::{
     cloud_controller,
     drain::{self, IgnoresCordon},
+    keys,
     resources::Labels,
     values::Period,
 };
@@ -29,6 +33,8 @@ pub struct Pod {
     /// Its controller, or the pod itself, as `namespace/Kind/name`.
     pub workload: Arc<String>,
     pub controller: Controller,
+    /// Whether Muster has taken it from its ReplicaSet, which `workload` still names, so that a successor starts.
+    pub is_released: bool,
     pub safe_to_evict: SafeToEvict,
     /// Its PersistentVolumeClaims, as `namespace/name`.
     pub claims: Vec<String>,
@@ -114,7 +120,13 @@ impl Pod {
         let spec = pod.spec.as_ref().filter(|_| !drain::has_finished(pod))?;
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let (kind, owner_name) = owner.map_or(("Pod", &name), |owner| (&owner.kind, &owner.name));
+        let released_from = pod.annotations().get(keys::RELEASED_FROM);
+        let (kind, owner_name) = match (owner, released_from) {
+            (Some(owner), _) => (owner.kind.as_str(), &owner.name),
+            (None, Some(replica_set)) => ("ReplicaSet", replica_set),
+            (None, None) => ("Pod", &name),
+        };
+        let is_pending = pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Pending"));
         let claim_name = |volume: &core::Volume| match &volume.persistent_volume_claim {
             Some(claim) => Some(format!("{namespace}/{}", claim.claim_name)),
             None => volume.ephemeral.as_ref().map(|_| format!("{namespace}/{name}-{}", volume.name)),
@@ -129,16 +141,17 @@ impl Pod {
             workload: share(&mut shared.texts, format!("{namespace}/{kind}/{owner_name}")),
             controller: match kind {
                 _ if drain::stays_with_node(pod) => Controller::Node,
-                _ if owner.is_none() => Controller::None,
+                _ if owner.is_none() && released_from.is_none() => Controller::None,
                 "InstanceManager" => Controller::NodeService,
                 "Job" | "Workflow" => Controller::Job,
                 _ if matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")) => Controller::Job,
                 _ => Controller::Replicas,
             },
+            is_released: released_from.is_some(),
             safe_to_evict: safe_to_evict(pod, now),
             claims: spec.volumes.iter().flatten().filter_map(claim_name).collect(),
             host_path: host_paths::with_data(pod, spec).map(|path| share(&mut shared.texts, path.to_owned())),
-            ready: condition(pod, "Ready").is_none_or(|ready| ready.status == "True"),
+            ready: condition(pod, "Ready").map_or(!is_pending, |ready| ready.status == "True"),
             created: pod.creation_timestamp().map(|time| time.0),
             ignores_cordon: IgnoresCordon::of(pod),
             stops_by: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
@@ -213,6 +226,8 @@ pub struct DisruptionBudget {
     pub selector: Option<Selector>,
     pub allowed: u32,
     pub frees_unready: bool,
+    /// Whether all that it asks for is one pod that is available.
+    pub wants_one: bool,
 }
 
 impl DisruptionBudget {
@@ -223,6 +238,7 @@ impl DisruptionBudget {
             namespace: budget.namespace().unwrap_or_default(),
             selector: spec.and_then(|spec| spec.selector.as_ref()).map(Selector::from_label_selector),
             allowed: allowed.unwrap_or(0).max(0).unsigned_abs(),
+            wants_one: spec.is_some_and(|spec| spec.min_available == Some(IntOrString::Int(1))),
             frees_unready: spec
                 .is_some_and(|spec| spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow")),
         }

@@ -17,6 +17,8 @@ pub struct Claim {
     pub selected_node: Option<String>,
     /// `ReadWriteOncePod`.
     pub exclusive: bool,
+    /// Whether two nodes can use it at once.
+    pub shared: bool,
     pub deleting: bool,
     pub lost: bool,
 }
@@ -34,6 +36,7 @@ impl Claim {
                 .or(spec.storage_class_name),
             selected_node: claim.annotations().get("volume.kubernetes.io/selected-node").cloned(),
             exclusive: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
+            shared: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany"),
             deleting: claim.metadata.deletion_timestamp.is_some(),
             lost: claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost")),
         }

@@ -33,8 +33,9 @@ pub struct Cluster {
     pub pods: Table<Pod>,
     /// The pod that each DaemonSet would make.
     pub daemons: Table<Pod>,
-    /// How many pods each wants.
-    pub replica_sets: Table<usize>,
+    /// Only those that want pods.
+    pub replica_sets: Table<ReplicaSet>,
+    /// How many pods each wants at once.
     pub jobs: Table<usize>,
     pub budgets: Table<DisruptionBudget>,
     pub namespaces: Table<Labels>,
@@ -51,6 +52,26 @@ pub struct Cluster {
 }
 
 pub type Table<T> = BTreeMap<String, T>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ReplicaSet {
+    pub wanted: usize,
+    /// Whether it is a Deployment's only replica, and a rollout would run a second beside it.
+    pub may_run_two: bool,
+}
+
+impl ReplicaSet {
+    /// The Deployment notes its own replicas on it, and those plus its `maxSurge`.
+    fn new(set: &apps::ReplicaSet) -> Option<Self> {
+        let wanted = positive(set.spec.as_ref()?.replicas.unwrap_or(1))?;
+        let noted =
+            |name: &str| set.annotations().get(&format!("deployment.kubernetes.io/{name}"))?.parse::<u32>().ok();
+        Some(Self {
+            wanted,
+            may_run_two: wanted == 1 && noted("desired-replicas") == Some(1) && noted("max-replicas") > Some(1),
+        })
+    }
+}
 
 /// A kind of object that has a table in the [`Cluster`].
 pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned + Clone + std::fmt::Debug + Send + 'static {
@@ -85,10 +106,12 @@ impl Cluster {
 
     /// How many pods a ReplicaSet or Job wants, given as `namespace/Kind/name`. Zero for any other workload.
     pub fn wanted_by(&self, workload: &str) -> usize {
-        let wanted = |kind, table: &Table<usize>| {
-            table.get(&workload.split_once(kind).map(|(a, b)| format!("{a}/{b}"))?).copied()
-        };
-        wanted("/ReplicaSet/", &self.replica_sets).or_else(|| wanted("/Job/", &self.jobs)).unwrap_or(0)
+        let of_job = || self.jobs.get(&key_of(workload, "Job")?).copied();
+        self.replica_set(workload).map(|set| set.wanted).or_else(of_job).unwrap_or(0)
+    }
+
+    pub fn replica_set(&self, workload: &str) -> Option<&ReplicaSet> {
+        self.replica_sets.get(&key_of(workload, "ReplicaSet")?)
     }
 
     /// Whether a Machine has this name, even one that cannot be read.
@@ -111,6 +134,13 @@ impl Cluster {
         self.unreadable.retain(|(kind, key), _| *kind != K::kind(&()) || keys.contains(key));
         K::table(self).retain(|key, _| keys.contains(key));
     }
+}
+
+/// `namespace/name`, if the workload is of this kind.
+fn key_of(workload: &str, kind: &str) -> Option<String> {
+    let (namespace, rest) = workload.split_once('/')?;
+    let name = rest.strip_prefix(kind)?.strip_prefix('/')?;
+    Some(format!("{namespace}/{name}"))
 }
 
 macro_rules! kind {
@@ -157,7 +187,7 @@ kind!(coordination::Lease, leases: Lease, |lease, _, now| Some(Lease::new(&lease
 kind!(core::Pod, pods: Pod, |pod, shared, now| Pod::new(&pod, shared, now),
     fn update(old: &mut Pod, new: Pod, _: Timestamp) -> bool { update_pod(old, new) });
 kind!(apps::DaemonSet, daemons: Pod, |set, shared, now| Pod::new(&daemon_pod(set)?, shared, now));
-kind!(apps::ReplicaSet, replica_sets: usize, |set, _, _| positive(set.spec?.replicas.unwrap_or(1)));
+kind!(apps::ReplicaSet, replica_sets: ReplicaSet, |set, _, _| ReplicaSet::new(&set));
 kind!(batch::Job, jobs: usize, |job, _, _| positive(job_width(&job)));
 kind!(policy::v1::PodDisruptionBudget, budgets: DisruptionBudget, |budget, _, _| Some(DisruptionBudget::new(&budget)));
 kind!(core::Namespace, namespaces: Labels, |namespace, _, _| namespace.metadata.labels);

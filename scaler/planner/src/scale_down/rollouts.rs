@@ -2,6 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 use muster_model::{KeepReason, NamedPod, Pod, SafeToEvict, Snapshot, Why};
+use muster_shared::keys;
 
 /// As `namespace/ReplicaSet/name`, without the hash.
 #[derive(Clone)]
@@ -39,6 +40,6 @@ impl<'a> Rollouts<'a> {
 
 /// A Deployment names each ReplicaSet after itself and its pods' hash.
 fn deployment_of(pod: &Pod) -> Option<&str> {
-    let hash = pod.labels.get("pod-template-hash")?;
+    let hash = pod.labels.get(keys::TEMPLATE_HASH)?;
     pod.workload.strip_suffix(hash.as_str())?.strip_suffix('-')
 }

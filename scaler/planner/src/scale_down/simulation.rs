@@ -134,7 +134,9 @@ impl<'a> Simulation<'a> {
             return Err(KeepReason::WaitingPods.because(detail));
         }
         pod_protection(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
-        let disruptions = self.disruptions.after(&candidate.pods)?;
+        let evicted =
+            if is_over_limit { candidate.pods.clone() } else { self.snapshot.needing_disruptions(&candidate.pods) };
+        let disruptions = self.disruptions.after(&evicted)?;
         recently_blocked(machine, &candidate.pods).map_or(Ok(()), Err)?;
         if !is_over_limit {
             self.rollouts.keeping(&candidate.pods).map_or(Ok(()), Err)?;

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::{core::v1 as core, policy::v1::PodDisruptionBudget};
+use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1 as core, policy::v1::PodDisruptionBudget};
 use muster_cases::{Case, bought, kept, waiting, yaml};
 use muster_model::{Binding, KeepReason::*, Plan, WaitReason};
 
@@ -158,4 +158,23 @@ fn a_daemon_pod_that_waits_for_room_on_its_node_is_listed() {
     let plan = case.plan();
     assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![WaitReason::NodeFull]));
     assert!(plan.unplaceable[0].why.detail.contains(&node));
+}
+
+#[test]
+fn only_a_replica_whose_rollout_would_run_two_gets_its_successor_first() {
+    let volume = "spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}";
+    for (replicas, most, mode, expected) in
+        [(1, 2, "Many", true), (1, 1, "Many", false), (2, 3, "Many", false), (1, 2, "Once", false)]
+    {
+        let mut case = Case::default();
+        case.pods("web", 1, "1", &format!("metadata: {{labels: {{pod-template-hash: 5d9c}}}}, {volume}"));
+        case.add::<core::PersistentVolumeClaim>(yaml(&format!(
+            "metadata: {{name: data, namespace: default}}, spec: {{accessModes: [ReadWrite{mode}]}}"
+        )));
+        case.add::<ReplicaSet>(yaml(&format!(
+            "metadata: {{name: web, namespace: default, annotations: {{deployment.kubernetes.io/desired-replicas: '{replicas}', \
+             deployment.kubernetes.io/max-replicas: '{most}'}}}}, spec: {{replicas: {replicas}, selector: {{}}}}"
+        )));
+        assert_eq!(case.snapshot().can_start_successor_first(&case.cluster.pods["default/web-0"]), expected);
+    }
 }

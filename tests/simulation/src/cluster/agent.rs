@@ -111,7 +111,7 @@ async fn drain_step(shared: &Shared, client: &Client, machine: &Machine) -> kube
     }
     drain::cordon(client, name, CordonCause::Removal).await?;
     let began = machine.spec.removal.as_ref().map_or_else(clock::now, |removal| removal.since.0);
-    let progress = drain::evict_step(client, name, began, clock::now()).await?;
+    let progress = drain::evict_step(client, name, began, clock::now(), &[]).await?;
     report(&mut shared.lock(), name, if progress.remaining == 0 { "Drained" } else { "Draining" }, json!(progress));
     Ok(match (progress.remaining, progress.blocked_by) {
         (0, _) => None,

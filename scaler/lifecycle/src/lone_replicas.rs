@@ -1,0 +1,48 @@
+//! A Deployment's only replica keeps serving until its successor is Ready.
+//!
+//! Without its `pod-template-hash` label the pod is released by its ReplicaSet, which starts another. Its Services still
+//! select it. An annotation names the ReplicaSet, so whatever happens to the drain or the scaler, a later pass finds the
+//! pod, and either evicts it or gives it back.
+
+use muster_model::{MachineInfo, NamedPod, Phase, Removal, Snapshot, Step};
+use muster_shared::resources::RemovalReason;
+
+/// Whether the pod is not to be evicted yet.
+pub fn must_wait(machine: &MachineInfo, removal: Removal, NamedPod { pod, name }: NamedPod) -> bool {
+    // The other removals cannot be called off, and so cannot wait for a successor that may never come.
+    let can_wait =
+        matches!(removal.reason, RemovalReason::Underused | RemovalReason::Replaced | RemovalReason::Outdated);
+    if !can_wait || pod.stops_by.is_some() || !machine.is_ready() {
+        return false;
+    }
+    if pod.is_released {
+        is_needed(machine.snapshot, NamedPod { pod, name })
+    } else {
+        machine.snapshot.can_start_successor_first(pod)
+    }
+}
+
+/// Whether a released pod is all that its ReplicaSet has to serve with.
+fn is_needed(snapshot: &Snapshot, NamedPod { pod, .. }: NamedPod) -> bool {
+    let mut others =
+        snapshot.cluster.pods_of(&pod.namespace).filter(|other| other.workload == pod.workload && !other.is_released);
+    let has_successor = others.any(|other| other.ready && other.node().is_some() && other.stops_by.is_none());
+    !has_successor && snapshot.cluster.wanted_by(&pod.workload) > 0
+}
+
+/// For the released pods of a machine whose drain has been called off.
+pub fn cleanup_steps(machine: &MachineInfo) -> Vec<Step> {
+    if matches!(machine.phase, Phase::Draining(_)) {
+        return Vec::new();
+    }
+    let released =
+        machine.snapshot.pods_on(machine.name).filter(|named| named.pod.is_released && named.pod.stops_by.is_none());
+    let step = |named: NamedPod| {
+        if is_needed(machine.snapshot, named) {
+            Step::RestorePod(named.name.into())
+        } else {
+            Step::EvictPod(named.name.into())
+        }
+    };
+    released.map(step).collect()
+}

@@ -37,7 +37,7 @@ rules:
     resources: [events]
     verbs: [create]
   - apiGroups: [apps]
-    resources: [daemonsets, replicasets]
+    resources: [daemonsets, deployments, replicasets]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [jobs]

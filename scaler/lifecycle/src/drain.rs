@@ -70,15 +70,9 @@ impl<'a> Drain<'a> {
     pub fn deadline(&self) -> Timestamp {
         let snapshot = self.machine.snapshot;
         let timeout = snapshot.settings.drain_timeout;
-        let mut workloads: Vec<_> = self.remaining.iter().map(|named| named.pod).collect();
-        workloads.retain(|pod| snapshot.budgets.of(pod).is_some());
-        workloads.dedup_by_key(|pod| &pod.workload);
-
-        let mut last_progress = self.removal.since;
-        for pod in workloads {
-            let replicas = snapshot.cluster.pods_of(&pod.namespace).filter(|other| other.workload == pod.workload);
-            last_progress = replicas.filter_map(|other| other.created).fold(last_progress, Timestamp::max);
-        }
+        let under_budget = self.remaining.iter().filter(|named| snapshot.budgets.of(named.pod).is_some());
+        let successors = under_budget.filter_map(|named| snapshot.last_created(&named.pod.workload));
+        let last_progress = successors.fold(self.removal.since, Timestamp::max);
         let longest = Period(timeout.0.saturating_mul(MOST_TIMEOUTS));
         timeout.after(last_progress).min(longest.after(self.removal.since))
     }

@@ -24,8 +24,7 @@ pub fn must_wait(machine: &MachineInfo, removal: Removal, NamedPod { pod, name }
 
 /// Whether a released pod is all that its ReplicaSet has to serve with.
 fn is_needed(snapshot: &Snapshot, NamedPod { pod, .. }: NamedPod) -> bool {
-    let mut others =
-        snapshot.cluster.pods_of(&pod.namespace).filter(|other| other.workload == pod.workload && !other.is_released);
+    let mut others = snapshot.pods_of(&pod.workload).filter(|other| !other.is_released);
     let has_successor = others.any(|other| other.ready && other.node().is_some() && other.stops_by.is_none());
     !has_successor && snapshot.cluster.wanted_by(&pod.workload) > 0
 }

@@ -54,6 +54,9 @@ fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>)
     if let Some(edit) = machine.node.map(|node| machine.settings_edit(node)).filter(|edit| !edit.is_empty()) {
         steps.push(Step::EditNode(edit));
     }
+    if let (Phase::Tainted(_), Phase::Draining(removal)) = (Phase::read(machine.stored), machine.phase) {
+        steps.extend(removal::take_over(machine, removal, &decision.steering));
+    }
     steps.extend(removal::confirmation(machine));
 
     let spec = next_spec(machine, decision.notes.clone());

@@ -1,5 +1,7 @@
 //! Everything that a decision may depend on. It is put together for one plan, and then only read.
 
+use std::sync::OnceLock;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -39,6 +41,8 @@ pub struct Snapshot<'a> {
     /// In the order of their names.
     pub pods: Vec<NamedPod<'a>>,
     pods_by_node: HashMap<&'a str, Vec<PodId>>,
+    /// Sorted when it is first needed, which in most passes is never.
+    pods_by_workload: OnceLock<Vec<PodId>>,
     local_volumes: HashMap<&'a str, &'a str>,
     profile_hashes: HashMap<&'a str, String>,
     default_profile_hash: String,
@@ -109,6 +113,7 @@ impl<'a> Snapshot<'a> {
             budgets: Budgets::new(&cluster.budgets),
             pods,
             pods_by_node,
+            pods_by_workload: OnceLock::new(),
             local_volumes,
             profile_hashes: cluster.profiles.iter().map(|(name, it)| (name.as_str(), it.spec.hash())).collect(),
             default_profile_hash: NodeProfileSpec::default().hash(),
@@ -164,6 +169,23 @@ impl<'a> Snapshot<'a> {
         self.pod_ids_on(node).iter().map(|&id| self.pods[id])
     }
 
+    pub fn pods_of(&self, workload: &str) -> impl Iterator<Item = &'a Pod> {
+        let workload_of = |id: &PodId| self.pods[*id].pod.workload.as_str();
+        let sorted = self.pods_by_workload.get_or_init(|| {
+            let mut ids: Vec<_> = (0..self.pods.len()).collect();
+            ids.sort_by_key(workload_of);
+            ids
+        });
+        let first = sorted.partition_point(|id| workload_of(id) < workload);
+        let end = sorted.partition_point(|id| workload_of(id) <= workload);
+        sorted[first..end].iter().map(|&id| self.pods[id].pod)
+    }
+
+    /// When the newest pod of this workload was made.
+    pub fn last_created(&self, workload: &str) -> Option<Timestamp> {
+        self.pods_of(workload).filter_map(|pod| pod.created).max()
+    }
+
     /// The pods that a drain of this node has to wait for.
     pub fn pods_to_drain(&self, node: &str) -> Vec<NamedPod<'a>> {
         let must_leave = |NamedPod { pod, .. }: &NamedPod| {
@@ -175,14 +197,16 @@ impl<'a> Snapshot<'a> {
 
     /// Whether it is a Deployment's only replica, and its successor can be started before it is evicted.
     pub fn can_start_successor_first(&self, pod: &Pod) -> bool {
+        let spreads = pod.needs.spread.iter().map(|spread| &spread.term);
         let is_shared = |claim: &String| self.cluster.claims.get(claim).is_some_and(|claim| claim.shared);
         self.can_steer()
             && pod.ready
             && pod.stops_by.is_none()
-            && pod.labels.contains_key(keys::TEMPLATE_HASH)
             && pod.claims.iter().all(is_shared)
-            && pod.needs.anti_affinity.iter().all(|term| term.topology_key == keys::HOSTNAME)
-            && self.cluster.replica_set(&pod.workload).is_some_and(|set| set.may_run_two)
+            // A rule by zone would count the old pod against its successor.
+            && pod.needs.anti_affinity.iter().chain(spreads).all(|term| term.topology_key == keys::HOSTNAME)
+            && self.cluster.wanted_by(&pod.workload) == 1
+            && pod.deployment().is_some_and(|name| self.cluster.lone_deployments.contains_key(&name))
     }
 
     /// Those of these pods whose budgets must allow an eviction now, in a drain that saves money.

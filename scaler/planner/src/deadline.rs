@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use muster_model::{Binding, Decisions};
 use muster_shared::drain::OVERDUE;
 
-use crate::{history::History, machines::PlannedMachines, offers::Offers, scale_down, steering};
+use crate::{history::History, machines::PlannedMachines, offers::Offers, scale_down};
 
 pub fn next(
     offers: &Offers,
@@ -26,7 +26,6 @@ pub fn next(
         moments.extend(notes.behind_since.as_ref().map(|since| settings.upgrade_patience.after(since.0)));
         moments.extend(machine.progress.joined_at.map(|at| settings.placement_patience.after(at)));
         moments.extend(machine.counts_until());
-        moments.extend(steering::deadlines(machine));
         if !notes.replaces.is_empty() {
             moments.extend(scale_down::handover_deadline(machine));
             moments.extend(scale_down::daemons_deadline(machine));

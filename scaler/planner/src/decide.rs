@@ -29,8 +29,8 @@ pub fn decide(snapshot: &Snapshot, machines: &Machines, seed: u64) -> Decisions 
     decisions.create = new_machines::write(snapshot, &proposal.servers, seed);
     scale_down::note_new_servers(&mut machines, &proposal.servers, &decisions.create);
     decisions.moves = scale_down::list_moves(&machines);
-    steering::decide(&mut machines, &state, &proposal);
-    decisions.deadline = deadline::next(&offers, &machines, &history, &decisions);
+    let hold_ends = steering::decide(&mut machines, &state, &proposal);
+    decisions.deadline = deadline::next(&offers, &machines, &history, &decisions).into_iter().chain(hold_ends).min();
     pool_status::write(&offers, &machines, history, &mut decisions);
     decisions.machines = machines.into_decisions();
     decisions

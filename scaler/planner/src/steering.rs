@@ -20,22 +20,26 @@ const LONGEST_HOLD: Period = Period::seconds(15);
 /// From when it joined. What would lift its startup taint may be a DaemonSet that the hold keeps away.
 const LONGEST_START: Period = Period::seconds(60);
 const FOR_DAEMON_SETS: Period = Period::seconds(5);
+/// From the last successor that a drain has brought about. It may be blocked for good.
+const LONGEST_STANDSTILL: Period = Period::minutes(2);
 /// A toleration cannot be taken off a pod again.
 const MOST_TOLERATIONS: usize = 16;
 /// The most that a Machine's schema allows.
 const MOST_STARTUP_TAINTS: usize = 32;
 
-pub fn decide(machines: &mut PlannedMachines, state: &ClusterState, proposal: &Proposal) {
+/// Returns when time alone could next end a hold.
+pub fn decide(machines: &mut PlannedMachines, state: &ClusterState, proposal: &Proposal) -> Option<Timestamp> {
     let snapshot = machines.snapshot;
     if !snapshot.can_steer() {
-        return;
+        return None;
     }
     let mut planned = HashMap::<NodeId, Vec<NamedPod>>::default();
     for &(pod, node) in proposal.placements.placed.iter().filter(|(pod, _)| is_waiting(snapshot.pods[*pod])) {
         planned.entry(node).or_default().push(snapshot.pods[pod]);
     }
     let waiting = snapshot.pods.iter().filter(|&&named| is_waiting(named)).count();
-    let for_drains = held_for_drains(machines);
+    let drains_end = end_of_drains(machines, proposal);
+    let for_drains = if drains_end.is_some() { held_for_drains(machines) } else { HashSet::default() };
 
     for id in machines.ids() {
         let machine = &machines[id];
@@ -61,14 +65,9 @@ pub fn decide(machines: &mut PlannedMachines, state: &ClusterState, proposal: &P
         let scaler_evicts = !for_drains.is_empty() && !machine.decision.notes.moves.is_empty();
         machines[id].decision.steering = Steering { hold, pods, scaler_evicts };
     }
-}
-
-/// When a hold may end by time alone.
-pub fn deadlines(machine: &PlannedMachine) -> Vec<Timestamp> {
-    match hold_ends(machine) {
-        Some(end) if machine.decision.steering.hold != Hold::None => vec![end, FOR_DAEMON_SETS.after(end)],
-        _ => Vec::new(),
-    }
+    let held = machines.iter().filter(|machine| machine.decision.steering.hold != Hold::None);
+    let ends = held.filter_map(hold_ends).flat_map(|end| [end, FOR_DAEMON_SETS.after(end)]);
+    snapshot.next_of(ends.chain(drains_end))
 }
 
 fn is_waiting(NamedPod { pod, .. }: NamedPod) -> bool {
@@ -122,15 +121,41 @@ fn after_joining(
     Hold::None
 }
 
-/// While pods are moved: the nodes whose room is planned for some of them, and those that are to go next.
-fn held_for_drains(machines: &PlannedMachines) -> HashSet<MachineId> {
-    let is_moving_pods = |machine: &PlannedMachine| {
-        machine.is_leaving() && !machine.decision.notes.moves.is_empty() && !machine.phase.is_drained()
-    };
-    let mut held = HashSet::default();
-    if !machines.iter().any(is_moving_pods) {
-        return held;
+/// When nodes are no longer held for drains. `None` if they are not held now.
+fn end_of_drains(machines: &PlannedMachines, proposal: &Proposal) -> Option<Timestamp> {
+    let snapshot = machines.snapshot;
+    let (mut began, mut end) = (Timestamp::MAX, Timestamp::MIN);
+    for machine in machines.iter().filter(|machine| machine.is_leaving() && !machine.phase.is_drained()) {
+        let moves = &machine.decision.notes.moves;
+        if moves.is_empty() {
+            continue;
+        }
+        let since = machine.phase.removal().map_or(snapshot.now, |removal| removal.since);
+        let last_progress =
+            moves.iter().filter_map(|it| snapshot.last_created(&it.workload)).fold(since, Timestamp::max);
+        let latest = snapshot.settings.drain_timeout.after(since);
+        began = began.min(since);
+        end = end.max(LONGEST_STANDSTILL.after(last_progress.min(latest)));
     }
+    if snapshot.has_passed(end) {
+        return None;
+    }
+    // A new pod that the plan has no node for cannot be steered, and the holds may be all that keeps it waiting.
+    let planned: HashSet<_> = proposal.placements.placed.iter().map(|(pod, _)| *pod).collect();
+    for (id, NamedPod { pod, .. }) in snapshot.pods.iter().enumerate() {
+        if let Binding::Unschedulable { seen } = pod.binding
+            && pod.created >= Some(began)
+            && !planned.contains(&id)
+        {
+            end = end.min(LONGEST_HOLD.after(seen));
+        }
+    }
+    snapshot.next_of([end])
+}
+
+/// The nodes whose room is planned for pods that are being moved, and those that are to go next.
+fn held_for_drains(machines: &PlannedMachines) -> HashSet<MachineId> {
+    let mut held = HashSet::default();
     for machine in machines.iter() {
         held.extend(machine.decision.notes.moves.iter().filter_map(|it| machines.named(&it.node)));
     }

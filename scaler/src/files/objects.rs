@@ -86,7 +86,7 @@ impl Objects {
             ($($table:ident),*) => { $(for object in self.$table.into_values() { cluster.apply(object, now); })* };
         }
         apply!(pools, profiles, machines, nodes, leases, namespaces, pods, daemon_sets, replica_sets, jobs, budgets);
-        apply!(claims, volumes, storage_classes, csi_nodes, attachments);
+        apply!(deployments, claims, volumes, storage_classes, csi_nodes, attachments);
         cluster
     }
 }

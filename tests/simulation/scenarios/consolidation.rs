@@ -111,3 +111,35 @@ fn a_load_that_swings_within_the_idle_time_moves_nothing() {
     }
     assert_eq!((types(&sim), sim.orders().len(), sim.evictions().len()), (vec!["cx43".into()], 1, 0));
 }
+
+#[test]
+fn a_successor_that_is_sold_out_gets_a_stand_in_of_another_type() {
+    let sim = after_a_stock_out("scaleDown: {usePaidHour: false}");
+    sim.patch("nodepools", "workers", "spec: {hetzner: {serverTypes: [ccx33, cx23, cpx22]}}");
+    sim.cloud(|project| project.set_stock("cx23", "fsn1", 3));
+    sim.within(minutes(15), "the dear server has gone", || types(&sim) == ["cx23", "cx23", "cx23", "cpx22"]);
+    tight_runs(&sim);
+    assert_eq!((sim.deleted().len(), evicted(&sim)), (1, 12));
+}
+
+#[test]
+fn a_successor_that_never_takes_pods_is_given_up() {
+    let sim =
+        after_a_stock_out("scaleDown: {usePaidHour: false}, node: {startupTaints: [{key: cni, effect: NoSchedule}]}");
+    sim.until("the successors are bought", || sim.servers().len() == 5);
+    sim.within(minutes(40), "they have gone back", || types(&sim) == ["ccx33"]);
+    assert!(sim.evictions().is_empty());
+}
+
+#[test]
+fn a_drain_that_stands_still_holds_no_node_for_long() {
+    let sim = after_a_stock_out("scaleDown: {maxAtOnce: 0}, min: 5");
+    let dear = sim.servers().remove(0).name;
+    sim.settled::<5>("workers");
+    sim.apply(manifest::budget("light", "maxUnavailable: 0"));
+    sim.delete("machines", &dear);
+    sim.until("nodes are held", || sim.list("nodes").iter().any(|node| node.taint("muster.k3s/held").is_some()));
+    sim.advance(minutes(3));
+    assert!(sim.list("nodes").iter().all(|node| node.name() == dear || is_open(node)));
+    assert!(sim.server(&dear).is_some());
+}

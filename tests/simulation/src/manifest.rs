@@ -28,7 +28,7 @@ fn template(name: &str, cpu: &str, changes: &str) -> Value {
     with(json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}}), changes)
 }
 
-/// Its pods have the label `app=<name>`, and `changes` is for their template. The scaler reads no Deployments.
+/// Its pods have the label `app=<name>`, and `changes` is for their template. No Deployment is simulated.
 pub fn replica_set(name: &str, replicas: usize, cpu: &str, changes: &str) -> Value {
     let selector = json!({"matchLabels": {"app": name}});
     let spec = json!({"replicas": replicas, "selector": selector, "template": template(name, cpu, changes)});

@@ -212,7 +212,7 @@ fn cloud_fault(random: &mut Rng, trouble: f64, operation: &Operation) -> Option<
 }
 
 fn api_fault(random: &mut Rng, trouble: f64, request: &Request) -> Option<api::Fault> {
-    // The scaler lists 17 resources, and does nothing until it has them all.
+    // The scaler lists 18 resources, and does nothing until it has them all.
     let chance = if matches!(request.verb, Verb::List | Verb::Watch) || request.resource == "leases" {
         trouble / 4.0
     } else {

@@ -75,6 +75,7 @@ impl Watches {
         watches.add_all::<core::PersistentVolume>(client);
         watches.add_all::<core::PersistentVolumeClaim>(client);
         watches.add_all::<apps::DaemonSet>(client);
+        watches.add_all::<apps::Deployment>(client);
         watches.add_all::<apps::ReplicaSet>(client);
         watches.add_all::<batch::Job>(client);
         watches.add_all::<policy::v1::PodDisruptionBudget>(client);

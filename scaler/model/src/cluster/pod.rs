@@ -167,6 +167,13 @@ impl Pod {
         }
     }
 
+    /// As `namespace/name`. A Deployment names each ReplicaSet after itself and its pods' hash.
+    pub fn deployment(&self) -> Option<String> {
+        let hash = self.labels.get(keys::TEMPLATE_HASH)?;
+        let name = self.workload.rsplit('/').next()?.strip_suffix(hash.as_str())?.strip_suffix('-')?;
+        Some(format!("{}/{name}", self.namespace))
+    }
+
     /// Whether it ignores the cordon and is newer than its node's drain, which therefore does not evict it.
     pub fn came_back(&self, drain_began: Timestamp) -> bool {
         self.ignores_cordon.is_some() && self.stops_by.is_none() && self.created > Some(drain_began)

@@ -11,7 +11,10 @@ use k8s_openapi::{
         apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core,
         discovery::v1::EndpointSlice, policy, storage::v1 as storage,
     },
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+    apimachinery::pkg::{
+        apis::meta::v1::{ObjectMeta, OwnerReference},
+        util::intstr::IntOrString,
+    },
 };
 use kube::{Resource, ResourceExt};
 use muster_shared::resources::{Labels, Machine, NodePool, NodeProfile};
@@ -33,9 +36,10 @@ pub struct Cluster {
     pub pods: Table<Pod>,
     /// The pod that each DaemonSet would make.
     pub daemons: Table<Pod>,
-    /// Only those that want pods.
-    pub replica_sets: Table<ReplicaSet>,
-    /// How many pods each wants at once.
+    /// The Deployments of one replica whose rollout would run a second beside it.
+    pub lone_deployments: Table<()>,
+    /// How many pods each wants.
+    pub replica_sets: Table<usize>,
     pub jobs: Table<usize>,
     pub budgets: Table<DisruptionBudget>,
     pub namespaces: Table<Labels>,
@@ -52,26 +56,6 @@ pub struct Cluster {
 }
 
 pub type Table<T> = BTreeMap<String, T>;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ReplicaSet {
-    pub wanted: usize,
-    /// Whether it is a Deployment's only replica, and a rollout would run a second beside it.
-    pub may_run_two: bool,
-}
-
-impl ReplicaSet {
-    /// The Deployment notes its own replicas on it, and those plus its `maxSurge`.
-    fn new(set: &apps::ReplicaSet) -> Option<Self> {
-        let wanted = positive(set.spec.as_ref()?.replicas.unwrap_or(1))?;
-        let noted =
-            |name: &str| set.annotations().get(&format!("deployment.kubernetes.io/{name}"))?.parse::<u32>().ok();
-        Some(Self {
-            wanted,
-            may_run_two: wanted == 1 && noted("desired-replicas") == Some(1) && noted("max-replicas") > Some(1),
-        })
-    }
-}
 
 /// A kind of object that has a table in the [`Cluster`].
 pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned + Clone + std::fmt::Debug + Send + 'static {
@@ -106,12 +90,8 @@ impl Cluster {
 
     /// How many pods a ReplicaSet or Job wants, given as `namespace/Kind/name`. Zero for any other workload.
     pub fn wanted_by(&self, workload: &str) -> usize {
-        let of_job = || self.jobs.get(&key_of(workload, "Job")?).copied();
-        self.replica_set(workload).map(|set| set.wanted).or_else(of_job).unwrap_or(0)
-    }
-
-    pub fn replica_set(&self, workload: &str) -> Option<&ReplicaSet> {
-        self.replica_sets.get(&key_of(workload, "ReplicaSet")?)
+        let wanted = |kind, table: &Table<usize>| table.get(&key_of(workload, kind)?).copied();
+        wanted("ReplicaSet", &self.replica_sets).or_else(|| wanted("Job", &self.jobs)).unwrap_or(0)
     }
 
     /// Whether a Machine has this name, even one that cannot be read.
@@ -187,7 +167,8 @@ kind!(coordination::Lease, leases: Lease, |lease, _, now| Some(Lease::new(&lease
 kind!(core::Pod, pods: Pod, |pod, shared, now| Pod::new(&pod, shared, now),
     fn update(old: &mut Pod, new: Pod, _: Timestamp) -> bool { update_pod(old, new) });
 kind!(apps::DaemonSet, daemons: Pod, |set, shared, now| Pod::new(&daemon_pod(set)?, shared, now));
-kind!(apps::ReplicaSet, replica_sets: ReplicaSet, |set, _, _| ReplicaSet::new(&set));
+kind!(apps::ReplicaSet, replica_sets: usize, |set, _, _| positive(set.spec?.replicas.unwrap_or(1)));
+kind!(apps::Deployment, lone_deployments: (), |deployment, _, _| is_lone_and_surges(&deployment.spec?).then_some(()));
 kind!(batch::Job, jobs: usize, |job, _, _| positive(job_width(&job)));
 kind!(policy::v1::PodDisruptionBudget, budgets: DisruptionBudget, |budget, _, _| Some(DisruptionBudget::new(&budget)));
 kind!(core::Namespace, namespaces: Labels, |namespace, _, _| namespace.metadata.labels);
@@ -232,6 +213,17 @@ fn update_pod(old: &mut Pod, mut new: Pod) -> bool {
         *seen = *first;
     }
     std::mem::replace(old, new) != *old
+}
+
+fn is_lone_and_surges(spec: &apps::DeploymentSpec) -> bool {
+    let strategy = spec.strategy.clone().unwrap_or_default();
+    let surges = match strategy.rolling_update.and_then(|update| update.max_surge) {
+        None => true,
+        Some(IntOrString::Int(count)) => count > 0,
+        // A share is rounded up.
+        Some(IntOrString::String(share)) => share.trim_end_matches('%').parse::<u32>().is_ok_and(|percent| percent > 0),
+    };
+    spec.replicas.unwrap_or(1) == 1 && strategy.type_.as_deref() != Some("Recreate") && surges
 }
 
 fn positive(count: i32) -> Option<usize> {

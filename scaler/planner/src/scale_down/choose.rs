@@ -13,6 +13,7 @@ use super::{
     replacement,
     savings::Replaceable,
     simulation::{Candidate, Simulation},
+    stand_ins,
     successors::{self, Successors},
     timing::{self, Change},
 };
@@ -44,9 +45,12 @@ pub fn choose<'o, 'a>(
     let useless = remove_useless(&mut simulation, offers, machines);
     candidates.retain(|candidate| !useless.contains(&candidate.machine));
     simulation.hints = destinations::hints(&mut simulation, offers, machines, state, &candidates);
-    for candidate in &candidates {
-        decide(&mut simulation, offers, machines, candidate);
-    }
+    let (replaced, others) = candidates.split_at(candidates.partition_point(|it| !it.successors.is_empty()));
+    replaced.iter().for_each(|candidate| decide(&mut simulation, offers, machines, candidate));
+    stand_ins::propose(&mut simulation, offers, machines, replaced, proposal);
+    // The room of a successor is for the machines that it replaces, also while they wait their turn.
+    simulation.close_to_moves(successors.values().flatten().filter_map(|&id| state.node_of[id]).collect());
+    others.iter().for_each(|candidate| decide(&mut simulation, offers, machines, candidate));
     destinations::note(&simulation, machines, state, |id| successors.contains_key(&id));
 
     candidates.retain(|candidate| candidate.successors.is_empty());
@@ -169,16 +173,9 @@ fn decide<'a>(
             Some(format!("{} and {} take", machines[first].name, counted(others.len(), "other")))
         }
     };
-    // While pods are on their way, room may only seem to be lacking.
-    let is_anyone_moving = !candidate.successors.is_empty() && machines.iter().any(|it| it.is_leaving());
     let machine = &mut machines[candidate.machine];
     if let Err(why) = simulation.remove(machine, candidate, excess.is_some()) {
-        let does_not_fit = why.reason == KeepReason::PodsDoNotFit;
-        machine.keep(why);
-        if does_not_fit && !is_anyone_moving {
-            successors::release(machines, candidate.machine, &candidate.successors);
-        }
-        return;
+        return machine.keep(why);
     }
     let why = match (excess, successor) {
         (Some(detail), _) => Why::new(RemovalReason::OverLimit, detail),

@@ -12,6 +12,7 @@ mod replacement;
 mod rollouts;
 mod savings;
 mod simulation;
+mod stand_ins;
 mod successors;
 mod timing;
 mod waste;

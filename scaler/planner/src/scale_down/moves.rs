@@ -1,6 +1,6 @@
 //! Moves pods off nodes in the model, and back.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_model::{PodId, bytes_text, cores_text};
 
 use crate::{
@@ -47,20 +47,13 @@ impl<'a> Move<'a> {
         targets: &mut NodeIndex<'a>,
     ) -> Result<(), Objection> {
         let pod_infos = scheduler.pods;
-        let mut pods = self.pods();
         let is_unknown = |pod: &&PodId| {
             pod_infos[**pod].pod.needs.unmodelled.is_some() || pod_infos[**pod].storage.problem.is_some()
         };
-        if let Some(&pod) = pods.iter().find(is_unknown) {
+        if let Some(&pod) = self.pods().iter().find(is_unknown) {
             return Err(Objection::NoRoom(pod));
         }
-        pod_infos.rank(&mut pods);
-        if !hints.is_empty() {
-            pods = place_all(pods, pod_infos, |pod| {
-                let found = scheduler.first_fit(pod, hints.get(&pod).copied());
-                self.place(scheduler, pod, found)
-            });
-        }
+        let pods = self.follow(scheduler, hints);
         let mut hopeless = None;
         let left = place_all(pods, pod_infos, |pod| {
             if hopeless.is_some() {
@@ -78,6 +71,32 @@ impl<'a> Move<'a> {
         }
     }
 
+    /// The same, but it goes on past a pod that finds no room, and returns all such.
+    pub fn settle_what_fits(
+        &mut self,
+        scheduler: &mut Scheduler<'a>,
+        hints: &Hints,
+        targets: &mut NodeIndex<'a>,
+    ) -> Vec<PodId> {
+        let pod_infos = scheduler.pods;
+        let unhinted = self.follow(scheduler, hints);
+        place_all(unhinted, pod_infos, |pod| {
+            let found = find_room(scheduler, pod, &targets.open_to(&pod_infos[pod].pod.needs));
+            self.place(scheduler, pod, found)
+        })
+    }
+
+    /// Places the pods that fit where they are hinted, and returns the others, the hardest first.
+    fn follow(&mut self, scheduler: &mut Scheduler, hints: &Hints) -> Vec<PodId> {
+        let pod_infos = scheduler.pods;
+        let mut pods = self.pods();
+        pod_infos.rank(&mut pods);
+        place_all(pods, pod_infos, |pod| {
+            let found = scheduler.first_fit(pod, hints.get(&pod).copied());
+            self.place(scheduler, pod, found)
+        })
+    }
+
     fn place(&mut self, scheduler: &mut Scheduler, pod: PodId, node: Option<NodeId>) -> bool {
         let Some(node) = node else { return false };
         scheduler.place(pod, node);
@@ -87,20 +106,15 @@ impl<'a> Move<'a> {
 
     /// A pod whose replicas prefer to be apart, were so, and now are all on one node.
     fn gathered(&self, scheduler: &Scheduler) -> Option<PodId> {
-        let workload = |pod: PodId| &scheduler.pods[pod].pod.workload;
-        let mut moved: Vec<_> =
-            self.to.iter().filter(|(pod, _)| scheduler.pods[*pod].pod.needs.prefers_apart).collect();
-        moved.dedup_by_key(|(pod, _)| workload(*pod));
         let is_gathered = |&&(pod, target): &&(PodId, NodeId)| {
-            let mut others = (0..scheduler.nodes().len()).filter(|&node| node != target);
-            if others.any(|node| has_replica(scheduler, node, pod)) {
-                return false;
-            }
-            let origins: Vec<_> = self.from.iter().filter(|(other, _)| workload(*other) == workload(pod)).collect();
-            let on_target = scheduler.nodes()[target].pods.iter().filter(|&&other| is_replica(scheduler, other, pod));
-            on_target.count() > origins.len() || origins.iter().any(|(_, node)| *node != origins[0].1)
+            let replicas = &scheduler.pods[pod].apart_from;
+            let origin =
+                |pod: &PodId| self.from.iter().find(|(moved, _)| moved == pod).map_or(target, |(_, node)| *node);
+            let mut placed = replicas.iter().filter(|&&replica| scheduler.node_of(replica).is_some());
+            placed.clone().all(|&replica| scheduler.node_of(replica) == Some(target))
+                && placed.any(|replica| origin(replica) != origin(&pod))
         };
-        moved.into_iter().find(is_gathered).map(|(pod, _)| *pod)
+        self.to.iter().find(is_gathered).map(|(pod, _)| *pod)
     }
 
     pub fn undo(self, scheduler: &mut Scheduler) {
@@ -111,22 +125,12 @@ impl<'a> Move<'a> {
 }
 
 fn find_room(scheduler: &Scheduler, pod: PodId, nodes: &[NodeId]) -> Option<NodeId> {
-    if scheduler.pods[pod].pod.needs.prefers_apart {
-        let apart = nodes.iter().copied().filter(|&node| !has_replica(scheduler, node, pod));
-        if let Some(node) = scheduler.first_fit(pod, apart) {
-            return Some(node);
-        }
+    let first = scheduler.first_fit(pod, nodes.iter().copied())?;
+    let taken: HashSet<_> = scheduler.pods[pod].apart_from.iter().filter_map(|&it| scheduler.node_of(it)).collect();
+    if !taken.contains(&first) {
+        return Some(first);
     }
-    scheduler.first_fit(pod, nodes.iter().copied())
-}
-
-fn has_replica(scheduler: &Scheduler, node: NodeId, pod: PodId) -> bool {
-    scheduler.nodes()[node].pods.iter().any(|&other| is_replica(scheduler, other, pod))
-}
-
-fn is_replica(scheduler: &Scheduler, other: PodId, pod: PodId) -> bool {
-    let other = scheduler.pods[other].pod;
-    other.stops_by.is_none() && other.workload == scheduler.pods[pod].pod.workload
+    scheduler.first_fit(pod, nodes.iter().copied().filter(|node| !taken.contains(node))).or(Some(first))
 }
 
 /// The pods that need room elsewhere if the node goes.

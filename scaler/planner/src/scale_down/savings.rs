@@ -3,6 +3,8 @@
 //! The most wasteful machines are tried together, in groups of growing size. Every step lowers the bill by more than
 //! it costs, so no series of steps can return to where it began.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use muster_model::{CreateReason, KeepReason, Why};
 use muster_shared::values::Money;
@@ -29,7 +31,7 @@ const LEAST_SAVING: Money = Money::cents(100);
 /// One step is kept so small that its search is quick, and that its drains fit into the hour that is billed twice.
 const MOST_PODS: usize = 500;
 const MOST_ROUNDS_OF_DRAINS: usize = 10;
-/// So many of the most wasteful machines are also tried alone.
+/// So many of the most wasteful machines, and of such pools, are also tried alone.
 const TRIED_ALONE: usize = 4;
 
 /// The machines that a search may replace.
@@ -118,20 +120,30 @@ fn groups<'c, 'a>(
     let mut ranked = candidates.to_vec();
     ranked.retain(|candidate| least.contains_key(&candidate.machine));
     ranked.sort_by(|a, b| usefulness(a).total_cmp(&usefulness(b)));
-    let ranked = within_one_step(simulation, machines, &ranked);
+    let group = |old: &[&'c Candidate<'a>]| {
+        let least_new = old.iter().map(|candidate| least[&candidate.machine]).sum();
+        Some((old.to_vec(), most_gain(machines, old, least_new)?))
+    };
+    let most_promising_first = |a: &Group, b: &Group| b.1.total_cmp(&a.1);
 
-    let mut slices: Vec<_> = ranked.chunks(1).take(TRIED_ALONE).collect();
+    // One pool's machines may be wasteful and beyond help, and must not keep the others' from being tried.
+    let mut by_pool = BTreeMap::<_, Vec<_>>::new();
+    ranked.iter().for_each(|&it| by_pool.entry(machines[it.machine].pool_name()).or_default().push(it));
+    let mut groups = Vec::new();
+    if by_pool.len() > 1 {
+        groups.extend(by_pool.values().filter_map(|own| group(&within_one_step(simulation, machines, own))));
+        groups.sort_by(most_promising_first);
+        groups.truncate(TRIED_ALONE);
+    }
+
+    let ranked = within_one_step(simulation, machines, &ranked);
+    groups.extend(ranked.chunks(1).take(TRIED_ALONE).filter_map(group));
     let mut count = ranked.len();
     while count > 1 {
-        slices.push(&ranked[..count]);
+        groups.extend(group(&ranked[..count]));
         count = if count > 4 { count.div_ceil(2) } else { count - 1 };
     }
-    let mut groups = Vec::new();
-    for old in slices {
-        let least_new = old.iter().map(|candidate| least[&candidate.machine]).sum();
-        groups.extend(most_gain(machines, old, least_new).map(|gain| (old.to_vec(), gain)));
-    }
-    groups.sort_by(|a, b| b.1.total_cmp(&a.1));
+    groups.sort_by(most_promising_first);
     groups
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_model::{Disruptions, KeepReason, NamedPod, PodId, Snapshot, Why, clock, pod_protection};
 use muster_shared::{
     resources::{NodePool, RemovalReason},
@@ -54,6 +54,7 @@ pub struct Simulation<'a> {
     pub pools: BTreeMap<&'a str, PoolSize>,
     /// Where pods may move, in the order in which nodes are filled.
     pub targets: NodeIndex<'a>,
+    target_order: Vec<NodeId>,
     pub hints: Hints,
     /// Where each pod that has been moved is now.
     pub destinations: HashMap<PodId, NodeId>,
@@ -110,7 +111,8 @@ impl<'a> Simulation<'a> {
         let displaced = proposal.placements.placed.iter().filter(|(pod, _)| state.displaced.contains(pod));
         Self {
             snapshot,
-            targets: scheduler.index(targets),
+            targets: scheduler.index(targets.iter().copied()),
+            target_order: targets,
             hints: Hints::default(),
             destinations: displaced.copied().collect(),
             rollouts: Rollouts::find(snapshot),
@@ -158,6 +160,14 @@ impl<'a> Simulation<'a> {
         self.destinations.extend(moved.to);
         self.count_out(machine, !candidate.successors.is_empty());
         Ok(())
+    }
+
+    /// From here on, no pod moves to these nodes.
+    pub fn close_to_moves(&mut self, nodes: HashSet<NodeId>) {
+        if !nodes.is_empty() {
+            self.target_order.retain(|node| !nodes.contains(node));
+            self.targets = self.scheduler.index(self.target_order.iter().copied());
+        }
     }
 
     fn explain(&self, machine: &PlannedMachine, objection: Objection) -> Why<KeepReason> {

@@ -42,14 +42,6 @@ pub fn review(machines: &mut PlannedMachines) -> Successors {
     successors
 }
 
-/// Ends a machine's ties, when its successors turn out not to hold its pods.
-pub fn release(machines: &mut PlannedMachines, old: MachineId, successors: &[MachineId]) {
-    let name = machines[old].name;
-    for &successor in successors {
-        machines[successor].decision.notes.replaces.retain(|replaced| replaced != name);
-    }
-}
-
 /// Whether pods can move to it.
 pub fn is_ready(machines: &PlannedMachines, state: &ClusterState, id: MachineId) -> bool {
     let snapshot = machines.snapshot;
@@ -65,5 +57,9 @@ pub fn daemons_deadline(successor: &MachineInfo) -> Option<Timestamp> {
 /// When a replacement that has not begun to drain is given up, so that two servers are not paid for good.
 pub fn handover_deadline(successor: &MachineInfo) -> Option<Timestamp> {
     let time_for_all = successor.snapshot.settings.drain_timeout.0.saturating_mul(DRAIN_TIMEOUTS);
-    Some(Period(time_for_all).after(successor.progress.ready_at?))
+    match successor.progress.ready_at {
+        Some(ready_at) => Some(Period(time_for_all).after(ready_at)),
+        // A startup taint may never be lifted. One that does not even join is removed for that.
+        None => successor.progress.joined_at.map(|_| successor.join_deadline()),
+    }
 }

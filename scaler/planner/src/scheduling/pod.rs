@@ -17,6 +17,8 @@ pub struct PodInfo<'a> {
     pub pod: &'a Pod,
     pub storage: Storage<'a>,
     pub links: Rc<Links>,
+    /// Itself and its replicas, if they prefer to be apart.
+    pub apart_from: Rc<[PodId]>,
     /// Equal for pods with the same needs, ties and kinds of volume.
     pub(super) class: usize,
 }
@@ -45,13 +47,22 @@ impl<'a> PodInfos<'a> {
         let everyone = || cluster.pods.iter().chain(&cluster.daemons);
         let (topology, links) = Topology::new(everyone().map(|(_, pod)| pod), &cluster.namespaces);
         let holders = exclusive_holders(cluster);
+        let (apart, nobody) = (replicas_that_prefer_apart(cluster), Rc::<[PodId]>::default());
         let mut classes = HashMap::default();
         let all = everyone().zip(links).map(|((name, pod), links)| {
             let storage = Storage::new(name, pod, cluster, &holders);
             let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
             let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), storage.reach.clone(), drivers);
             let next = classes.len();
-            PodInfo { name, pod, storage, links, class: *classes.entry(key).or_insert(next) }
+            let replicas = if pod.needs.prefers_apart { apart.get(pod.workload.as_str()) } else { None };
+            PodInfo {
+                name,
+                pod,
+                storage,
+                links,
+                apart_from: replicas.unwrap_or(&nobody).clone(),
+                class: *classes.entry(key).or_insert(next),
+            }
         });
         Self { all: all.collect(), pods: cluster.pods.len(), topology }
     }
@@ -95,6 +106,17 @@ impl<'a> Index<PodId> for PodInfos<'a> {
     fn index(&self, id: PodId) -> &PodInfo<'a> {
         &self.all[id]
     }
+}
+
+/// By workload.
+fn replicas_that_prefer_apart(cluster: &Cluster) -> HashMap<&str, Rc<[PodId]>> {
+    let mut by_workload = HashMap::<_, Vec<_>>::default();
+    for (id, pod) in cluster.pods.values().enumerate() {
+        if pod.needs.prefers_apart && pod.stops_by.is_none() {
+            by_workload.entry(pod.workload.as_str()).or_default().push(id);
+        }
+    }
+    by_workload.into_iter().map(|(workload, pods)| (workload, pods.into())).collect()
 }
 
 /// By `ReadWriteOncePod` claim: the pod that has it, or else the first that asks.

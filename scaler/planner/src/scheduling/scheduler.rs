@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use muster_model::PodId;
 use muster_shared::resources::Refusal;
@@ -39,11 +40,19 @@ pub struct Scheduler<'a> {
     pub refusals: Rc<Refusals>,
     nodes: Vec<NodeInfo<'a>>,
     counts: TopologyCounts,
+    /// Only of the pods that prefer to be apart from their replicas.
+    nodes_of_pods: HashMap<PodId, NodeId>,
 }
 
 impl<'a> Scheduler<'a> {
     pub fn new(pods: &'a PodInfos<'a>) -> Self {
-        Self { pods, refusals: Rc::default(), nodes: Vec::new(), counts: TopologyCounts::new(&pods.topology) }
+        Self {
+            pods,
+            refusals: Rc::default(),
+            nodes: Vec::new(),
+            counts: TopologyCounts::new(&pods.topology),
+            nodes_of_pods: HashMap::default(),
+        }
     }
 
     pub fn nodes(&self) -> &[NodeInfo<'a>] {
@@ -95,39 +104,36 @@ impl<'a> Scheduler<'a> {
     fn count_node(&mut self, id: NodeId, node: &NodeInfo, step: i32) {
         self.counts.count_node(&self.pods.topology, id, &node.position, step);
         for &pod in &node.pods {
-            self.counts.count_pod(
-                &self.pods.topology,
-                &self.pods[pod].links,
-                self.pods[pod].pod,
-                id,
-                &node.position,
-                step,
-            );
+            self.count_pod(pod, id, &node.position, step);
         }
+    }
+
+    fn count_pod(&mut self, pod: PodId, node: NodeId, position: &Position, step: i32) {
+        let info = &self.pods[pod];
+        self.counts.count_pod(&self.pods.topology, &info.links, info.pod, node, position, step);
+        if info.apart_from.is_empty() {
+            return;
+        }
+        if step > 0 {
+            self.nodes_of_pods.insert(pod, node);
+        } else {
+            self.nodes_of_pods.remove(&pod);
+        }
+    }
+
+    /// Where a pod is that prefers to be apart from its replicas.
+    pub fn node_of(&self, pod: PodId) -> Option<NodeId> {
+        self.nodes_of_pods.get(&pod).copied()
     }
 
     pub fn place(&mut self, pod: PodId, node: NodeId) {
         self.nodes[node].take(pod, self.pods);
-        self.counts.count_pod(
-            &self.pods.topology,
-            &self.pods[pod].links,
-            self.pods[pod].pod,
-            node,
-            &self.nodes[node].position,
-            1,
-        );
+        self.count_pod(pod, node, &self.nodes[node].position.clone(), 1);
     }
 
     pub fn evict(&mut self, pod: PodId, node: NodeId) {
         self.nodes[node].release(pod, self.pods);
-        self.counts.count_pod(
-            &self.pods.topology,
-            &self.pods[pod].links,
-            self.pods[pod].pod,
-            node,
-            &self.nodes[node].position,
-            -1,
-        );
+        self.count_pod(pod, node, &self.nodes[node].position.clone(), -1);
     }
 
     pub fn class_of(&self, pod: PodId) -> Class<'a> {

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1 as core, policy::v1::PodDisruptionBudget};
+use k8s_openapi::api::{apps::v1 as apps, core::v1 as core, policy::v1::PodDisruptionBudget};
 use muster_cases::{Case, bought, kept, waiting, yaml};
 use muster_model::{Binding, KeepReason::*, Plan, WaitReason};
 
@@ -163,18 +163,28 @@ fn a_daemon_pod_that_waits_for_room_on_its_node_is_listed() {
 #[test]
 fn only_a_replica_whose_rollout_would_run_two_gets_its_successor_first() {
     let volume = "spec: {volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]}";
-    for (replicas, most, mode, expected) in
-        [(1, 2, "Many", true), (1, 1, "Many", false), (2, 3, "Many", false), (1, 2, "Once", false)]
-    {
+    for (deployment, mode, expected) in [
+        ("replicas: 1", "Many", true),
+        ("strategy: {rollingUpdate: {maxSurge: 1%}}", "Many", true),
+        ("strategy: {rollingUpdate: {maxSurge: 0}}", "Many", false),
+        ("strategy: {type: Recreate}", "Many", false),
+        ("replicas: 2", "Many", false),
+        ("replicas: 1", "Once", false),
+    ] {
         let mut case = Case::default();
-        case.pods("web", 1, "1", &format!("metadata: {{labels: {{pod-template-hash: 5d9c}}}}, {volume}"));
-        case.add::<core::PersistentVolumeClaim>(yaml(&format!(
-            "metadata: {{name: data, namespace: default}}, spec: {{accessModes: [ReadWrite{mode}]}}"
-        )));
-        case.add::<ReplicaSet>(yaml(&format!(
-            "metadata: {{name: web, namespace: default, annotations: {{deployment.kubernetes.io/desired-replicas: '{replicas}', \
-             deployment.kubernetes.io/max-replicas: '{most}'}}}}, spec: {{replicas: {replicas}, selector: {{}}}}"
-        )));
-        assert_eq!(case.snapshot().can_start_successor_first(&case.cluster.pods["default/web-0"]), expected);
+        let owner = "{apiVersion: apps/v1, kind: ReplicaSet, name: web-5d9c, uid: '1', controller: true}";
+        case.pods(
+            "web",
+            1,
+            "1",
+            &format!("metadata: {{labels: {{pod-template-hash: 5d9c}}, ownerReferences: [{owner}]}}, {volume}"),
+        );
+        let object =
+            |name: &str, spec: &str| yaml(&format!("metadata: {{name: {name}, namespace: default}}, spec: {{{spec}}}"));
+        case.add::<core::PersistentVolumeClaim>(object("data", &format!("accessModes: [ReadWrite{mode}]")));
+        case.add::<apps::ReplicaSet>(object("web-5d9c", "selector: {}"));
+        case.add::<apps::Deployment>(object("web", &format!("{deployment}, selector: {{}}, template: {{}}")));
+        let can = case.snapshot().can_start_successor_first(&case.cluster.pods["default/web-0"]);
+        assert_eq!(can, expected, "{deployment}, {mode}");
     }
 }

@@ -11,7 +11,7 @@ const fn kind(resource: &'static str, api_version: &'static str, name: &'static 
     Kind { resource, api_version, name, is_namespaced }
 }
 
-const KINDS: [Kind; 21] = [
+const KINDS: [Kind; 22] = [
     kind("configmaps", "v1", "ConfigMap", true),
     kind("csinodes", "storage.k8s.io/v1", "CSINode", false),
     kind("customresourcedefinitions", "apiextensions.k8s.io/v1", "CustomResourceDefinition", false),
@@ -29,6 +29,7 @@ const KINDS: [Kind; 21] = [
     kind("persistentvolumes", "v1", "PersistentVolume", false),
     kind("poddisruptionbudgets", "policy/v1", "PodDisruptionBudget", true),
     kind("pods", "v1", "Pod", true),
+    kind("deployments", "apps/v1", "Deployment", true),
     kind("replicasets", "apps/v1", "ReplicaSet", true),
     kind("secrets", "v1", "Secret", true),
     kind("storageclasses", "storage.k8s.io/v1", "StorageClass", false),

@@ -60,7 +60,7 @@ pub fn choose<'o, 'a>(
     let mut replaceable = Replaceable { needed: Vec::new(), underused: Vec::new() };
     for candidate in &candidates {
         let machine = &mut machines[candidate.machine];
-        if in_transition.contains(machine.pool_name()) {
+        if in_transition.contains(machine.pool_name()) || simulation.check_budgets(candidate).is_err() {
             continue;
         }
         if machine.decision.notes.unneeded_since.is_some() && !candidate.pods.is_empty() {
@@ -104,9 +104,12 @@ fn is_needed(machine: &PlannedMachine) -> bool {
     matches!(machine.keep_reason(), Some(PodsDoNotFit | ReplicasApart | PoolAtMin | Spare))
 }
 
-/// Those with a replacement under way. A pool makes one step at a time.
+/// Those with a replacement or a drain under way. A pool makes one step at a time.
 fn pools_in_transition<'a>(machines: &PlannedMachines<'a>) -> HashSet<&'a str> {
-    let mut pools = HashSet::default();
+    let is_saving = |it: &&PlannedMachine| it.removal_reason().is_some_and(RemovalReason::is_optional);
+    let draining =
+        machines.iter().filter(is_saving).filter(|it| !it.decision.notes.moves.is_empty() && !it.phase.is_drained());
+    let mut pools: HashSet<_> = draining.map(|machine| machine.pool_name()).collect();
     for successor in machines.iter().filter(|machine| !machine.decision.notes.replaces.is_empty()) {
         pools.insert(successor.pool_name());
         let old = successor.decision.notes.replaces.iter().filter_map(|name| machines.named(name));
@@ -188,7 +191,7 @@ fn decide<'a>(
             Err(wait) => return machine.keep(wait),
         },
     };
-    simulation.begin_removal(machine, why);
+    simulation.begin_removal(machine, &candidate.pods, why);
 }
 
 /// Runs its timer, and says why it goes or why it does not go yet.

@@ -76,7 +76,8 @@ pub fn remove_useless(simulation: &mut Simulation, offers: &Offers, machines: &m
             Useless::Dead => "its Node is not Ready",
             Useless::NotJoined | Useless::Starting => "it has yet to take pods",
         };
-        simulation.begin_removal(machine, Why::new(RemovalReason::OverLimit, format!("{excess}; {state}")));
+        // Its pods have used their budgets up already, if it has any.
+        simulation.begin_removal(machine, &[], Why::new(RemovalReason::OverLimit, format!("{excess}; {state}")));
     }
     taken
 }

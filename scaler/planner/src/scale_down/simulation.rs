@@ -136,9 +136,11 @@ impl<'a> Simulation<'a> {
             return Err(KeepReason::WaitingPods.because(detail));
         }
         pod_protection(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
-        let evicted =
-            if is_over_limit { candidate.pods.clone() } else { self.snapshot.needing_disruptions(&candidate.pods) };
-        let disruptions = self.disruptions.after(&evicted)?;
+        // Budgets are used up now and then, not least by other drains. One that was chosen already waits its turn.
+        let was_chosen = machine.spec().unneeded_since.is_some() || !candidate.successors.is_empty();
+        if !was_chosen {
+            self.check_budgets(candidate)?;
+        }
         recently_blocked(machine, &candidate.pods).map_or(Ok(()), Err)?;
         if !is_over_limit {
             self.rollouts.keeping(&candidate.pods).map_or(Ok(()), Err)?;
@@ -156,10 +158,14 @@ impl<'a> Simulation<'a> {
             moved.undo(&mut self.scheduler);
             return Err(why);
         }
-        self.disruptions = disruptions;
         self.destinations.extend(moved.to);
         self.count_out(machine, !candidate.successors.is_empty());
         Ok(())
+    }
+
+    /// Whether it could be drained now, if no other were.
+    pub fn check_budgets(&self, candidate: &Candidate<'a>) -> Result<(), Why<KeepReason>> {
+        self.snapshot.budgets.allowed().after(&self.snapshot.needing_disruptions(&candidate.pods)).map(drop)
     }
 
     /// From here on, no pod moves to these nodes.
@@ -192,17 +198,26 @@ impl<'a> Simulation<'a> {
         size.superseded = size.superseded.saturating_sub(has_successor.into());
     }
 
-    /// Unless enough of its pool is draining already.
-    pub fn begin_removal(&mut self, machine: &mut PlannedMachine, why: Why<RemovalReason>) {
+    /// Unless enough of its pool is draining already, or the budgets of these pods are in use.
+    pub fn begin_removal(&mut self, machine: &mut PlannedMachine, pods: &[NamedPod<'a>], why: Why<RemovalReason>) {
         let name = machine.pool_name();
         let Some((size, pool)) = self.pools.get_mut(name).zip(machine.pool) else { return };
-        if size.draining < size.may_drain {
-            size.draining += 1;
-            machine.remove(why);
-        } else {
-            let most = pool.spec.scale_down.max_at_once;
-            let detail = format!("it could go, but pool {name} drains at most {most} of its machines at once");
-            machine.keep(KeepReason::MaxAtOnce.because(detail));
+        let evicted = match why.reason {
+            RemovalReason::OverLimit => pods.to_vec(),
+            _ => self.snapshot.needing_disruptions(pods),
+        };
+        match self.disruptions.after(&evicted) {
+            Err(blocked) => machine.keep(blocked),
+            Ok(left) if size.draining < size.may_drain => {
+                size.draining += 1;
+                self.disruptions = left;
+                machine.remove(why);
+            }
+            Ok(_) => {
+                let most = pool.spec.scale_down.max_at_once;
+                let detail = format!("it could go, but pool {name} drains at most {most} of its machines at once");
+                machine.keep(KeepReason::MaxAtOnce.because(detail));
+            }
         }
     }
 

@@ -188,3 +188,22 @@ fn only_a_replica_whose_rollout_would_run_two_gets_its_successor_first() {
         assert_eq!(can, expected, "{deployment}, {mode}");
     }
 }
+
+#[test]
+fn servers_that_share_a_budget_all_run_their_idle_time_and_then_take_turns() {
+    let mut case = one_pod_each(3, "");
+    let allow = |case: &mut Case, allowed: u32| {
+        case.add::<PodDisruptionBudget>(yaml(&format!(
+            "metadata: {{name: web, namespace: default}}, spec: {{selector: {{matchLabels: {{app: web}}}}}}, status: {{disruptionsAllowed: {allowed}}}"
+        )));
+    };
+    allow(&mut case, 1);
+    let plan = after_idling(&mut case);
+    assert_eq!((plan.remove.len(), kept(&plan)), (1, vec![DisruptionBudget, PodsDoNotFit]));
+    case.carry_out(&plan);
+    allow(&mut case, 0);
+    case.settle();
+    assert_eq!(case.machine_names().len(), 2);
+    allow(&mut case, 1);
+    assert_eq!(case.plan().remove.len(), 1);
+}

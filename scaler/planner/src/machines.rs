@@ -144,6 +144,12 @@ impl<'a> PlannedMachine<'a> {
         self.decision.keep.as_ref().map(|why| why.reason)
     }
 
+    /// Whether its pods may move, and it stays only because they have nowhere to go or its pool would shrink too far.
+    pub fn is_only_needed(&self) -> bool {
+        use KeepReason::{PodsDoNotFit, PoolAtMin, ReplicasApart, Spare};
+        matches!(self.keep_reason(), Some(PodsDoNotFit | ReplicasApart | PoolAtMin | Spare))
+    }
+
     /// The last removal that went wrong, in this pass or before.
     pub fn last_setback(&self) -> Option<Setback> {
         match self.decision.setback.clone() {

@@ -1,17 +1,13 @@
 //! Gives every machine that is not leaving a reason to stay, or a reason to go.
 
-use std::cmp::Reverse;
-
-use foldhash::HashSet;
 use muster_model::{KeepReason, Saving, Why, clock, counted};
 use muster_shared::resources::RemovalReason;
 
 use super::{
-    consolidation, destinations, moves,
+    consolidation, destinations, order,
     over_limit::{excess, remove_useless},
     reasons_to_stay::{note_maintenance, reason_to_stay},
     replacement,
-    savings::Replaceable,
     simulation::{Candidate, Simulation},
     stand_ins,
     successors::{self, Successors},
@@ -34,14 +30,14 @@ pub fn choose<'o, 'a>(
 ) -> Option<Saving> {
     let successors = successors::review(machines);
     let mut candidates = candidates(machines, state, &successors);
-    candidates.sort_by_cached_key(|candidate| turn(offers, &machines[candidate.machine], candidate, proposal));
+    candidates.sort_by_cached_key(|candidate| order::key(offers, &machines[candidate.machine], candidate, proposal));
 
     let mut simulation = Simulation::new(machines, state, proposal, &successors, &candidates);
     let mut before = None;
     if consolidation::is_search_due(machines.snapshot, proposal) {
         before = Some(simulation.clone());
     }
-    let mut in_transition = pools_in_transition(machines);
+    let mut in_transition = consolidation::pools_in_transition(machines);
     let useless = remove_useless(&mut simulation, offers, machines);
     candidates.retain(|candidate| !useless.contains(&candidate.machine));
     simulation.hints = destinations::hints(&mut simulation, offers, machines, state, &candidates);
@@ -54,73 +50,14 @@ pub fn choose<'o, 'a>(
     destinations::note(&simulation, machines, state, |id| successors.contains_key(&id));
 
     candidates.retain(|candidate| candidate.successors.is_empty());
-    let needed: Vec<_> = candidates.iter().filter(|candidate| is_needed(&machines[candidate.machine])).collect();
+    let needed: Vec<_> = candidates.iter().filter(|candidate| machines[candidate.machine].is_only_needed()).collect();
     in_transition.extend(replacement::propose(&mut simulation, offers, machines, &needed, proposal));
 
-    let mut replaceable = Replaceable { needed: Vec::new(), underused: Vec::new() };
-    for candidate in &candidates {
-        let machine = &mut machines[candidate.machine];
-        if in_transition.contains(machine.pool_name()) || simulation.check_budgets(candidate).is_err() {
-            continue;
-        }
-        if machine.decision.notes.unneeded_since.is_some() && !candidate.pods.is_empty() {
-            replaceable.underused.push(candidate);
-        } else if is_needed(machine) && consolidation::has_known_cost(machine) {
-            replaceable.needed.push(candidate);
-        } else if is_needed(machine) {
-            note_unknown_cost(machine);
-        }
-    }
+    candidates.retain(|candidate| !in_transition.contains(machines[candidate.machine].pool_name()));
+    let replaceable = consolidation::replaceable(&simulation, machines, &candidates);
     match &mut before {
         Some(before) => consolidation::propose([before, &mut simulation], offers, machines, &replaceable, proposal),
         None => consolidation::repeat_last(machines, &replaceable),
-    }
-}
-
-/// The order in which machines are tried: the least first.
-fn turn(offers: &Offers, machine: &PlannedMachine, candidate: &Candidate, proposal: &Proposal) -> impl Ord + use<> {
-    // Those that have waited longest go first, so that the choice does not flit between equals.
-    let unneeded_since = machine.spec().unneeded_since.as_ref().map(|since| since.0);
-    let waiting = (unneeded_since.is_none(), unneeded_since);
-    // What it costs for the work that it does. So the dear and the nearly empty come first.
-    let node = &proposal.scheduler.nodes()[candidate.node];
-    let used = moves::load(&proposal.scheduler, candidate.node).saturating_mul(node.spec.allocatable.cpu);
-    let dearness = (machine.monthly_cost().as_f64() * 1e12 / used.max(1) as f64) as u64;
-    let is_irreplaceable = !can_be_bought_again(offers, machine);
-    let has_pods = !candidate.pods.is_empty();
-    let dearness = if has_pods { dearness } else { 0 };
-    (candidate.successors.is_empty(), has_pods, waiting, is_irreplaceable, Reverse((dearness, machine.monthly_cost())))
-}
-
-fn can_be_bought_again(offers: &Offers, machine: &PlannedMachine) -> bool {
-    let Some((pool, purchase)) = offers.by_pool.get(machine.pool_name()).zip(machine.purchase()) else { return true };
-    let mut same = pool.offers.iter().filter(|offer| offer.template.server_type == purchase.server_type).peekable();
-    same.peek().is_none() || same.any(|offer| offer.obstacle.is_none() && offer.seems_in_stock)
-}
-
-/// Whether it stays only because its pods have nowhere to go.
-fn is_needed(machine: &PlannedMachine) -> bool {
-    use KeepReason::{PodsDoNotFit, PoolAtMin, ReplicasApart, Spare};
-    matches!(machine.keep_reason(), Some(PodsDoNotFit | ReplicasApart | PoolAtMin | Spare))
-}
-
-/// Those with a replacement or a drain under way. A pool makes one step at a time.
-fn pools_in_transition<'a>(machines: &PlannedMachines<'a>) -> HashSet<&'a str> {
-    let is_saving = |it: &&PlannedMachine| it.removal_reason().is_some_and(RemovalReason::is_optional);
-    let draining =
-        machines.iter().filter(is_saving).filter(|it| !it.decision.notes.moves.is_empty() && !it.phase.is_drained());
-    let mut pools: HashSet<_> = draining.map(|machine| machine.pool_name()).collect();
-    for successor in machines.iter().filter(|machine| !machine.decision.notes.replaces.is_empty()) {
-        pools.insert(successor.pool_name());
-        let old = successor.decision.notes.replaces.iter().filter_map(|name| machines.named(name));
-        pools.extend(old.map(|id| machines[id].pool_name()));
-    }
-    pools
-}
-
-fn note_unknown_cost(machine: &mut PlannedMachine) {
-    if let Some(why) = &mut machine.decision.keep {
-        why.detail += "; it was adopted at an unknown price, so it is not replaced to save money";
     }
 }
 

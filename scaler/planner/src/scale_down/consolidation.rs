@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use muster_model::{KeepReason, Memory, Saving, Snapshot, Source, Verdict, Why, counted};
-use muster_shared::values::Period;
+use muster_shared::{resources::RemovalReason, values::Period};
 
 use super::{
     savings::{Replaceable, Step, all_at_once, best_step, would_stay},
@@ -26,6 +26,41 @@ pub fn is_search_due(snapshot: &Snapshot, proposal: &Proposal) -> bool {
     let wait_has_ended = last_saving.as_ref().and_then(|it| it.why.until).is_some_and(|at| snapshot.has_passed(at));
     let is_buying = snapshot.source != Source::Files && !proposal.servers.is_empty();
     !is_buying && (wait_has_ended || !has_just_searched)
+}
+
+/// Those with a replacement or a drain under way. A pool makes one step at a time.
+pub fn pools_in_transition<'a>(machines: &PlannedMachines<'a>) -> HashSet<&'a str> {
+    let is_saving = |it: &&PlannedMachine| it.removal_reason().is_some_and(RemovalReason::is_optional);
+    let draining =
+        machines.iter().filter(is_saving).filter(|it| !it.decision.notes.moves.is_empty() && !it.phase.is_drained());
+    let mut pools: HashSet<_> = draining.map(|machine| machine.pool_name()).collect();
+    for successor in machines.iter().filter(|machine| !machine.decision.notes.replaces.is_empty()) {
+        pools.insert(successor.pool_name());
+        let old = successor.decision.notes.replaces.iter().filter_map(|name| machines.named(name));
+        pools.extend(old.map(|id| machines[id].pool_name()));
+    }
+    pools
+}
+
+pub fn replaceable<'c, 'a>(
+    simulation: &Simulation<'a>,
+    machines: &mut PlannedMachines,
+    candidates: &'c [Candidate<'a>],
+) -> Replaceable<'c, 'a> {
+    let mut replaceable = Replaceable { needed: Vec::new(), underused: Vec::new() };
+    for candidate in candidates.iter().filter(|candidate| simulation.check_budgets(candidate).is_ok()) {
+        let machine = &mut machines[candidate.machine];
+        if machine.decision.notes.unneeded_since.is_some() && !candidate.pods.is_empty() {
+            replaceable.underused.push(candidate);
+        } else if !machine.is_only_needed() {
+            continue;
+        } else if has_known_cost(machine) {
+            replaceable.needed.push(candidate);
+        } else if let Some(why) = &mut machine.decision.keep {
+            why.detail += "; it was adopted at an unknown price, so it is not replaced to save money";
+        }
+    }
+    replaceable
 }
 
 /// In a pass without a search, what the last one found still holds.
@@ -90,7 +125,7 @@ fn begin<'o, 'a>(machines: &mut PlannedMachines, step: Step<'_, 'o, 'a>, proposa
 }
 
 /// Whether its price is known well enough to replace it for money.
-pub fn has_known_cost(machine: &PlannedMachine) -> bool {
+fn has_known_cost(machine: &PlannedMachine) -> bool {
     match machine.purchase().and_then(|purchase| purchase.cost_is_assumed) {
         Some(is_assumed) => !is_assumed,
         // Earlier releases did not note it.

@@ -5,6 +5,7 @@ mod consolidation;
 mod destinations;
 mod lowest_cost;
 mod moves;
+mod order;
 mod over_limit;
 mod reasons_to_stay;
 mod repacking;

@@ -35,6 +35,7 @@ async fn status_shows_load_cost_and_reasons_and_says_what_it_lacks_without_a_tok
     assert_eq!(report["plan"]["keep"][0]["machine"], name);
     assert_eq!(report["machines"][0]["node"]["cpuMillis"], json!({"requested": 950, "allocatable": 1900}));
     assert_eq!(report["cost"], json!({"hourly": 0.0096, "monthly": 5.99, "currency": "EUR"}));
+    assert_eq!(report["lowestCost"]["monthly"], 5.99);
     assert_eq!(report["stockOuts"], json!([{"pool": "workers", "serverType": "cx23", "location": "fsn1"}]));
     let table = succeeds(&lab, &["status"]).await;
     for part in ["█████░░░░░  50%", "10% of 60.00", "default/giant", "TooLarge", "cx23 in fsn1", "control-plane"]

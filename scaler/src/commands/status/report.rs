@@ -19,6 +19,7 @@ pub struct Report {
     /// Every Machine, and then every Node that has none.
     pub machines: Vec<MachineRow>,
     pub cost: Cost,
+    pub lowest_cost: Option<LowestCost>,
     pub stock_outs: Vec<StockOut>,
     pub waiting: Vec<WaitingPod>,
     /// What `muster plan` prints. It takes Hetzner's prices.
@@ -75,9 +76,13 @@ pub struct Cost {
     pub hourly: Option<Money>,
     pub monthly: Money,
     pub currency: Option<String>,
-    /// What the same pods would cost a month if all could be moved.
-    pub lowest: Option<Money>,
-    /// What stands between the two, the dearest first.
+}
+
+/// What the same pods would cost if all could be moved.
+#[derive(Serialize)]
+pub struct LowestCost {
+    pub monthly: Money,
+    /// What stands in the way, the dearest first.
     pub kept: Vec<Kept>,
 }
 
@@ -132,9 +137,11 @@ impl Report {
                 hourly,
                 monthly: plan.as_ref().map_or_else(recorded, |plan| plan.monthly_cost.before),
                 currency: plan.as_ref().map(|plan| plan.monthly_cost.currency.clone()),
-                lowest: project.map(|_| muster_planner::lowest_cost(&snapshot, &muster_lifecycle::observe(&snapshot))),
-                kept: plan.as_ref().map(|plan| kept(cluster, plan)).unwrap_or_default(),
             },
+            lowest_cost: plan.as_ref().map(|plan| LowestCost {
+                monthly: muster_planner::lowest_cost(&snapshot, &muster_lifecycle::observe(&snapshot)),
+                kept: kept(cluster, plan),
+            }),
             stock_outs: project.map(|_| stock_outs(&snapshot)).unwrap_or_default(),
             waiting: waiting_pods(cluster, plan.as_ref()),
             plan,

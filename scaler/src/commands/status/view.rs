@@ -3,7 +3,7 @@
 use clap::builder::styling::AnsiColor;
 use muster_model::{counted, printable};
 
-use super::report::{Cost, Fill, Kept, MachineRow, PoolRow, Report};
+use super::report::{Cost, Fill, Kept, LowestCost, MachineRow, PoolRow, Report};
 use crate::{
     commands::console::Palette,
     table::{self, some_of},
@@ -31,7 +31,7 @@ pub fn render(report: &Report, palette: Palette) -> String {
         section(palette, "Stock-outs", ["POOL", "HETZNER SHOWS AS UNAVAILABLE"], stock_outs.collect()),
         section(palette, "Waiting", ["POD", "REASON", "DETAIL"], waiting.collect()),
         report.plan.as_ref().and_then(table::changes),
-        Some(cost(&report.cost)),
+        Some(cost(&report.cost, report.lowest_cost.as_ref())),
     ];
     let warnings =
         report.warnings.iter().map(|it| palette.paint(Some(AnsiColor::Yellow), &format!("warning: {}", printable(it))));
@@ -100,11 +100,13 @@ fn bar(part: f64, whole: f64) -> String {
     format!("{}{} {:>3.0}%", "█".repeat(full), "░".repeat(BAR_WIDTH - full), share * 100.0)
 }
 
-fn cost(Cost { hourly, monthly, currency, lowest, kept }: &Cost) -> String {
+fn cost(Cost { hourly, monthly, currency }: &Cost, lowest: Option<&LowestCost>) -> String {
     let currency = currency.as_ref().map(|currency| format!(" {}", printable(currency))).unwrap_or_default();
     let hourly = hourly.map(|hourly| format!("{:.4}{currency} an hour, ", hourly.as_f64())).unwrap_or_default();
     let now = format!("Cost: {hourly}{monthly}{currency} a month");
-    let Some(lowest) = lowest.filter(|lowest| lowest < monthly) else { return now };
+    let Some(LowestCost { monthly: lowest, kept }) = lowest.filter(|lowest| lowest.monthly < *monthly) else {
+        return now;
+    };
     let describe = |kept: &Kept| format!("{} ({}, {})", kept.reason, counted(kept.servers, "server"), kept.monthly);
     let between = match kept.iter().map(describe).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "Getting there would not pay for its evictions, or has begun".into(),
@@ -115,6 +117,8 @@ fn cost(Cost { hourly, monthly, currency, lowest, kept }: &Cost) -> String {
 
 #[cfg(test)]
 mod tests {
+    use muster_shared::values::Money;
+
     use super::*;
 
     #[test]
@@ -123,6 +127,17 @@ mod tests {
             [bar(1.0, 2.0), bar(3.0, 2.0), bar(1.0, 0.0)],
             ["█████░░░░░  50%", "██████████ 150%", "░░░░░░░░░░   0%"]
         );
+    }
+
+    #[test]
+    fn a_fleet_that_could_be_cheaper_says_what_is_in_the_way() {
+        let now = Cost { hourly: None, monthly: Money::cents(2999), currency: None };
+        let kept = vec![Kept { reason: "PaidHour", servers: 1, monthly: now.monthly }];
+        assert_eq!(
+            cost(&now, Some(&LowestCost { monthly: Money::cents(599), kept })),
+            "Cost: 29.99 a month\nIt could cost 5.99 a month. In the way: PaidHour (1 server, 29.99)."
+        );
+        assert_eq!(cost(&now, Some(&LowestCost { monthly: now.monthly, kept: Vec::new() })), "Cost: 29.99 a month");
     }
 
     #[test]

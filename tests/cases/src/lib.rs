@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Time};
 use muster_model::{
-    ApiServer, Binding, Cluster, KeepReason, Kind, Lease, Plan, PoolStep, Power, Settings, Snapshot, Source, Step,
-    Target, WaitReason,
+    ApiServer, Binding, Cluster, KeepReason, Kind, Lease, Memory, Plan, PoolStep, Power, Settings, Snapshot, Source,
+    Step, Target, WaitReason,
 };
 use muster_providers::hetzner::{Answer, Arch, Catalog, Found, Project, Server, State};
 use muster_shared::{
@@ -38,6 +38,7 @@ pub struct Case {
     pub cluster: Cluster,
     pub api_server: ApiServer,
     pub hetzner: State,
+    pub memory: Memory,
     pub source: Source,
     pub seed: u64,
     pub now: Timestamp,
@@ -50,6 +51,7 @@ impl Default for Case {
             cluster: Cluster::default(),
             api_server: ApiServer::default(),
             hetzner: State { catalog: CATALOG.clone(), ..State::default() },
+            memory: Memory::default(),
             source: Source::Files,
             seed: 0,
             now: "2027-01-01T10:00:00Z".parse().unwrap(),
@@ -100,9 +102,11 @@ impl Case {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot::new(&self.settings, &self.cluster, &self.api_server, self.source, self.now, |it| {
-            self.hetzner.describe(it)
-        })
+        let describe = |snapshot: &Snapshot| self.hetzner.describe(snapshot);
+        let mut snapshot =
+            Snapshot::new(&self.settings, &self.cluster, &self.api_server, self.source, self.now, describe);
+        snapshot.memory = self.memory.clone();
+        snapshot
     }
 
     pub fn plan(&self) -> Plan {

@@ -14,6 +14,8 @@ use super::{
 };
 
 const TICK: u64 = 10;
+/// The running scaler's longest pause between two searches for cheaper servers.
+const SEARCH_EVERY: u64 = 60;
 /// From the order to a Ready Node.
 const BOOT: Period = Period::seconds(60);
 const DAYS: u64 = 5;
@@ -105,7 +107,9 @@ impl Day<'_> {
         self.case.boot_after(BOOT);
         self.come_and_go(second);
         self.schedule(second);
+        self.case.memory.has_just_searched = !second.is_multiple_of(SEARCH_EVERY);
         let plan = self.case.plan();
+        self.case.memory.last_saving.clone_from(&plan.saving);
         self.case.write(&plan);
         for remove in &plan.remove {
             self.pay_for(&remove.machine);

@@ -54,6 +54,38 @@ async fn pods_land_as_planned_on_nodes_that_come_one_by_one_and_daemon_sets_keep
 }
 
 #[tokio::test]
+async fn planned_pods_land_while_the_scaler_is_down_and_all_pods_land_if_it_may_not_patch_them() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.fleet.before_boot(|_, _| Boot::Held);
+    apply_apps(&lab).await;
+    lab.apply(&manifest::pool("workers", "max: 3")).await;
+    let can_join = |machine: &&Value| {
+        machine["spec"]["privateNetwork"]["address"].is_string() && machine["spec"]["node"]["startupTaints"].is_array()
+    };
+    lab.eventually("three servers can join", async || lab.list("machines").await.iter().filter(can_join).count() == 3)
+        .await;
+    lab.scaler.kill();
+    for server in &lab.servers() {
+        lab.eventually("it boots", async || lab.fleet.release_one(server).await.unwrap()).await;
+    }
+    for (app, replicas, _) in APPS {
+        lab.running(app, replicas).await;
+    }
+    assert!(lab.workers().await.iter().all(|node| node.taint(HELD).is_some()));
+
+    lab.delete("clusterrolebindings", "muster:steering").await;
+    lab.scaler.start().await.unwrap();
+    all_run_and_no_node_is_held(&lab).await;
+    lab.fleet.before_boot(|_, _| Boot::Now);
+    lab.patch("nodepools", "workers", json!({"spec": {"max": 5}})).await;
+    lab.scale("solid", 5).await;
+    let warnings = async || lab.get("nodepools", "workers").await.unwrap()["status"]["warnings"].to_string();
+    lab.eventually("the pool says so", async || warnings().await.contains("NoSteering")).await;
+    lab.running("solid", 5).await;
+    assert!(lab.workers().await.iter().all(|node| node.taint(HELD).is_none()));
+}
+
+#[tokio::test]
 async fn a_dear_server_hands_its_pods_to_several_cheap_ones_under_their_budget() {
     let lab = Lab::options().baked_image().start().await;
     apply_apps(&lab).await;

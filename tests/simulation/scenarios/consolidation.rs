@@ -143,3 +143,28 @@ fn a_drain_that_stands_still_holds_no_node_for_long() {
     assert!(sim.list("nodes").iter().all(|node| node.name() == dear || is_open(node)));
     assert!(sim.server(&dear).is_some());
 }
+
+#[test]
+fn a_pool_at_its_max_first_returns_a_server_that_is_not_needed_and_then_uses_its_place() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "max: 2, hetzner: {serverTypes: [ccx33]}, scaleDown: {usePaidHour: false}"));
+    sim.apply(manifest::replica_set("web", 14, "1", ""));
+    sim.running("web", 14);
+    sim.scale("web", 6);
+    sim.patch("nodepools", "workers", "spec: {hetzner: {serverTypes: [ccx33, cx43]}}");
+    sim.until("one cheap server is left", || types(&sim) == ["cx43"]);
+    sim.running("web", 6);
+    assert_eq!(sim.orders().len(), 3);
+}
+
+#[test]
+fn outdated_servers_share_a_successor_and_each_pod_moves_once() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "scaleDown: {maxAtOnce: 2}"));
+    sim.apply(manifest::replica_set("web", 2, "1500m", ""));
+    sim.running("web", 2);
+    sim.patch("nodepools", "workers", "spec: {hetzner: {serverTypes: [cx43]}}");
+    sim.until("the successor is all that is left", || types(&sim) == ["cx43"]);
+    sim.running("web", 2);
+    assert_eq!((sim.orders().len(), evicted(&sim)), (3, 2));
+}

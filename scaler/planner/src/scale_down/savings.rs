@@ -73,6 +73,7 @@ pub fn all_at_once<'c, 'o, 'a>(
 }
 
 /// The best within the limits. Failing that, the best of all, with the limit that stands in its way.
+/// No limit is passed even for a moment, and no machine goes before its successors are Ready.
 pub fn best_step<'c, 'o, 'a>(
     simulation: &mut Simulation<'a>,
     offers: &'o Offers<'a>,
@@ -84,12 +85,24 @@ pub fn best_step<'c, 'o, 'a>(
         return None;
     }
     let in_stock = repacking::in_stock(offers);
-    let groups = groups(simulation, machines, &in_stock, candidates);
-    let best = search(simulation, machines, &in_stock, &groups, &offers.limits.unlimited())?;
+    let wasteful = groups(simulation, machines, &in_stock, candidates, First::MostWasteful);
+    let best = search(simulation, machines, &in_stock, &wasteful, &offers.limits.unlimited())?;
 
     let Some(limit) = repacking::limit_in_the_way(offers, &best.new, allowance) else { return Some((best, None)) };
     let why = KeepReason::NoRoomForReplacement.because(format!(", but with both old and new, {}", limit.detail));
-    Some(search(simulation, machines, &in_stock, &groups, allowance).map_or((best, Some(why)), |step| (step, None)))
+    let within_limits = search(simulation, machines, &in_stock, &wasteful, allowance).or_else(|| {
+        let small = groups(simulation, machines, &in_stock, candidates, First::NeedingLeast);
+        search(simulation, machines, &in_stock, &small, allowance)
+    });
+    Some(within_limits.map_or((best, Some(why)), |step| (step, None)))
+}
+
+/// Which machines are tried first.
+#[derive(Clone, Copy)]
+enum First {
+    MostWasteful,
+    /// Their successors take the least of a budget, and what they save makes room for the next step.
+    NeedingLeast,
 }
 
 /// Some machines, and the most that replacing them could save.
@@ -101,6 +114,7 @@ fn groups<'c, 'a>(
     machines: &PlannedMachines,
     offers: &[&PoolOffer],
     candidates: &[&'c Candidate<'a>],
+    first: First,
 ) -> Vec<Group<'c, 'a>> {
     let least_costs = waste::least_costs(&simulation.scheduler, offers, &repacking::nodes_of(candidates));
     let least: HashMap<_, _> =
@@ -109,12 +123,18 @@ fn groups<'c, 'a>(
         |candidate: &Candidate| least[&candidate.machine] / machines[candidate.machine].monthly_cost().as_f64();
     let mut ranked = candidates.to_vec();
     ranked.retain(|candidate| least.contains_key(&candidate.machine));
-    ranked.sort_by(|a, b| usefulness(a).total_cmp(&usefulness(b)));
     let group = |old: &[&'c Candidate<'a>]| {
         let for_pods: f64 = old.iter().map(|candidate| least[&candidate.machine]).sum();
         let least_new = for_pods.max(least_for_minimums(simulation, machines, offers, old)?.as_f64());
         Some((old.to_vec(), most_gain(machines, old, least_new)?))
     };
+    match first {
+        First::MostWasteful => ranked.sort_by(|a, b| usefulness(a).total_cmp(&usefulness(b))),
+        First::NeedingLeast => {
+            ranked.retain(|&candidate| group(&[candidate]).is_some());
+            ranked.sort_by(|a, b| least[&a.machine].total_cmp(&least[&b.machine]));
+        }
+    }
     let most_promising_first = |a: &Group, b: &Group| b.1.total_cmp(&a.1);
 
     // One pool's machines may be wasteful and beyond help, and must not keep the others' from being tried.

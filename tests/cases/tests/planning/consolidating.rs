@@ -201,3 +201,25 @@ fn servers_that_share_a_budget_all_run_their_idle_time_and_then_take_turns() {
     allow(&mut case, 1);
     assert_eq!(case.plan().remove.len(), 1);
 }
+
+#[test]
+fn a_pool_at_its_max_is_never_passed_but_its_pods_may_move_to_another() {
+    let mut case = on_a_dear_server("hetzner: {serverTypes: [ccx33, cx43]}, max: 1");
+    let plan = case.after_idling();
+    assert_eq!((bought(&plan), plan.remove.len(), kept(&plan)), (vec![], 0, vec![NoRoomForReplacement]));
+    case.pool("other", "hetzner: {serverTypes: [cx33]}");
+    assert_eq!(bought(&case.plan()), ["cx33"; 3]);
+}
+
+#[test]
+fn a_pool_close_to_its_budget_begins_with_the_server_whose_successor_costs_least() {
+    let mut case = Case::with_pool("hetzner: {serverTypes: [ccx33]}");
+    case.pods("large", 5, "7900m", "");
+    case.settle();
+    case.pool("workers", "hetzner: {serverTypes: [ccx33, cpx22]}");
+    case.pods("small", 1, "1500m", "");
+    case.settle();
+    let budget = case.plan().monthly_cost.before.as_f64() + 7.0;
+    case.pool("workers", &format!("hetzner: {{serverTypes: [ccx33, cpx22, cx23, cx43]}}, monthlyBudget: {budget:.2}"));
+    assert_eq!(bought(&case.after_idling()), ["cx23"]);
+}

@@ -1,7 +1,7 @@
 //! Pools that scale MachineDeployments. `make conformance` runs these with Cluster API's own controllers.
 
 use muster_cluster_api::manifest::{self as capi, Version};
-use muster_cluster_api::{DELETE_MACHINE, LAB_MACHINES, TEMPLATES};
+use muster_cluster_api::{DELETE_MACHINE, LAB_MACHINES, MACHINES, TEMPLATES};
 use muster_lab::cluster_api::{ClusterApi, pool};
 use muster_lab::{Json, Lab, manifest};
 use serde_json::{Value, json};
@@ -190,4 +190,78 @@ async fn verify_adds_one_machine_checks_it_and_removes_it() {
     let output = lab.muster(&["verify", "--yes"]).await;
     assert!(output.stdout.contains("Pool workers works."), "{}{}", output.stdout, output.stderr);
     assert_eq!((cluster.counts_written(), cluster.machines("small").await.len()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_late_gpu_a_health_check_and_a_person_cause_no_second_purchase_and_no_wrong_removal() {
+    let cluster = ClusterApi::start(Version::V1Beta2).await;
+    let lab = &cluster.lab;
+    cluster.add("small", 2).await;
+    cluster.add("large", 8).await;
+    cluster.patch("large", json!({"metadata": {"annotations": {format!("{}gpu-count", capi::CAPACITY): "1"}}})).await;
+    let gpu = json!({"cpu": "7", "nvidia.com/gpu": "1"});
+    let container = json!({"name": "main", "image": "example.invalid/app", "resources": {"limits": gpu}});
+    let train = manifest::deployment("train", 1, "7", &json!({"spec": {"containers": [container]}}).to_string());
+    lab.apply(&(pool("workers", BOTH, "") + &train)).await;
+    let with_gpu = cluster.scaled("large", 1).await.remove(0);
+    lab.scaler_has_looked().await;
+    assert_eq!((cluster.counts_written(), lab.pods("train").await[0].node()), (1, ""));
+    let plugin = json!({"nvidia.com/gpu": "1"});
+    lab.cluster
+        .admin
+        .merge_status("nodes", &with_gpu, json!({"capacity": plugin, "allocatable": plugin}))
+        .await
+        .unwrap();
+    lab.running("train", 1).await;
+
+    // A health check deletes a Machine, and leaves the count as it is.
+    lab.apply(&manifest::deployment("web", 1, "1500m", "")).await;
+    let first = lab.running("web", 1).await[0].node().to_owned();
+    lab.delete(MACHINES, &cluster.machines("small").await[0].key()).await;
+    lab.eventually("its Node has gone", async || lab.get("nodes", &first).await.is_none()).await;
+    let busy = cluster.scaled("small", 1).await;
+    lab.running("web", 1).await;
+    assert_eq!(cluster.counts_written(), 2);
+
+    cluster.patch("small", json!({"spec": {"replicas": 2}})).await;
+    assert_eq!((cluster.scaled("small", 1).await, cluster.counts_written()), (busy, 3));
+
+    // Now somebody insists.
+    cluster.patch("small", json!({"spec": {"replicas": 2}})).await;
+    let warnings = async || lab.get("nodepools", "workers").await.unwrap()["status"]["warnings"].to_string();
+    lab.eventually("the pool says so", async || warnings().await.contains("back from 1 to 2")).await;
+    cluster.scaled("small", 2).await;
+    lab.scaler_has_looked().await;
+    assert_eq!(cluster.counts_written(), 3);
+}
+
+#[tokio::test]
+#[ignore = "it needs two labs and a user namespace: make conformance"]
+async fn the_chart_in_a_management_cluster_scales_another_cluster() {
+    let cluster = ClusterApi::with_management_cluster(Version::V1Beta2).await.unwrap();
+    let (management, lab) = (cluster.management(), &cluster.lab);
+    cluster.add("small", 2).await;
+    let (admin, own) = (lab.cluster.admin_kubeconfig(), management.folder().join("shop.kubeconfig"));
+    let (admin, own) = (admin.display(), own.display());
+    Shell::of(management)
+        .run(&format!(
+            "muster kubeconfig --kubeconfig '{admin}' >'{own}'
+             kubectl -n prod create secret generic shop-muster --from-file=value='{own}'
+             helm install shop packaging/chart -n prod --set kubeconfig.secret=shop-muster --set clusterAPI.namespace=prod"
+        ))
+        .await;
+    management.run_installed_scaler().await.unwrap();
+
+    lab.apply(&(pool("workers", "{name: small, monthlyCost: 24}", "") + &manifest::deployment("web", 2, "1500m", "")))
+        .await;
+    lab.running("web", 2).await;
+    cluster.scaled("small", 2).await;
+    lab.eventually("the status has them", async || json_of(lab, &["status"]).await["cost"]["monthly"] == 48.0).await;
+    lab.scale("web", 0).await;
+    lab.nothing_left().await;
+
+    let mut writes = management.cluster.audit();
+    writes.retain(|write| write.user.starts_with("system:serviceaccount:prod:") && !write.resource.contains("review"));
+    assert!(writes.iter().all(|write| ["machinedeployments/scale", "machines"].contains(&write.resource.as_str())));
+    assert_eq!((cluster.replicas("small").await, writes.is_empty()), (0, false));
 }

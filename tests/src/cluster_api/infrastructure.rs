@@ -23,7 +23,7 @@ pub fn provisioned() -> Value {
     json!({"status": {"ready": true, "initialization": {"provisioned": true}}})
 }
 
-pub async fn run(api: Api) {
+pub async fn run(api: Api, workload: Api) {
     let mut servers = Watch::start(&api, LAB_MACHINES);
     let mut running = BTreeMap::new();
     loop {
@@ -31,18 +31,20 @@ pub async fn run(api: Api) {
             servers.next(PAUSE, |server| server["spec"]["cores"].is_number() && server["spec"]["held"] != true).await;
         running.retain(|key, _| wanted.iter().any(|server| server.key() == *key));
         for server in wanted {
-            running.entry(server.key()).or_insert_with(|| Task::spawn(keep_running(api.clone(), server)));
+            running
+                .entry(server.key())
+                .or_insert_with(|| Task::spawn(keep_running(api.clone(), workload.clone(), server)));
         }
     }
 }
 
-async fn keep_running(api: Api, server: Value) {
-    while boot(&api, &server).await.is_err() {
+async fn keep_running(api: Api, workload: Api, server: Value) {
+    while boot(&api, &workload, &server).await.is_err() {
         tokio::time::sleep(PAUSE).await;
     }
 }
 
-async fn boot(api: &Api, server: &Value) -> Result<()> {
+async fn boot(api: &Api, workload: &Api, server: &Value) -> Result<()> {
     let (key, status) = (server.key(), format!("{LAB_MACHINES}/status"));
     if let Some(message) = server["spec"]["failure"].as_str() {
         let failure = json!({"failureReason": "CreateError", "failureMessage": message});
@@ -58,6 +60,6 @@ async fn boot(api: &Api, server: &Value) -> Result<()> {
     let hardware = Hardware { cores, memory_kib: cores * 2_000_000_000 / 1024, ..Hardware::default() };
     let mut node = NodeSpec::new(&name, &hardware).provider_id(&id).taint(UNINITIALIZED, "", "NoSchedule");
     node.annotations[FLANNEL_ADDRESS] = json!("203.0.113.2");
-    Kubelet::register(api.clone(), node).await?.run().await;
+    Kubelet::register(workload.clone(), node).await?.run().await;
     Ok(())
 }

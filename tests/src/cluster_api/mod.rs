@@ -1,4 +1,4 @@
-//! Cluster API on the lab, whose one cluster is both the management and the workload cluster.
+//! Cluster API on the lab. Its one cluster manages itself, unless a second lab is the management cluster.
 //!
 //! Its controllers are the real ones if `MUSTER_LAB_CLUSTER_API` names a folder that `tests/cluster_api/build.sh` has
 //! made, and a stand-in otherwise. The infrastructure provider is the lab's own either way.
@@ -25,7 +25,9 @@ const RIGHTS: &str = include_str!("../../../packaging/manifests/cluster-api.yaml
 pub struct ClusterApi {
     // Dropped before the lab that they talk to.
     _tasks: [Task; 2],
+    /// The workload cluster.
     pub lab: Lab,
+    separate_management: Option<Lab>,
     pub version: Version,
 }
 
@@ -40,32 +42,43 @@ impl ClusterApi {
 
     /// The scaler has yet to be started, and has no rights in the namespace.
     pub async fn try_start(options: Options, version: Version) -> Result<Self> {
-        let mut options = options.cloud_controller(CloudController::None).without_scaler();
-        for variable in ["HCLOUD_TOKEN", "MUSTER_CLUSTER_NAME"] {
-            options = options.scaler_env(variable, "");
-        }
-        let lab = options.start().await;
-        lab.try_apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}).to_string())
-            .await?;
-        definitions::install(&lab, definitions::of_infrastructure()).await?;
+        Self::install(without_hetzner(options).start().await, None, version).await
+    }
+
+    /// Two clusters, in which nothing of Muster is installed.
+    pub async fn with_management_cluster(version: Version) -> Result<Self> {
+        let start = async || without_hetzner(Lab::options().bare()).start().await;
+        Self::install(start().await, Some(start().await), version).await
+    }
+
+    async fn install(lab: Lab, separate_management: Option<Lab>, version: Version) -> Result<Self> {
+        let management = separate_management.as_ref().unwrap_or(&lab);
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+        management.try_apply(&namespace.to_string()).await?;
+        definitions::install(management, definitions::of_infrastructure()).await?;
+        let workload = &lab.cluster.admin;
         let (controllers, version) = match std::env::var_os("MUSTER_LAB_CLUSTER_API") {
-            Some(folder) => real::start(&lab, &PathBuf::from(folder)).await?,
-            None => (stand_in::start(&lab, version).await?, version),
+            Some(folder) => real::start(management, &PathBuf::from(folder)).await?,
+            None => (stand_in::start(management, workload.clone(), version).await?, version),
         };
-        let provider = Task::spawn(infrastructure::run(lab.cluster.admin.clone()));
-        let cluster = Self { _tasks: [controllers, provider], lab, version };
+        let provider = Task::spawn(infrastructure::run(management.cluster.admin.clone(), workload.clone()));
+        let cluster = Self { _tasks: [controllers, provider], lab, separate_management, version };
         cluster.found().await?;
         Ok(cluster)
     }
 
+    pub fn management(&self) -> &Lab {
+        self.separate_management.as_ref().unwrap_or(&self.lab)
+    }
+
     pub async fn give_rights(&self) {
-        self.lab.apply(&RIGHTS.replace("cluster-api-namespace", NAMESPACE)).await;
+        self.management().apply(&RIGHTS.replace("cluster-api-namespace", NAMESPACE)).await;
     }
 
     /// Cluster API follows no Node until the control plane has one.
     async fn found(&self) -> Result<()> {
-        let (lab, version) = (&self.lab, self.version);
-        let kubeconfig = std::fs::read_to_string(lab.cluster.admin_kubeconfig())?;
+        let (lab, version) = (self.management(), self.version);
+        let kubeconfig = std::fs::read_to_string(self.lab.cluster.admin_kubeconfig())?;
         for (name, value) in
             [(format!("{CLUSTER}-kubeconfig"), kubeconfig), ("bootstrap".into(), "#cloud-config".into())]
         {
@@ -77,7 +90,7 @@ impl ClusterApi {
         }
         let id = format!("lab://{CONTROL_PLANE}");
         let metadata = json!({"annotations": {FLANNEL_ADDRESS: "203.0.113.1"}});
-        lab.patch("nodes", CONTROL_PLANE, json!({"metadata": metadata, "spec": {"providerID": id}})).await;
+        self.lab.patch("nodes", CONTROL_PLANE, json!({"metadata": metadata, "spec": {"providerID": id}})).await;
         let endpoint = json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 6443}});
         let spec = version.machine_spec(version.reference("LabMachine", CONTROL_PLANE));
         let mut machine = version.object("Machine", CONTROL_PLANE, spec);
@@ -101,22 +114,22 @@ impl ClusterApi {
     /// With no replicas, and a template of its name.
     pub async fn add(&self, name: &str, cores: u32) {
         for object in [manifest::template(name, cores), self.version.deployment(name, cores)] {
-            self.lab.cluster.admin.create(&object).await.unwrap();
+            self.management().cluster.admin.create(&object).await.unwrap();
         }
     }
 
     pub async fn patch(&self, deployment: &str, patch: Value) -> Value {
-        self.lab.patch(DEPLOYMENTS, &format!("{NAMESPACE}/{deployment}"), patch).await
+        self.management().patch(DEPLOYMENTS, &format!("{NAMESPACE}/{deployment}"), patch).await
     }
 
     pub async fn replicas(&self, deployment: &str) -> u64 {
-        let object = self.lab.get(DEPLOYMENTS, &format!("{NAMESPACE}/{deployment}")).await.unwrap();
+        let object = self.management().get(DEPLOYMENTS, &format!("{NAMESPACE}/{deployment}")).await.unwrap();
         object["spec"]["replicas"].as_u64().unwrap()
     }
 
     /// Cluster API's, in the order of their names.
     pub async fn machines(&self, deployment: &str) -> Vec<Value> {
-        self.lab.list(&format!("{MACHINES}?labelSelector={DEPLOYMENT_NAME}={deployment}")).await
+        self.management().list(&format!("{MACHINES}?labelSelector={DEPLOYMENT_NAME}={deployment}")).await
     }
 
     /// The names of its Nodes, in the order of its Machines, once it has exactly `count` and Muster has each as Ready.
@@ -135,9 +148,14 @@ impl ClusterApi {
 
     /// How many counts the scaler has written.
     pub fn counts_written(&self) -> usize {
-        let audit = self.lab.cluster.audit();
+        let audit = self.management().cluster.audit();
         audit.iter().filter(|write| write.resource == "machinedeployments/scale" && write.succeeded()).count()
     }
+}
+
+fn without_hetzner(options: Options) -> Options {
+    let options = options.cloud_controller(CloudController::None).without_scaler();
+    options.scaler_env("HCLOUD_TOKEN", "").scaler_env("MUSTER_CLUSTER_NAME", "")
 }
 
 /// A pool of up to 10 machines that returns idle ones at once. `deployments` is the inside of its list.

@@ -1,13 +1,15 @@
 //! No container starts in the lab, so it plays the kubelet for the one pod that matters.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::Lab;
-use crate::api::Watch;
+use crate::api::{Credential, Watch};
 use crate::json::Json;
 use crate::process::write;
 
@@ -94,6 +96,29 @@ impl Lab {
         Ok(())
     }
 
+    /// Its path is fixed, so from now on `muster` runs in a mount namespace of its own.
+    async fn mount_service_account(&self, pod: &Value) -> Result<()> {
+        ensure!(pod["spec"]["automountServiceAccountToken"] != false, "the pod has no service account token");
+        let namespace = pod["metadata"]["namespace"].text();
+        let account = self.cluster.service_account(namespace, pod["spec"]["serviceAccountName"].text()).await?;
+        let Credential::Token(token) = account else { bail!("a service account has no token") };
+        let run = self.folder().join("pod/run");
+        for (name, content) in [("token", token.as_str()), ("ca.crt", self.cluster.ca()), ("namespace", namespace)] {
+            write(&run.join("secrets/kubernetes.io/serviceaccount").join(name), content)?;
+        }
+        let (host, port) =
+            self.cluster.front.url().trim_start_matches("https://").rsplit_once(':').context("no port")?;
+        self.scaler.set_env("KUBERNETES_SERVICE_HOST", host);
+        self.scaler.set_env("KUBERNETES_SERVICE_PORT", port);
+
+        let (wrapper, muster) = (self.folder().join("pod/muster"), self.folder().join("muster"));
+        let inside = format!("mount --bind \"{}\" /var/run && exec \"$0\" \"$@\"", run.display());
+        write(&wrapper, format!("#!/bin/sh\nexec unshare -rm sh -c '{inside}' '{}' \"$@\"\n", muster.display()))?;
+        std::fs::set_permissions(&wrapper, Permissions::from_mode(0o755))?;
+        self.scaler.set_binary(&wrapper);
+        Ok(())
+    }
+
     /// Runs `muster` with the pod's arguments, Secrets and service account.
     async fn start_pod(&self, pod: &Value) -> Result<()> {
         self.mount_secrets(pod).await?;
@@ -106,7 +131,9 @@ impl Lab {
         for variable in container["env"].items().iter().filter(|it| !NEEDS_POD_NETWORK.contains(&it["name"].text())) {
             self.scaler.set_env(variable["name"].text(), &inside(variable["value"].as_str().unwrap_or(pod.name())));
         }
-        if pod["spec"]["automountServiceAccountToken"] != false {
+        if container["args"].items().iter().any(|argument| argument == "--management-in-cluster") {
+            self.mount_service_account(pod).await?;
+        } else if pod["spec"]["automountServiceAccountToken"] != false {
             let account = self.cluster.service_account(namespace, pod["spec"]["serviceAccountName"].text()).await?;
             write(&root.join("kubeconfig"), self.cluster.kubeconfig(&account))?;
             self.scaler.set_env("KUBECONFIG", &root.join("kubeconfig").to_string_lossy());

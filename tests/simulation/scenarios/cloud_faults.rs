@@ -108,6 +108,24 @@ fn slow_answers_hold_back_further_orders() {
 }
 
 #[test]
+fn quick_answers_let_a_burst_go_in_two_rounds_and_the_next_begins_with_ten_again() {
+    let sim = Simulation::start();
+    sim.before_boot(|host| host.boot_takes = None);
+    let answer_after = |delay| sim.disturb_cloud(move |it| it.is_order().then_some(Fault::AnswerLate(delay)));
+    answer_after(seconds(1));
+    sim.apply(manifest::pool("workers", "min: 40, max: 60"));
+    sim.until("all are ordered", || sim.orders().len() == 40);
+    let orders = sim.orders();
+    assert!(orders[10].at >= orders[0].at + seconds(1) && orders[39].at < orders[0].at + seconds(2));
+
+    sim.advance(seconds(10));
+    answer_after(seconds(40));
+    set_min(&sim, 60);
+    sim.advance(seconds(30));
+    assert_eq!(sim.orders().len(), 50);
+}
+
+#[test]
 fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() {
     let sim = Simulation::start();
     for number in 1..=23 {

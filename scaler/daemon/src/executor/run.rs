@@ -8,6 +8,7 @@ use muster_lifecycle::EVICTION_INTERVAL;
 use muster_model::{Create, Plan, Snapshot, Step};
 use muster_providers::Provider;
 use muster_shared::resources::{Machine, NodePool};
+use tokio::sync::OnceCell;
 use tracing::{info, warn};
 
 use super::{
@@ -105,6 +106,9 @@ impl Executor {
         // However often it plans, a node gets one round of evictions in an interval.
         self.evicted_at.retain(|_, at| !snapshot.has_lasted(EVICTION_INTERVAL, *at));
         self.steering.forget_placed(snapshot.cluster);
+        // Nothing else is as urgent as an order.
+        by_machine.sort_by_key(|(machine, _)| !orders.contains_key(machine.name()));
+        let ca_bundle = OnceCell::new();
         let mut runs = Vec::new();
         for (machine, steps) in by_machine {
             let evicts = steps.iter().any(|step| matches!(step, Step::Evict { .. } | Step::EvictPod(_)));
@@ -115,6 +119,7 @@ impl Executor {
             let run = MachineSteps {
                 client: &self.client,
                 joining: &self.joining,
+                ca_bundle: &ca_bundle,
                 snapshot,
                 steering: &self.steering,
                 machine: machine.clone(),

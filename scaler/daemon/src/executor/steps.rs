@@ -6,6 +6,7 @@ use muster_model::{Act, NamedPod, Snapshot, Step, hold_taint};
 use muster_providers::PreparedOrder;
 use muster_shared::{drain, keys, resources::Machine};
 use secrecy::SecretString;
+use tokio::sync::OnceCell;
 
 use super::{
     lone_replicas::{Ownership, relabel},
@@ -13,10 +14,13 @@ use super::{
     steering::{Steered, Steering, steer},
     tickets::{self, Joining},
 };
+use crate::cluster;
 
 pub struct MachineSteps<'a, R> {
     pub client: &'a Client,
     pub joining: &'a Joining,
+    /// Read once for all orders of a pass.
+    pub ca_bundle: &'a OnceCell<Vec<u8>>,
     pub snapshot: &'a Snapshot<'a>,
     pub steering: &'a Steering,
     /// As it was last written.
@@ -133,7 +137,10 @@ impl<'a, R> MachineSteps<'a, R> {
             }
         }
         let minted = match order.boot {
-            Some(boot) => Some(self.joining.mint(self.client, self.snapshot, self.machine.name(), boot).await?),
+            Some(boot) => {
+                let ca_bundle = self.ca_bundle.get_or_try_init(|| cluster::ca_bundle(self.client)).await?;
+                Some(self.joining.mint(ca_bundle, self.snapshot, self.machine.name(), boot)?)
+            }
             None => None,
         };
         spec.tickets.extend(minted.as_ref().map(|(ticket, _)| ticket.id().to_owned()));

@@ -16,7 +16,7 @@ use muster_shared::{
 };
 use secrecy::SecretString;
 
-use crate::{cluster, download::AgentDownload, user_data::UserData};
+use crate::{download::AgentDownload, user_data::UserData};
 
 /// What every new server is told.
 #[derive(Clone)]
@@ -50,18 +50,17 @@ impl Joining {
     }
 
     /// A ticket, and the user data that holds it. It is good for nothing until it is stored.
-    pub(super) async fn mint(
+    pub(super) fn mint(
         &self,
-        client: &Client,
+        ca_bundle: &[u8],
         snapshot: &Snapshot<'_>,
         machine: &str,
         boot: Boot,
     ) -> Result<(Ticket, SecretString)> {
         let servers = snapshot.settings.server_urls(snapshot.cluster);
         ensure!(!servers.is_empty(), "the cluster advertises no address for its API server: give --server-url");
-        let ca_bundle = cluster::ca_bundle(client).await?;
-        let ticket = Ticket::mint(&ca_bundle)?;
-        let user_data = self.user_data(&servers, &ca_bundle, &ticket, machine, boot)?;
+        let ticket = Ticket::mint(ca_bundle)?;
+        let user_data = self.user_data(&servers, ca_bundle, &ticket, machine, boot)?;
         Ok((ticket, user_data))
     }
 

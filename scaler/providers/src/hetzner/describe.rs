@@ -13,11 +13,9 @@ use super::{
     state::State,
 };
 
-const MOST_IN_FLIGHT: usize = 10;
-
 impl State {
     pub fn describe(&self, snapshot: &Snapshot) -> Cloud {
-        let provider = Arc::new(self.status());
+        let provider = Arc::new(self.status(snapshot.now));
         let mut templates = Templates::new(snapshot, &self.catalog);
         let mut cloud = Cloud {
             currency: self.catalog.pricing.currency.clone(),
@@ -34,10 +32,10 @@ impl State {
         cloud
     }
 
-    fn status(&self) -> ProviderStatus {
+    fn status(&self, now: Timestamp) -> ProviderStatus {
         let from_files = ProviderStatus { name: "Hetzner", has_agent: true, ..ProviderStatus::default() };
         let Some(project) = &self.project else { return from_files };
-        let most = if project.token_in_doubt || project.orders_in_doubt { 1 } else { MOST_IN_FLIGHT };
+        let most = if project.token_in_doubt || project.orders_in_doubt { 1 } else { project.order_limit.most(now) };
         let in_flight = project.calls.values().filter(|call| **call == Call::InFlight).count();
         let orders_allowed = most.saturating_sub(in_flight);
         ProviderStatus { is_live: true, stale: project.stale.clone(), orders_allowed, ..from_files }
@@ -49,7 +47,7 @@ pub fn describe_without_token(snapshot: &Snapshot) -> Cloud {
     let project = Project { stale: Some(NO_TOKEN.into()), ..Project::default() };
     let state = State { project: Some(project), ..State::default() };
     let mut cloud = state.describe(snapshot);
-    let for_joined = Arc::new(ProviderStatus { stale: None, ..state.status() });
+    let for_joined = Arc::new(ProviderStatus { stale: None, ..state.status(snapshot.now) });
     let mut is_needed = !cloud.catalogs.is_empty();
     for status in cloud.servers.values_mut() {
         match status.state {

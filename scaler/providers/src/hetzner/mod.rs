@@ -4,6 +4,7 @@ mod api;
 mod defaults;
 mod describe;
 mod offers;
+mod order_limit;
 mod orders;
 mod placement_groups;
 mod polling;

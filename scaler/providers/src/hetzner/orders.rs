@@ -82,6 +82,6 @@ fn order_for(
         to_attach,
         raised_to: None,
         boot: Some(Boot { arch: arch.kubernetes_name(), gateway }),
-        request: OrderRequest { order: Box::new(order), is_first: spec.tickets.is_empty() },
+        request: OrderRequest { order: Box::new(order), is_first: spec.tickets.is_empty(), prepared_at: snapshot.now },
     })
 }

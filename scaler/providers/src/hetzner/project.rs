@@ -11,7 +11,10 @@ use muster_shared::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::api::{Arch, Found, Group, Lookup, Server, ServerType};
+use super::{
+    api::{Arch, Found, Group, Lookup, Server, ServerType},
+    order_limit::OrderLimit,
+};
 
 /// A server that has not shown up this long after its order never will.
 pub const ORDER_SETTLES: Period = Period::minutes(2);
@@ -44,6 +47,7 @@ pub struct Project {
     pub token_in_doubt: bool,
     /// Whether Hetzner rejected the last order or could not serve it, so that the next one is sent alone.
     pub orders_in_doubt: bool,
+    pub order_limit: OrderLimit,
     /// By pool name, and the offers that it concerns.
     pub pauses: BTreeMap<(String, Scope), Pause>,
 }

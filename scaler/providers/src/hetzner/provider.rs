@@ -84,6 +84,9 @@ impl<H: Hetzner> Provider for HetznerProvider<H> {
     }
 
     fn create(&mut self, machine: &Machine, request: OrderRequest, user_data: Option<SecretString>) {
+        if let Some(project) = &mut self.state.project {
+            project.order_limit.note_order(machine.name(), request.prepared_at);
+        }
         self.send(machine.name(), requests::order(self.api.clone(), request, user_data.unwrap_or_default()));
     }
 

@@ -1,5 +1,6 @@
 //! The requests that change something at Hetzner.
 
+use jiff::Timestamp;
 use muster_model::{Act, Power};
 use muster_shared::{keys, resources::Machine};
 use secrecy::SecretString;
@@ -15,6 +16,7 @@ pub struct OrderRequest {
     pub order: Box<Order>,
     /// No earlier attempt could still make a server.
     pub is_first: bool,
+    pub prepared_at: Timestamp,
 }
 
 /// How a request ended.

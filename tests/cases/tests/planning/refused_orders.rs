@@ -60,7 +60,10 @@ impl Bench {
 
     fn refuse(&mut self, order: Order, fault: Fault) {
         let name = order.name.clone();
-        let outcome = Outcome::Ordered(OrderRequest { order: Box::new(order), is_first: true }, Err(fault));
+        let outcome = Outcome::Ordered(
+            OrderRequest { order: Box::new(order), is_first: true, prepared_at: self.case.now },
+            Err(fault),
+        );
         self.poller.note(&mut self.case.hetzner, &self.case.cluster, &name, outcome, self.case.now);
     }
 

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::hetzner::{
     api::{Cause, Created, Fault, GroupStep},
+    order_limit::OrderAnswer,
     project::{Call, PauseCause, Project, Scope},
     requests::{OrderRequest, Outcome},
     state::State,
@@ -20,12 +21,20 @@ const SOLD_OUT_FOR: Period = Period::minutes(5);
 impl Poller {
     pub fn note(&mut self, state: &mut State, cluster: &Cluster, machine: &str, outcome: Outcome, now: Timestamp) {
         let Some(project) = &mut state.project else { return };
+        if let Outcome::Ordered(_, result) = &outcome {
+            let answer = match result {
+                Ok(_) if self.thrifty_until.is_none() => OrderAnswer::Created,
+                Err(fault) if fault.cause == Cause::SoldOut => OrderAnswer::SoldOut,
+                _ => OrderAnswer::Trouble,
+            };
+            project.order_limit.note_answer(machine, answer, now);
+        }
         let call = match outcome {
             Outcome::Ordered(request, Ok(created)) => {
                 self.note_created(project, pool_of(&request.order.labels), created, now);
                 None
             }
-            Outcome::Ordered(OrderRequest { order, is_first }, Err(fault)) => {
+            Outcome::Ordered(OrderRequest { order, is_first, .. }, Err(fault)) => {
                 let made_none = is_first && !matches!(fault.cause, Cause::Unknown | Cause::NameTaken);
                 if fault.cause == Cause::SoldOut {
                     let offer = (order.server_type.clone(), order.location.clone());

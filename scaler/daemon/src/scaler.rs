@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::{
     clock::Clock,
-    cluster::{Inquiries, Watches},
+    cluster::{Inquiries, News, Watches},
     events::Events,
     executor::{Executor, Joining},
     history::Recorder,
@@ -25,6 +25,9 @@ use crate::{
 const RETRY: Period = Period::seconds(1);
 /// After a reading that took longer, the cluster is no longer what it was.
 const SLOW: Period = Period::seconds(1);
+/// Routine news waits so many times the length of the last plan, to keep a busy cluster's share of a core small.
+const ROUTINE_PAUSE_FACTOR: u32 = 25;
+const LONGEST_ROUTINE_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Scaler<'a, P: Provider> {
     settings: &'a Settings,
@@ -48,6 +51,7 @@ pub struct Scaler<'a, P: Provider> {
     was_slow: bool,
     last_saving: Option<Saving>,
     searches: SearchPace,
+    routine_pause_ends: Timestamp,
 }
 
 impl<'a, P: Provider> Scaler<'a, P> {
@@ -79,6 +83,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
             was_slow: false,
             last_saving: None,
             searches: SearchPace::default(),
+            routine_pause_ends: Timestamp::MIN,
         }
     }
 
@@ -102,7 +107,8 @@ impl<'a, P: Provider> Scaler<'a, P> {
     }
 
     /// Waits for news, or else for the deadline, and says whether there is any. A Lease that lapses is news.
-    async fn wait(&mut self, last_pass: Timestamp, deadline: Option<Timestamp>) -> bool {
+    async fn wait(&mut self, last_pass: Timestamp, mut deadline: Option<Timestamp>) -> bool {
+        let mut has_news = false;
         let next_lapse = |cluster: &Cluster| {
             cluster.leases.values().map(|lease| lease.fresh_until).filter(|at| *at > last_pass).min()
         };
@@ -112,7 +118,13 @@ impl<'a, P: Provider> Scaler<'a, P> {
                 due.map_or(Duration::MAX, |at| at.duration_since(self.clock.now()).try_into().unwrap_or_default());
             tokio::select! {
                 biased;
-                () = self.watches.news(&mut self.cluster) => return true,
+                news = self.watches.news(&mut self.cluster) => {
+                    if news == News::Urgent {
+                        return true;
+                    }
+                    has_news = true;
+                    deadline = deadline.into_iter().chain([self.routine_pause_ends]).min();
+                }
                 () = self.provider.answered() => return true,
                 () = sleep(pause) => {}
             }
@@ -120,7 +132,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
             let has_come = |at: Timestamp| at <= self.clock.now();
             let has_lapsed = next_lapse(&self.cluster).is_some_and(has_come);
             if has_lapsed || deadline.is_some_and(has_come) {
-                return has_lapsed;
+                return has_news || has_lapsed;
             }
         }
     }
@@ -154,6 +166,8 @@ impl<'a, P: Provider> Scaler<'a, P> {
         };
         let mut plan = plan(&snapshot, self.seed);
         let took = began.elapsed();
+        self.routine_pause_ends =
+            Period(took.saturating_mul(ROUTINE_PAUSE_FACTOR).min(LONGEST_ROUTINE_PAUSE)).after(now);
         self.last_saving.clone_from(&plan.saving);
         if !has_just_searched {
             self.searches.note_search(now, took);

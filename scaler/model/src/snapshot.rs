@@ -235,7 +235,10 @@ impl<'a> Snapshot<'a> {
     /// Those of these pods whose budgets must allow an eviction now, in a drain that saves money.
     pub fn needing_disruptions(&self, pods: &[NamedPod<'a>]) -> Vec<NamedPod<'a>> {
         let is_never_missed = |pod: &'a Pod| self.budgets.want_only_one(pod) && self.can_start_successor_first(pod);
-        pods.iter().copied().filter(|named| !is_never_missed(named.pod)).collect()
+        pods.iter()
+            .copied()
+            .filter(|named| self.budgets.of(named.pod).is_some() && !is_never_missed(named.pod))
+            .collect()
     }
 
     /// A volume whose data is on this node's own disk.

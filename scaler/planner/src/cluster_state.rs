@@ -158,6 +158,7 @@ fn actual_spec(snapshot: &Snapshot, name: &str, node: &Node) -> NodeSpec {
     let mut spec = NodeSpec {
         name: name.into(),
         labels: node.labels.clone(),
+        offered: None,
         taints: node.taints.clone(),
         allocatable: node.allocatable.clone(),
         volume_limits: snapshot.cluster.volume_limits.get(name).cloned().unwrap_or_default(),

@@ -16,16 +16,27 @@ use kube::{
 };
 use muster_model::{Cluster, Kind};
 use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
 
 use super::{custom_resources, timeouts::Silence};
 
 /// One page of full objects of each kind is in memory at a time, and a decoded pod takes tens of KiB.
-const PAGE: u32 = 40;
+const PAGE: u32 = 25;
 /// A dead connection shows only in that the API server does not end the watch when this has passed.
 const WATCH_SECONDS: u32 = 60;
+/// Of silence.
+const BATCH_ENDS_AFTER: Duration = Duration::from_millis(5);
 
+/// How soon a change calls for a new plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum News {
+    Routine,
+    Urgent,
+}
+
+/// Returns `None` if nothing has changed that a plan depends on.
+type Edit = Box<dyn FnOnce(&mut Cluster, Timestamp) -> Option<News> + Send>;
 /// Returns whether a new plan is called for.
-type Edit = Box<dyn FnOnce(&mut Cluster, Timestamp) -> bool + Send>;
 type Apply<Object> = fn(&mut Cluster, Object, Timestamp) -> bool;
 
 pub enum Change {
@@ -44,12 +55,12 @@ pub enum Change {
 }
 
 pub fn of_built_in<K: Kind>(api: Api<K>, config: Config) -> BoxStream<'static, Change> {
-    changes::<K, _>(api, config, Cluster::apply, Cluster::apply)
+    changes::<K, _>(api, config, Cluster::apply, Cluster::apply, K::is_urgent)
 }
 
 pub fn of_custom<K: Kind>(client: &Client) -> BoxStream<'static, Change> {
     use custom_resources::{apply, apply_listed, untyped};
-    changes::<K, _>(untyped::<K>(client), Config::default(), apply_listed::<K>, apply::<K>)
+    changes::<K, _>(untyped::<K>(client), Config::default(), apply_listed::<K>, apply::<K>, |_| true)
 }
 
 fn changes<K: Kind, Object>(
@@ -57,10 +68,15 @@ fn changes<K: Kind, Object>(
     config: Config,
     apply_listed: Apply<Object>,
     apply: Apply<Object>,
+    is_urgent: fn(&Object) -> bool,
 ) -> BoxStream<'static, Change>
 where
     Object: Resource + DeserializeOwned + Clone + Debug + Send + 'static,
 {
+    let edit = move |object: Object, apply: Apply<Object>| {
+        let news = if is_urgent(&object) { News::Urgent } else { News::Routine };
+        Change::Object(Box::new(move |cluster, now| apply(cluster, object, now).then_some(news)))
+    };
     let mut listed = HashSet::new();
     let change = move |event: watcher::Result<Event<Object>>| match event {
         Ok(Event::Init) => {
@@ -69,21 +85,41 @@ where
         }
         Ok(Event::InitApply(object)) => {
             listed.insert(K::key(object.meta()));
-            Change::Object(Box::new(move |cluster, now| apply_listed(cluster, object, now)))
+            edit(object, apply_listed)
         }
         Ok(Event::InitDone) => {
             let listed = std::mem::take(&mut listed);
             Change::ListEnded(Box::new(move |cluster, _| {
                 cluster.retain::<K>(&listed);
-                true
+                Some(News::Urgent)
             }))
         }
-        Ok(Event::Apply(object)) => Change::Object(Box::new(move |cluster, now| apply(cluster, object, now))),
-        Ok(Event::Delete(object)) => Change::Object(Box::new(move |cluster, _| cluster.delete::<K>(object.meta()))),
+        Ok(Event::Apply(object)) => edit(object, apply),
+        Ok(Event::Delete(object)) => edit(object, |cluster, object, _| cluster.delete::<K>(object.meta())),
         Err(error) => Change::Failed { unnoticed_for: silence_before(&error), error: error.to_string() },
     };
     let config = Config { timeout: config.timeout.or(Some(WATCH_SECONDS)), ..config.page_size(PAGE) };
     listing_after_errors(api, config).default_backoff().map(change).boxed()
+}
+
+/// Reads a watch in batches, and a list as fast as it comes. Being woken costs far more than a change does.
+pub fn in_batches(changes: BoxStream<'static, Change>, pause: Duration) -> BoxStream<'static, Change> {
+    let next = move |(mut changes, was_watching): (BoxStream<'static, Change>, bool)| async move {
+        let change = loop {
+            match timeout(BATCH_ENDS_AFTER, changes.next()).await {
+                Ok(change) => break change?,
+                Err(_) if was_watching => sleep(pause).await,
+                Err(_) => break changes.next().await?,
+            }
+        };
+        let is_watching = match change {
+            Change::ListEnded(_) => true,
+            Change::Object(_) => was_watching,
+            Change::ListBegan { .. } | Change::Failed { .. } => false,
+        };
+        Some((change, (changes, is_watching)))
+    };
+    stream::unfold((changes, false), next).boxed()
 }
 
 /// kube's watcher would resume after an error, and never say when it has caught up.

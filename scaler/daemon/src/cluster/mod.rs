@@ -8,6 +8,7 @@ mod timeouts;
 mod watches;
 
 use anyhow::{Context, Result};
+pub use changes::News;
 pub use custom_resources::{is_refusal, loose_machines, parse_own, put};
 pub use election::{Election, LEASE_DURATION, LEASE_NAME, RENEW_INTERVAL, holder};
 pub use inquiries::Inquiries;

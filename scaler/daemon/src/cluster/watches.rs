@@ -1,6 +1,6 @@
 //! Keeps a [`Cluster`] up to date, and knows when it is not.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::{
@@ -19,13 +19,15 @@ use muster_shared::{
     values::Period,
 };
 
-use super::changes::{self, Change};
+use super::changes::{self, Change, News};
 use crate::clock::Clock;
 
 /// Idle and repair timers run on through a gap of up to this long. After a longer one they start again.
 const SHORT_GAP: Period = Period::minutes(2);
 /// A live node's Lease always has 30 seconds left, and a dead connection must show before they are over.
 const LEASE_WATCH_SECONDS: u32 = 20;
+/// Renewals are read only so often. With the watch's own seconds, it stays below those 30.
+const LEASE_PAUSE: Duration = Duration::from_secs(2);
 /// While the loop is busy it reads no watch. From this long on, that counts as not having looked.
 const LONG_ABSENCE: Period = Period::seconds(5);
 /// A flood of changes must not keep the planner from ever running.
@@ -71,10 +73,9 @@ impl Watches {
             leases_extended_at: clock.now(),
             clock,
         };
-        watches.add_some::<Lease>(
-            Api::namespaced(client.clone(), "kube-node-lease"),
-            Config::default().timeout(LEASE_WATCH_SECONDS),
-        );
+        let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
+        let renewals = changes::of_built_in(leases, Config::default().timeout(LEASE_WATCH_SECONDS));
+        watches.add::<Lease>(changes::in_batches(renewals, LEASE_PAUSE));
         watches.add_all::<core::Node>(client);
         watches.add_all::<core::Pod>(client);
         watches.add_all::<core::Namespace>(client);
@@ -123,13 +124,14 @@ impl Watches {
     }
 
     /// Waits for a change that calls for a new plan. It can be cancelled without losing any.
-    pub async fn news(&mut self, cluster: &mut Cluster) {
+    pub async fn news(&mut self, cluster: &mut Cluster) -> News {
         self.end_absence(cluster);
         while let Some((kind, change)) = self.changes.next().await {
-            if self.note(cluster, kind, change) {
-                return;
+            if let Some(news) = self.note(cluster, kind, change) {
+                return news;
             }
         }
+        News::Urgent
     }
 
     /// Takes in what has arrived already, and says whether any of it is news.
@@ -144,7 +146,7 @@ impl Watches {
                 next = self.changes.next().now_or_never();
             }
             let Some(Some((kind, change))) = next else { break };
-            has_news |= self.note(cluster, kind, change);
+            has_news |= self.note(cluster, kind, change).is_some();
         }
         self.absent_since = Some(self.clock.now());
         has_news
@@ -166,8 +168,7 @@ impl Watches {
         Ok(())
     }
 
-    /// Returns whether a new plan is called for.
-    fn note(&mut self, cluster: &mut Cluster, kind: String, change: Change) -> bool {
+    fn note(&mut self, cluster: &mut Cluster, kind: String, change: Change) -> Option<News> {
         let now = self.clock.now();
         if kind == "Lease"
             && let Some(gap) = self.gaps.get(&kind)
@@ -175,7 +176,7 @@ impl Watches {
             self.extend_leases(cluster, gap.since);
         }
         match change {
-            Change::Object(edit) => return edit(cluster, now) && self.gaps.is_empty(),
+            Change::Object(edit) => return edit(cluster, now).filter(|_| self.gaps.is_empty()),
             Change::Failed { error, unnoticed_for } => {
                 let since = now.saturating_sub(unnoticed_for).unwrap_or(now);
                 self.open_gap(kind, since).error = Some(error);
@@ -191,7 +192,7 @@ impl Watches {
                 self.close_gap(&kind, now);
             }
         }
-        true
+        Some(News::Urgent)
     }
 
     fn open_gap(&mut self, kind: String, since: Timestamp) -> &mut Gap {

@@ -2,39 +2,49 @@
 
 use foldhash::HashMap;
 
-use super::{Controller, DisruptionBudget, NamedPod, Pod, Table};
+use super::{Controller, DisruptionBudget, NamedPod, Pod, Selector, Table};
 use crate::reasons::{KeepReason, Why, counted};
 
 pub struct Budgets<'a> {
     all: Vec<(&'a String, &'a DisruptionBudget)>,
-    /// Places in `all`, under one label that a covered pod must have, or under `None`.
-    by_label: HashMap<Option<(&'a str, &'a str)>, Vec<usize>>,
+    /// Places in `all`, under their namespace and one label that a covered pod must have, or `None`.
+    by_label: HashMap<(&'a str, Option<Label<'a>>), Vec<usize>>,
 }
+
+type Label<'a> = (&'a str, &'a str);
 
 /// The disruptions that each budget still allows, as one plan uses them up.
 #[derive(Clone)]
 pub struct Disruptions<'a> {
     budgets: &'a Budgets<'a>,
-    left: Vec<u32>,
+    /// By place in the budgets.
+    used: HashMap<usize, u32>,
 }
 
 impl<'a> Budgets<'a> {
     pub fn new(budgets: &'a Table<DisruptionBudget>) -> Self {
+        let labels = |budget: &'a DisruptionBudget| budget.selector.iter().flat_map(Selector::required_labels);
+        let mut uses = HashMap::<_, usize>::default();
+        budgets.values().flat_map(labels).for_each(|label| *uses.entry(label).or_default() += 1);
         let mut by_label = HashMap::<_, Vec<_>>::default();
         for (index, budget) in budgets.values().enumerate() {
-            let label = budget.selector.as_ref().and_then(|selector| selector.required_labels().next());
-            by_label.entry(label).or_default().push(index);
+            let rarest = labels(budget).min_by_key(|label| uses[label]);
+            by_label.entry((budget.namespace.as_str(), rarest)).or_default().push(index);
         }
         Self { all: budgets.iter().collect(), by_label }
     }
 
     pub fn allowed(&'a self) -> Disruptions<'a> {
-        Disruptions { budgets: self, left: self.all.iter().map(|(_, budget)| budget.allowed).collect() }
+        Disruptions { budgets: self, used: HashMap::default() }
     }
 
     /// The name of a budget that covers the pod.
     pub fn of(&self, pod: &'a Pod) -> Option<&'a str> {
-        self.covering(pod).next().map(|index| self.all[index].0.as_str())
+        self.all_of(pod).next()
+    }
+
+    pub fn all_of(&self, pod: &'a Pod) -> impl Iterator<Item = &'a str> {
+        self.covering(pod).map(|index| self.all[index].0.as_str())
     }
 
     /// Whether one successor that is Ready satisfies every budget of the pod.
@@ -44,7 +54,8 @@ impl<'a> Budgets<'a> {
 
     fn covering(&self, pod: &'a Pod) -> impl Iterator<Item = usize> {
         let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
-        let likely = labels.chain([None]).filter_map(|label| self.by_label.get(&label)).flatten();
+        let likely =
+            labels.chain([None]).filter_map(|label| self.by_label.get(&(pod.namespace.as_str(), label))).flatten();
         likely.copied().filter(|&index| self.all[index].1.covers(pod))
     }
 }
@@ -67,7 +78,7 @@ impl<'a> Disruptions<'a> {
     /// Uses up what one eviction takes, or says why it would be refused.
     pub fn evict(&mut self, pod: NamedPod<'a>) -> Result<(), String> {
         if let Some(index) = self.check(pod)? {
-            self.left[index] -= 1;
+            *self.used.entry(index).or_default() += 1;
         }
         Ok(())
     }
@@ -88,7 +99,7 @@ impl<'a> Disruptions<'a> {
             let remedy = budget.remedy.as_ref().map(|remedy| format!(": {remedy}")).unwrap_or_default();
             return Err(format!("{name} allows no disruption, and covers {pod_name}{remedy}"));
         }
-        if self.left[index] == 0 {
+        if self.used.get(&index) == Some(&budget.allowed) {
             let allowed = counted(budget.allowed as usize, "disruption");
             return Err(format!("{name} allows {allowed}, and {pod_name} would be one more"));
         }

@@ -197,6 +197,10 @@ fn condition<'a>(pod: &'a core::Pod, name: &str) -> Option<&'a core::PodConditio
     pod.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == name)
 }
 
+pub(super) fn is_unschedulable(pod: &core::Pod) -> bool {
+    condition(pod, "PodScheduled").is_some_and(|condition| condition.reason.as_deref() == Some("Unschedulable"))
+}
+
 fn binding(pod: &core::Pod, spec: &core::PodSpec, now: Timestamp) -> Binding {
     let named = |name: Option<&String>| name.filter(|name| !name.is_empty()).cloned();
     if let Some(node) = named(spec.node_name.as_ref()) {
@@ -205,7 +209,7 @@ fn binding(pod: &core::Pod, spec: &core::PodSpec, now: Timestamp) -> Binding {
         Binding::Gated(gate.name.clone())
     } else if let Some(node) = named(pod.status.as_ref().and_then(|status| status.nominated_node_name.as_ref())) {
         Binding::Nominated(node)
-    } else if condition(pod, "PodScheduled").is_some_and(|c| c.reason.as_deref() == Some("Unschedulable")) {
+    } else if is_unschedulable(pod) {
         Binding::Unschedulable { seen: now }
     } else {
         Binding::Untried

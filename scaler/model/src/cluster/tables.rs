@@ -22,7 +22,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     Attachment, Binding, Claim, DisruptionBudget, Lease, Node, Pod, Shared, StorageClass, Volume, VolumeLimits,
-    volume_limits,
+    pod::is_unschedulable, volume_limits,
 };
 
 /// Tables by `name`, or by `namespace/name`.
@@ -69,6 +69,11 @@ pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned + Clone + std::fmt
     /// Puts `new` in the place of `old`, and says whether that calls for a new plan.
     fn update(old: &mut Self::Row, new: Self::Row, _now: Timestamp) -> bool {
         std::mem::replace(old, new) != *old
+    }
+
+    /// Whether a change to it is planned for at once. A busy cluster's other changes are gathered for a moment.
+    fn is_urgent(&self) -> bool {
+        true
     }
 
     fn key(metadata: &ObjectMeta) -> String {
@@ -170,12 +175,17 @@ kind!(coordination::Lease, leases: Lease, |lease, _, now| Some(Lease::new(&lease
     },
     fn key(metadata: &ObjectMeta) -> String { metadata.name.clone().unwrap_or_default() });
 kind!(core::Pod, pods: Pod, |pod, shared, now| Pod::new(&pod, shared, now),
-    fn update(old: &mut Pod, new: Pod, _: Timestamp) -> bool { update_pod(old, new) });
+    fn update(old: &mut Pod, new: Pod, _: Timestamp) -> bool { update_pod(old, new) },
+    fn is_urgent(&self) -> bool { is_unschedulable(self) });
 kind!(apps::DaemonSet, daemons: Pod, |set, shared, now| Pod::new(&daemon_pod(set)?, shared, now));
-kind!(apps::ReplicaSet, replica_sets: usize, |set, _, _| positive(set.spec?.replicas.unwrap_or(1)));
-kind!(apps::Deployment, lone_deployments: (), |deployment, _, _| is_lone_and_surges(&deployment.spec?).then_some(()));
-kind!(batch::Job, jobs: usize, |job, _, _| positive(job_width(&job)));
-kind!(policy::v1::PodDisruptionBudget, budgets: DisruptionBudget, |budget, _, _| Some(DisruptionBudget::new(&budget)));
+kind!(apps::ReplicaSet, replica_sets: usize, |set, _, _| positive(set.spec?.replicas.unwrap_or(1)),
+    fn is_urgent(&self) -> bool { false });
+kind!(apps::Deployment, lone_deployments: (), |deployment, _, _| is_lone_and_surges(&deployment.spec?).then_some(()),
+    fn is_urgent(&self) -> bool { false });
+kind!(batch::Job, jobs: usize, |job, _, _| positive(job_width(&job)),
+    fn is_urgent(&self) -> bool { false });
+kind!(policy::v1::PodDisruptionBudget, budgets: DisruptionBudget, |budget, _, _| Some(DisruptionBudget::new(&budget)),
+    fn is_urgent(&self) -> bool { false });
 kind!(core::Namespace, namespaces: Labels, |namespace, _, _| namespace.metadata.labels);
 kind!(core::PersistentVolumeClaim, claims: Claim, |claim, _, _| Some(Claim::new(&claim)));
 kind!(core::PersistentVolume, volumes: Volume, |volume, _, _| Some(Volume::new(&volume)));

@@ -96,10 +96,19 @@ pub fn of_name(snapshot: &Snapshot, pool: &str, catalog: &Catalog, template: &No
 }
 
 pub fn render_name(snapshot: &Snapshot, pattern: &str, pool: &str, template: &NodeTemplate, suffix: &str) -> String {
-    pattern
-        .replace("{cluster}", snapshot.settings.cluster_name.as_deref().unwrap_or("cluster"))
-        .replace("{pool}", pool)
-        .replace("{type}", &template.server_type)
-        .replace("{location}", &template.location)
-        .replace("{suffix}", suffix)
+    let cluster = snapshot.settings.cluster_name.as_deref().unwrap_or("cluster");
+    let mut parts = pattern.split('{');
+    let mut name = String::with_capacity(64);
+    name.extend(parts.next());
+    for part in parts {
+        name.extend(match part.split_once('}') {
+            Some(("cluster", rest)) => [cluster, rest],
+            Some(("pool", rest)) => [pool, rest],
+            Some(("type", rest)) => [&template.server_type, rest],
+            Some(("location", rest)) => [&template.location, rest],
+            Some(("suffix", rest)) => [suffix, rest],
+            _ => ["{", part],
+        });
+    }
+    name
 }

@@ -1,4 +1,4 @@
-use std::cell::OnceCell;
+use std::{cell::OnceCell, rc::Rc};
 
 use muster_model::{Catalog, NodeTemplate, Obstacle, Offer, Snapshot, Why, node_settings};
 use muster_shared::{
@@ -8,7 +8,7 @@ use muster_shared::{
 
 use crate::{
     packing::{Allowance, LimitId},
-    scheduling::{NodeInfo, PodInfos, Schedulable},
+    scheduling::{NodeInfo, NodeSpec, PodInfos, Schedulable},
     template::ExpectedNode,
 };
 
@@ -25,6 +25,8 @@ pub struct PoolOffer<'a> {
     pub seems_in_stock: bool,
     pub limits: Vec<LimitId>,
     pub obstacle: Option<Why<Obstacle>>,
+    /// Without the labels of its type and location.
+    pub(super) settings: Rc<NodeSettings>,
     pub(super) measured: Option<Capacity>,
     pub(super) measured_resources: Option<ExtendedResources>,
     pub(super) snapshot: &'a Snapshot<'a>,
@@ -58,12 +60,14 @@ impl<'a> PoolOffer<'a> {
                 // No selector can name a server whose name is still to be drawn.
                 name: self.member.map_or("(new)", |member| &member.name),
                 pool: self.pool_name,
-                settings: &self.node_settings(),
+                settings: &self.settings,
                 template: self.template,
                 measured: self.measured,
                 measured_resources: self.measured_resources.as_ref(),
             };
-            let mut node = NodeInfo::new(expected.spec(self.snapshot), Schedulable::Soon, self.pods);
+            let offered = Some((self.listed.template.clone(), self.settings.clone()));
+            let spec = NodeSpec { offered, ..expected.spec_without_labels(self.snapshot) };
+            let mut node = NodeInfo::new(spec, Schedulable::Soon, self.pods);
             node.expect_daemons(self.pods);
             node
         })

@@ -1,7 +1,8 @@
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{cell::OnceCell, collections::BTreeMap, rc::Rc};
 
-use muster_model::{Calendar, Catalog, Obstacle, Offer, PoolWarning, Why};
-use muster_shared::resources::{Member, NodePool};
+use foldhash::HashMap;
+use muster_model::{Calendar, Catalog, Obstacle, Offer, PoolWarning, Why, node_settings};
+use muster_shared::resources::{Labels, Member, NodePool, NodeSettings};
 
 use super::{PoolOffer, limits::Limits, obstacles, offer::price_by_size};
 use crate::{
@@ -41,14 +42,20 @@ impl<'a> Offers<'a> {
             let obstacle = obstacles::of_pool(machines, history, name, pool, catalog);
             let limits = all.limits.add_pool(machines, history, name, pool, catalog);
             let limits_by_type = all.limits.add_types(catalog);
-            let for_pool = |listed: &'a Offer, member| {
+            let settings_for = |member| Rc::new(node_settings(pool, member, &Labels::new()));
+            // By type. The locations of one differ in nothing that this depends on.
+            let mut too_small = HashMap::default();
+            let mut for_pool = |listed: &'a Offer, member, settings: &Rc<NodeSettings>| {
                 let server_type = listed.template.server_type.as_str();
                 let measured = history.measured(name, server_type).filter(|_| catalog.provider.has_agent);
                 let obstacle = (obstacle.clone())
                     .or_else(|| obstacles::of_name(snapshot, name, catalog, &listed.template))
                     .or_else(|| listed.obstacle.clone())
                     .or_else(|| obstacles::of_price(snapshot, pool, listed))
-                    .or_else(|| template::obstacle(snapshot, &pool.spec.node, &listed.template, measured));
+                    .or_else(|| {
+                        let find = || template::obstacle(snapshot, &pool.spec.node, &listed.template, measured);
+                        too_small.entry(server_type).or_insert_with(find).clone()
+                    });
                 PoolOffer {
                     pool_name: name,
                     pool,
@@ -60,6 +67,7 @@ impl<'a> Offers<'a> {
                     seems_in_stock: listed.seems_in_stock,
                     limits: limits.iter().chain(limits_by_type.get(server_type)).copied().collect(),
                     obstacle,
+                    settings: settings.clone(),
                     measured,
                     measured_resources: history.measured_resources(name, server_type).cloned(),
                     snapshot,
@@ -67,11 +75,13 @@ impl<'a> Offers<'a> {
                     node: OnceCell::new(),
                 }
             };
-            let mut offers: Vec<_> = catalog.offers.iter().map(|listed| for_pool(listed, None)).collect();
+            let settings = settings_for(None);
+            let mut offers: Vec<_> = catalog.offers.iter().map(|listed| for_pool(listed, None, &settings)).collect();
             offers.sort_by_key(|offer| offer.price);
             let mut member_offers = Vec::new();
             for (member, own) in pool.spec.members.iter().zip(&catalog.member_offers) {
-                member_offers.push(own.iter().map(|listed| for_pool(listed, Some(member))).collect());
+                let settings = settings_for(Some(member));
+                member_offers.push(own.iter().map(|listed| for_pool(listed, Some(member), &settings)).collect());
             }
             all.by_pool.insert(
                 name,

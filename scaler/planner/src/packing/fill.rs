@@ -17,6 +17,8 @@ pub struct Candidate {
 /// A bin while it is being filled. Additions are undone in reverse order.
 pub struct Load<'p> {
     items: &'p [Item],
+    /// How many of the dimensions, from the first, any item has a size in.
+    dimensions: usize,
     free: Size,
     /// Index of the candidate, and how many.
     added: Vec<(usize, u32)>,
@@ -28,9 +30,10 @@ pub struct Load<'p> {
 }
 
 impl<'p> Load<'p> {
-    pub fn new(items: &'p [Item], room: Size, candidates: Vec<Candidate>) -> Self {
+    pub fn new(items: &'p [Item], dimensions: usize, room: Size, candidates: Vec<Candidate>) -> Self {
         Self {
             items,
+            dimensions,
             free: room,
             added: Vec::new(),
             totals: Vec::new(),
@@ -46,16 +49,18 @@ impl<'p> Load<'p> {
         self.steps += 1;
         let Candidate { item, left, .. } = self.candidates[candidate];
         let item = &self.items[item];
-        let mut most = i64::from(left);
-        let mut dimension = 0;
-        while dimension < DIMENSIONS && most > 0 {
-            let (size, free) = (item.size[dimension], self.free[dimension]);
-            if size > 0 && size * most > free {
-                most = if size > free { 0 } else { free / size };
-            }
-            dimension += 1;
+        let sizes = || item.size[..self.dimensions].iter().zip(&self.free);
+        // Most do not fit at all, which takes no division to find.
+        if left == 0 || sizes().any(|(size, free)| size > free) {
+            return 0;
         }
-        if most > 0 && !(item.caps.is_empty() && item.adds.is_empty()) {
+        let mut most = i64::from(left);
+        for (&size, &free) in sizes() {
+            if size * most > free {
+                most = free / size;
+            }
+        }
+        if !(item.caps.is_empty() && item.adds.is_empty()) {
             let sum = |counts: &[(Token, u32)], token| {
                 counts.iter().filter(|(t, _)| *t == token).map(|(_, n)| i64::from(*n)).sum::<i64>()
             };
@@ -89,7 +94,7 @@ impl<'p> Load<'p> {
         let item = &self.items[candidate.item];
         candidate.left = (i64::from(candidate.left) - count).try_into().unwrap_or(0);
         self.value += candidate.value * count as f64;
-        for dimension in 0..DIMENSIONS {
+        for dimension in 0..self.dimensions {
             self.free[dimension] -= item.size[dimension] * count;
         }
         item
@@ -118,21 +123,26 @@ impl<'p> Load<'p> {
     /// Weighing each size against what is still free steers the mix towards the dimension with room to spare.
     fn fill_greedily(&mut self) {
         let mut open: Vec<usize> = (0..self.candidates.len()).collect();
+        let mut scarcity = [0.0; DIMENSIONS];
         loop {
-            let scarcity = self.free.map(|free| 1.0 / free.max(1) as f64);
+            for (scarcity, free) in scarcity.iter_mut().zip(&self.free[..self.dimensions]) {
+                *scarcity = 1.0 / (*free).max(1) as f64;
+            }
+            // The best has the most value for its weight. Both are squared, and compared without dividing.
             let mut best = None;
             open.retain(|&candidate| {
                 let fits = self.room_for(candidate);
                 if fits > 0 {
                     let Candidate { item, value, .. } = self.candidates[candidate];
                     let mut weight = 1e-12;
-                    for (size, scarcity) in self.items[item].size.iter().zip(scarcity) {
+                    for (size, scarcity) in self.items[item].size[..self.dimensions].iter().zip(&scarcity) {
                         let share = *size as f64 * scarcity;
                         weight += share * share;
                     }
-                    let score = value / weight.sqrt();
-                    if best.is_none_or(|(_, _, best_score)| score > best_score) {
-                        best = Some((candidate, fits, score));
+                    if best.is_none_or(|(_, _, (best_value, best_weight))| {
+                        value * value * best_weight > best_value * weight
+                    }) {
+                        best = Some((candidate, fits, (value * value, weight)));
                     }
                 }
                 fits > 0
@@ -167,6 +177,16 @@ impl<'p> Load<'p> {
     pub fn contents(&self) -> Counts {
         merged(self.added.iter().map(|&(candidate, count)| (self.candidates[candidate].item, count)))
     }
+}
+
+/// No load of these candidates is worth more. Its shares of the first two dimensions add up to 2 at most.
+pub fn most_value(items: &[Item], room: &Size, candidates: &[Candidate]) -> f64 {
+    let [first, second] = [room[0], room[1]].map(|room| 1.0 / room.max(1) as f64);
+    let density = |candidate: &Candidate| {
+        let size = &items[candidate.item].size;
+        candidate.value / (size[0] as f64 * first + size[1] as f64 * second)
+    };
+    2.0 * candidates.iter().map(density).fold(0.0, f64::max)
 }
 
 /// Each item once, in order.

@@ -50,3 +50,22 @@ impl Queue {
         true
     }
 }
+
+/// Each bin is composed from at most this many kinds of item, and then topped up from all.
+const WINDOW: usize = 32;
+
+/// The waiting items that one shape takes.
+pub struct Window {
+    /// The first, and an even sample of the rest.
+    pub searched: Vec<Candidate>,
+    pub others: Vec<Candidate>,
+}
+
+impl Window {
+    pub fn new(mut waiting: Vec<Candidate>) -> Self {
+        let stride = waiting.len().div_ceil(WINDOW);
+        let mut is_left_out = (0..stride).cycle().map(|place| place != 0);
+        let others = waiting.extract_if(.., |_| is_left_out.next() == Some(true)).collect();
+        Self { searched: waiting, others }
+    }
+}

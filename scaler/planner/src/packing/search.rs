@@ -1,21 +1,22 @@
 //! Builds whole packings from single bins, and improves them.
 
+use foldhash::HashMap;
+
 use super::{
     Allowance,
-    fill::{Candidate, Load, merged},
+    fill::{Candidate, Load, merged, most_value},
     problem::{Bin, Counts, Item, Shape},
-    queue::Queue,
-    shapes::{drop_pointless, families, takers},
+    queue::{Queue, Window},
+    shapes::{Takers, drop_pointless, families},
 };
 
 /// The effort grows with the problem, so that a handful of pods is planned in no time.
 const STEPS_PER_ITEM_AND_KIND: u64 = 4_000;
+const STEPS_PER_BIN: u64 = 20;
 const MOST_KINDS: u64 = 6;
 const MOST_STEPS: u64 = 4_000_000;
 /// Among more bins, the steps reach so few that repacking saves about a thousandth of the cost.
 const MOST_BINS_TO_REPACK: usize = 800;
-/// Each bin is composed from at most this many kinds of item, and then topped up from all.
-const WINDOW: usize = 32;
 /// Of the shapes that differ in neither room nor price, as those of many pools do, only so many are tried for a bin.
 const MOST_TWINS: usize = 2;
 /// How much more an item is worth than one of the next lower priority, when not all can be packed.
@@ -37,8 +38,9 @@ struct Search<'p> {
     tiers: Vec<usize>,
     /// By item: its share of the bin that suits it best.
     base_values: Vec<f64>,
-    /// By shape: the items that it takes, ascending.
-    takers: Vec<Vec<usize>>,
+    takers: Takers,
+    /// How many of the dimensions, from the first, any item has a size in.
+    dimensions: usize,
     /// By item: its shapes, with twins together.
     families: Vec<Vec<Vec<usize>>>,
     random: fastrand::Rng,
@@ -86,7 +88,12 @@ impl<'p> Search<'p> {
             demand: counts.iter().copied().enumerate().collect(),
             tiers: items.iter().map(|item| priorities.partition_point(|p| p.0 > item.priority)).collect(),
             base_values: items.iter().map(base_value).collect(),
-            takers: takers(items, shapes),
+            takers: Takers::new(items, shapes),
+            dimensions: items
+                .iter()
+                .filter_map(|item| item.size.iter().rposition(|size| *size > 0))
+                .max()
+                .map_or(0, |last| last + 1),
             families: families(items, shapes),
             random: fastrand::Rng::with_seed(0),
             steps: 0,
@@ -207,31 +214,41 @@ impl<'p> Search<'p> {
                 }
             }
         }
+        // A bin that is repeated takes no search, but is still copied and scored.
+        self.steps += STEPS_PER_BIN * packing.bins.len() as u64;
         packing
     }
 
     /// The best value for money among bins that hold the first waiting item, which is the hardest to place.
     fn best_bin(&mut self, first: Candidate, queue: &Queue, aim: &Aim, allowance: &Allowance) -> Option<Bin> {
         let is_permitted = |shape: &&usize| allowance.permits(&self.shapes[**shape].limits, self.shapes[**shape].price);
-        let mut best: Option<(f64, usize, Load, Vec<Candidate>)> = None;
+        let mut best: Option<(f64, usize, Load)> = None;
+        // By list of takers. Most shapes share theirs with others.
+        let mut windows = HashMap::default();
         let shapes =
             self.families[first.item].iter().flat_map(|twins| twins.iter().filter(is_permitted).take(MOST_TWINS));
         for &shape in shapes {
-            let mut window = queue.among(&self.takers[shape]);
-            self.steps += window.len() as u64;
-            let stride = window.len().div_ceil(WINDOW);
-            let mut is_left_out = (0..).map(|place| place % stride != 0);
-            let others: Vec<_> = window.extract_if(.., |_| is_left_out.next() == Some(true)).collect();
-            let mut load = Load::new(self.items, self.shapes[shape].room, window);
+            let Window { searched, .. } = windows.entry(self.takers.list_of(shape)).or_insert_with(|| {
+                let waiting = queue.among(self.takers.of(shape));
+                self.steps += waiting.len() as u64;
+                Window::new(waiting)
+            });
+            let (room, cost) = (self.shapes[shape].room, price(&self.shapes[shape]) + aim.surcharge);
+            let to_beat = best.as_ref().map_or(f64::MIN, |(ratio, ..)| ratio * (1.0 + 1e-9));
+            self.steps += searched.len() as u64;
+            if most_value(self.items, &room, searched) / cost <= to_beat {
+                continue;
+            }
+            let mut load = Load::new(self.items, self.dimensions, room, searched.clone());
             load.add(0, 1);
             load.fill();
             self.steps += std::mem::take(&mut load.steps);
-            let ratio = load.value / (price(&self.shapes[shape]) + aim.surcharge);
-            if best.as_ref().is_none_or(|(best, ..)| ratio > best * (1.0 + 1e-9)) {
-                best = Some((ratio, shape, load, others));
+            if load.value / cost > to_beat {
+                best = Some((load.value / cost, shape, load));
             }
         }
-        let (_, shape, mut load, others) = best?;
+        let (_, shape, mut load) = best?;
+        let others = windows.remove(&self.takers.list_of(shape))?.others;
         if !others.is_empty() {
             load.candidates.extend(others);
             load.top_up();
@@ -249,7 +266,7 @@ impl<'p> Search<'p> {
     }
 
     fn takes(&self, shape: usize, item: usize) -> bool {
-        self.takers[shape].binary_search(&item).is_ok()
+        self.takers.of(shape).binary_search(&item).is_ok()
     }
 
     fn fullness(&self, bin: &Bin) -> f64 {

@@ -48,8 +48,12 @@ pub fn replaceable<'c, 'a>(
     candidates: &'c [Candidate<'a>],
 ) -> Replaceable<'c, 'a> {
     let mut replaceable = Replaceable { needed: Vec::new(), underused: Vec::new() };
-    for candidate in candidates.iter().filter(|candidate| simulation.check_budgets(candidate).is_ok()) {
+    for candidate in candidates {
         let machine = &mut machines[candidate.machine];
+        // The budgets of any other have been checked for its removal.
+        if machine.spec().unneeded_since.is_some() && simulation.check_budgets(candidate).is_err() {
+            continue;
+        }
         if machine.decision.notes.unneeded_since.is_some() && !candidate.pods.is_empty() {
             replaceable.underused.push(candidate);
         } else if !machine.is_only_needed() {

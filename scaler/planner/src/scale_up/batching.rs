@@ -1,5 +1,7 @@
 //! Pods that are planned together cost less than pods planned as they trickle in. A lone pod is not held back.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use jiff::Timestamp;
 use muster_model::{Binding, PodId, Snapshot, Source, WaitReason, Why, counted};
@@ -55,8 +57,10 @@ pub fn held_back(machines: &PlannedMachines, waiting: &[PodId]) -> Vec<(PodId, W
 
 fn tried_by_workload<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, usize> {
     let mut tried = HashMap::default();
-    for pod in snapshot.cluster.pods.values().filter(|pod| pod.binding != Binding::Untried && pod.stops_by.is_none()) {
-        *tried.entry(pod.workload.as_str()).or_default() += 1;
+    for replicas in snapshot.pods.chunk_by(|one, next| Arc::ptr_eq(&one.pod.workload, &next.pod.workload)) {
+        let count =
+            replicas.iter().filter(|it| it.pod.binding != Binding::Untried && it.pod.stops_by.is_none()).count();
+        *tried.entry(replicas[0].pod.workload.as_str()).or_default() += count;
     }
     tried
 }

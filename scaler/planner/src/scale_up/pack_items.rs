@@ -25,6 +25,7 @@ pub struct ItemMaker<'s, 'a> {
     scheduler: Scheduler<'a>,
     offers: &'s [&'s PoolOffer<'a>],
     features: Vec<Features>,
+    are_all_alike: bool,
     /// The CSI drivers of which some offer can attach only so many volumes.
     limited_drivers: HashSet<&'a str>,
     /// The two extended resources that the packer counts. The scheduler model sees to any others, at some cost.
@@ -34,7 +35,7 @@ pub struct ItemMaker<'s, 'a> {
 }
 
 /// What is asked of each offer again and again.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Features {
     in_stock: bool,
     has_soft_taints: bool,
@@ -54,10 +55,12 @@ impl<'s, 'a> ItemMaker<'s, 'a> {
             has_soft_taints: offer.node().spec.taints.iter().any(|it| it.effect == TaintEffect::PreferNoSchedule),
         };
         let index = NodeIndex::new(offers.iter().map(|offer| offer.node().spec.clone()).enumerate());
+        let features: Vec<_> = offers.iter().map(features).collect();
         Self {
             scheduler,
             offers,
-            features: offers.iter().map(features).collect(),
+            are_all_alike: features.iter().all(|it| *it == features[0] && !it.has_soft_taints),
+            features,
             limited_drivers: offers
                 .iter()
                 .flat_map(|offer| offer.template.volume_limits.keys())
@@ -71,7 +74,7 @@ impl<'s, 'a> ItemMaker<'s, 'a> {
 
     fn size(&self, amounts: &Resources, volumes: i64) -> Size {
         let [first, second] = self.extended.map(|name| amounts.extended.get(name).copied().unwrap_or(0));
-        [amounts.cpu, amounts.memory, amounts.storage, amounts.pods, volumes, first, second]
+        [amounts.cpu, amounts.memory, amounts.pods, amounts.storage, volumes, first, second]
     }
 
     pub fn shape(&self, offer: &PoolOffer) -> Shape {
@@ -79,6 +82,11 @@ impl<'s, 'a> ItemMaker<'s, 'a> {
         let volumes = node.fewest_free_attachments().map_or(i32::MAX.into(), |free| free as i64);
         let room = self.size(&node.free, volumes).map(|amount| amount.max(0));
         Shape { room, price: offer.price, limits: offer.limits.clone() }
+    }
+
+    /// Whether any two offers could differ in their score.
+    fn may_prefer(&self, pods: &[PodId]) -> bool {
+        !self.are_all_alike || pods.iter().any(|&pod| !self.scheduler.pods[pod].pod.needs.preferences.is_empty())
     }
 
     /// Higher is better: first what the pods prefer, then the pool's weight, then what the provider shows as in stock.
@@ -104,7 +112,9 @@ impl<'s, 'a> ItemMaker<'s, 'a> {
         let open = self.index.open_to(&self.scheduler.pods[pod].pod.needs);
         let admits = |&offer: &usize| self.scheduler.has_room_for(pod, self.offers[offer].node()).is_ok();
         let mut choices: Vec<_> = open.iter().copied().filter(admits).collect();
-        choices.sort_by_key(|&offer| Reverse(self.score(&[pod], offer)));
+        if self.may_prefer(&[pod]) {
+            choices.sort_by_cached_key(|&offer| Reverse(self.score(&[pod], offer)));
+        }
         self.choices.entry(class).or_insert(Rc::new(choices)).clone()
     }
 
@@ -131,8 +141,10 @@ impl<'s, 'a> ItemMaker<'s, 'a> {
         if group.beside.is_some() || group.pods.iter().any(|&pod| !pod_infos[pod].links.is_free()) {
             shapes.retain(|&offer| self.takes(group, offer));
         }
-        let best = shapes.iter().map(|&offer| self.score(&group.pods, offer)).max();
-        shapes.retain(|&offer| Some(self.score(&group.pods, offer)) == best);
+        if self.may_prefer(&group.pods) {
+            let best = shapes.iter().map(|&offer| self.score(&group.pods, offer)).max();
+            shapes.retain(|&offer| Some(self.score(&group.pods, offer)) == best);
+        }
         shapes.sort_unstable();
 
         let mut item = Item { shapes, priority: i32::MIN, ..Item::default() };

@@ -45,7 +45,7 @@ impl<'a> NodeIndex<'a> {
 fn index(entries: &[(usize, Rc<NodeSpec>)], key: &str) -> HashMap<String, Vec<usize>> {
     let mut by_value = HashMap::<_, Vec<_>>::default();
     for (place, (_, spec)) in entries.iter().enumerate() {
-        if let Some(value) = spec.labels.get(key) {
+        if let Some(value) = spec.label(key) {
             by_value.entry(value.clone()).or_default().push(place);
         }
     }

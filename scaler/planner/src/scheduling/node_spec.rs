@@ -1,5 +1,10 @@
-use muster_model::{AnyOf, NODE_NAME, Needs, Resources, VolumeLimits};
-use muster_shared::resources::{Labels, Taint, TaintEffect};
+use std::{rc::Rc, sync::Arc};
+
+use muster_model::{AnyOf, NODE_NAME, Needs, NodeTemplate, Resources, VolumeLimits};
+use muster_shared::{
+    keys,
+    resources::{Labels, NodeSettings, Taint, TaintEffect},
+};
 
 pub type NodeId = usize;
 
@@ -7,7 +12,10 @@ pub type NodeId = usize;
 #[derive(Clone, Default)]
 pub struct NodeSpec {
     pub name: String,
+    /// Empty for an offer.
     pub labels: Labels,
+    /// What an offer's labels come from. Thousands of offers share a few of each.
+    pub offered: Option<(Arc<NodeTemplate>, Rc<NodeSettings>)>,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub volume_limits: VolumeLimits,
@@ -18,8 +26,18 @@ pub struct NodeSpec {
 }
 
 impl NodeSpec {
+    pub fn label(&self, key: &str) -> Option<&String> {
+        match &self.offered {
+            None => self.labels.get(key),
+            Some(_) if key == keys::HOSTNAME => Some(&self.name),
+            Some((template, settings)) => {
+                [&template.later_labels, &template.labels, &settings.labels].iter().find_map(|labels| labels.get(key))
+            }
+        }
+    }
+
     fn value_of(&self, key: &str) -> Option<&str> {
-        if key == NODE_NAME { Some(&self.name) } else { self.labels.get(key).map(String::as_str) }
+        if key == NODE_NAME { Some(&self.name) } else { self.label(key).map(String::as_str) }
     }
 
     pub fn satisfies(&self, terms: &AnyOf) -> bool {

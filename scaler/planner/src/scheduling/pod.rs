@@ -11,11 +11,12 @@ use muster_model::{AnyOf, Binding, Cluster, Pod, PodId, StorageClass, WaitReason
 
 use super::topology::{Links, Position, TallyId, Topology};
 
+#[derive(Clone)]
 pub struct PodInfo<'a> {
     /// `namespace/name`.
     pub name: &'a str,
     pub pod: &'a Pod,
-    pub storage: Storage<'a>,
+    pub storage: Rc<Storage<'a>>,
     pub links: Rc<Links>,
     /// Itself and its replicas, if they prefer to be apart.
     pub apart_from: Rc<[PodId]>,
@@ -48,23 +49,35 @@ impl<'a> PodInfos<'a> {
         let (topology, links) = Topology::new(everyone().map(|(_, pod)| pod), &cluster.namespaces);
         let holders = exclusive_holders(cluster);
         let (apart, nobody) = (replicas_that_prefer_apart(cluster), Rc::<[PodId]>::default());
-        let mut classes = HashMap::default();
-        let all = everyone().zip(links).map(|((name, pod), links)| {
-            let storage = Storage::new(name, pod, cluster, &holders);
+        let (mut classes, no_storage) = (HashMap::default(), Rc::<Storage>::default());
+        let mut all = Vec::<PodInfo>::with_capacity(links.len());
+        for ((name, pod), links) in everyone().zip(links) {
+            // Replicas have neighbouring names, so most pods are like the one before.
+            let is_alike = |last: &&PodInfo| {
+                let has_no_claims = pod.claims.is_empty() && last.pod.claims.is_empty();
+                let is_replica = Arc::ptr_eq(&pod.workload, &last.pod.workload);
+                has_no_claims
+                    && is_replica
+                    && Arc::ptr_eq(&pod.needs, &last.pod.needs)
+                    && Rc::ptr_eq(&links, &last.links)
+            };
+            if let Some(last) = all.last().filter(is_alike) {
+                all.push(PodInfo { name, pod, ..last.clone() });
+                continue;
+            }
+            let storage = if pod.claims.is_empty() {
+                no_storage.clone()
+            } else {
+                Rc::new(Storage::new(name, pod, cluster, &holders))
+            };
             let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
             let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), storage.reach.clone(), drivers);
             let next = classes.len();
+            let class = *classes.entry(key).or_insert(next);
             let replicas = if pod.needs.prefers_apart { apart.get(pod.workload.as_str()) } else { None };
-            PodInfo {
-                name,
-                pod,
-                storage,
-                links,
-                apart_from: replicas.unwrap_or(&nobody).clone(),
-                class: *classes.entry(key).or_insert(next),
-            }
-        });
-        Self { all: all.collect(), pods: cluster.pods.len(), topology }
+            all.push(PodInfo { name, pod, storage, links, apart_from: replicas.unwrap_or(&nobody).clone(), class });
+        }
+        Self { all, pods: cluster.pods.len(), topology }
     }
 
     pub fn ids(&self) -> Range<PodId> {
@@ -77,7 +90,7 @@ impl<'a> PodInfos<'a> {
 
     /// Puts the most important pods first, and among equals the largest, which are the hardest to place.
     pub fn rank(&self, pods: &mut [PodId]) {
-        pods.sort_by_key(|&id| {
+        pods.sort_by_cached_key(|&id| {
             let Pod { priority, needs, .. } = self[id].pod;
             // A core weighs as much as 2 GiB, as in most server types.
             let size = needs.requests.cpu.saturating_mul(2 << 20).saturating_add(needs.requests.memory);
@@ -122,6 +135,9 @@ fn replicas_that_prefer_apart(cluster: &Cluster) -> HashMap<&str, Rc<[PodId]>> {
 /// By `ReadWriteOncePod` claim: the pod that has it, or else the first that asks.
 fn exclusive_holders(cluster: &Cluster) -> HashMap<&str, &str> {
     let mut holders = HashMap::default();
+    if !cluster.claims.values().any(|claim| claim.exclusive) {
+        return holders;
+    }
     for (name, pod) in &cluster.pods {
         for claim in pod.claims.iter().filter(|claim| cluster.claims.get(*claim).is_some_and(|claim| claim.exclusive)) {
             let holder = holders.entry(claim.as_str()).or_insert(name.as_str());

@@ -46,6 +46,9 @@ impl<'a> Topology<'a> {
         for pod in pods.clone() {
             own_links.entry(Arc::as_ptr(&pod.needs)).or_insert_with(|| index.own_links(&pod.needs));
         }
+        if index.topology.tallies.is_empty() {
+            return (index.topology, std::iter::repeat_n(Rc::default(), pods.count()).collect());
+        }
         let (mut by_shape, mut distinct) = (HashMap::default(), HashSet::<Rc<Links>>::default());
         let links = pods.map(|pod| {
             let shape = (Arc::as_ptr(&pod.needs), Arc::as_ptr(&pod.labels), Arc::as_ptr(&pod.namespace));

@@ -94,14 +94,13 @@ impl Topology<'_> {
         };
         let contains = |id: &ScopeId| {
             let scope = &self.scopes[*id];
-            scope.needs.spread.iter().all(|spread| spec.labels.contains_key(&spread.term.topology_key))
+            scope.needs.spread.iter().all(|spread| spec.label(&spread.term.topology_key).is_some())
                 && (!scope.honours_affinity || spec.is_selected_by(scope.needs))
                 && (!scope.honours_taints || spec.untolerated(scope.needs).is_none())
         };
-        let labelled =
-            self.scopes_by_label.iter().filter_map(|(key, scopes)| scopes.get(spec.labels.get(*key)?.as_str()));
+        let labelled = self.scopes_by_label.iter().filter_map(|(key, scopes)| scopes.get(spec.label(key)?.as_str()));
         Position {
-            domains: self.keys.iter().map(|key| spec.labels.get(*key).map(hash)).collect(),
+            domains: self.keys.iter().map(|key| spec.label(key).map(hash)).collect(),
             scopes: labelled.flatten().chain(&self.open_scopes).copied().filter(contains).collect(),
         }
     }

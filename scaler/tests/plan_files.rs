@@ -113,6 +113,13 @@ fn the_plan_is_the_same_however_the_input_was_saved() {
 }
 
 #[test]
+fn a_key_that_looks_like_a_truth_value_or_a_number_stays_as_it_is_written() {
+    let pool = format!("{POOL}  node: {{labels: {{'y': a, '010': b, 'on': c}}}}\n");
+    let plan = plan(format!("{pool}---\n{}", pod("name: a", "nodeSelector: {y: a, 010: b, on: c},", "1")));
+    assert_eq!(bought_for(&plan), ["default/a"]);
+}
+
+#[test]
 fn a_workload_stands_for_its_replicas_only_while_it_has_no_pod() {
     let web = workload("Deployment", "web", "replicas: 2,", "");
     let its_set = workload("ReplicaSet", "web-5d4f", "replicas: 2,", "")
@@ -243,6 +250,8 @@ fn a_budget_without_a_status_is_counted_from_its_pods() {
 fn mistakes_are_named_by_file_object_and_field() {
     let bomb: String =
         (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","))).collect();
+    let huge_pod =
+        |spec| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}).to_string();
     for (input, message) in [
         (POOL.replace("min:", "minn:"), "NodePool workers: unknown field spec.minn"),
         (POOL.replace("serverTypes", "servertypes"), "unknown field spec.hetzner.servertypes"),
@@ -272,6 +281,10 @@ fn mistakes_are_named_by_file_object_and_field() {
         ("{\"kind\": \"List\", \"items\": [".into(), "not valid JSON"),
         ("[".repeat(100_000), "not valid YAML"),
         (format!("a0: &a0 x\n{bomb}"), "not valid YAML"),
+        ("[".repeat(100_000) + &"]".repeat(100_000), "more than 16 lists inside each other"),
+        (format!("[{}{{}}]", r#"{"apiVersion":"v1","kind":"X"},"#.repeat(500_001)), "more than 500000 objects"),
+        (huge_pod(json!({"volumes": vec![json!({}); 100_000]})), "Pod a: it has more than 100000 mappings"),
+        (huge_pod(json!({"hostname": "a".repeat(9 << 20)})), "it is larger than 8 MiB"),
     ] {
         let output = run(&input, &[]);
         let error = String::from_utf8_lossy(&output.stderr);

@@ -26,3 +26,12 @@ fn the_kubectl_plugin_is_muster_in_output_and_exit_status() {
         assert_eq!(plugin.0, Some(code), "{}", plugin.1);
     }
 }
+
+#[test]
+fn the_manifests_are_built_in_and_the_policies_come_before_the_rights() {
+    let (code, text) = output(env!("CARGO_BIN_EXE_muster"), &["manifests"]);
+    let objects: Vec<serde_json::Value> = serde_saphyr::from_multiple(&text).unwrap();
+    let first = |kind: &str| objects.iter().position(|object| object["kind"] == kind).unwrap();
+    assert_eq!((code, first("ValidatingAdmissionPolicy")), (Some(0), 0));
+    assert!(first("CustomResourceDefinition") < first("Namespace") && first("Namespace") < first("RoleBinding"));
+}

@@ -15,10 +15,7 @@ use serde_json::{Value, json};
 use super::{autoscalers, console};
 use crate::{
     connection::Connection,
-    files::{
-        document::{self, Document},
-        text,
-    },
+    files::{document::Document, lists, text},
     import::{
         Import, StaticPools, cluster_api, cluster_autoscaler, helm, hetzner_k3s, kube_hetzner,
         terraform::Sources,
@@ -138,7 +135,8 @@ async fn live_deployments(client: Client, namespace: Option<&str>) -> Result<Sta
 fn deployments_in(paths: &[PathBuf]) -> Result<State> {
     let mut state = State::default();
     for path in paths {
-        let documents = text::read(path).and_then(document::all_in).with_context(|| text::name_of(path))?;
+        let json = text::read_objects(path).with_context(|| text::name_of(path))?;
+        let documents = lists::objects_in(&json).with_context(|| text::name_of(path))?;
         for document in documents.into_iter().filter(|document| document.group().ends_with(keys::GROUP)) {
             let place = format!("{}: {}", text::name_of(path), document.title());
             document.add_to(&mut state).context(place)?;
@@ -194,7 +192,8 @@ impl Found {
                 helm::ADVICE
             );
         }
-        document::all_in(objects)?.into_iter().try_for_each(|document| self.add_object(document))
+        let json: String = objects.iter().map(|object| format!("{object}\n")).collect();
+        lists::objects_in(&json)?.into_iter().try_for_each(|document| self.add_object(document))
     }
 
     fn add_object(&mut self, document: Document) -> Result<()> {

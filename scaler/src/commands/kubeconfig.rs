@@ -11,17 +11,12 @@ use kube::{
 use muster_daemon::cluster;
 use serde_json::json;
 
+use super::manifests::MANIFESTS;
 use crate::{connection::Connection, flags::host_label};
 
 const NAMESPACE: &str = "muster-system";
 const SECRET: &str = "muster-kubeconfig";
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(60);
-/// The policies come first, so that the rights are never in force without them.
-const MANIFESTS: [&str; 3] = [
-    include_str!("../../../packaging/manifests/policies.yaml"),
-    include_str!("../../../packaging/manifests/crds.yaml"),
-    include_str!("../../../packaging/manifests/rbac.yaml"),
-];
 
 const FOR_CLUSTER_API: &str = include_str!("../../../packaging/manifests/cluster-api.yaml");
 /// Both stand in that manifest.

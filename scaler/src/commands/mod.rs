@@ -10,6 +10,7 @@ mod invite;
 mod kubeconfig;
 mod leader;
 mod live;
+mod manifests;
 mod names;
 mod pause;
 mod plan;
@@ -71,6 +72,8 @@ enum Command {
     Tickets(tickets::Args),
     /// Prepare a cluster for a scaler that runs elsewhere, and print that scaler's kubeconfig
     Kubeconfig(kubeconfig::Args),
+    /// Print the CRDs, RBAC and admission policies of this version, for kubectl apply
+    Manifests,
 }
 
 impl Cli {
@@ -98,6 +101,7 @@ impl Cli {
             }
             Command::Invite(args) => invite::run(*args).await,
             Command::Kubeconfig(args) => kubeconfig::run(args).await,
+            Command::Manifests => manifests::run(),
             Command::Tickets(args) => tickets::run(args).await,
         }
     }

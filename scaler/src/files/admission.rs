@@ -7,38 +7,45 @@ use k8s_openapi::{
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 use kube::ResourceExt;
-use muster_model::Table;
+use muster_model::{Cluster, Table};
 
 use super::objects::Objects;
 
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
     [("system-node-critical", 2_000_001_000), ("system-cluster-critical", 2_000_000_000)];
 
-pub fn apply_defaults(objects: &mut Objects) {
-    let Objects { pods, daemon_sets, priority_classes, runtime_classes, limit_ranges, .. } = objects;
+pub fn admit_pod(pod: &mut core::Pod, objects: &Objects) {
+    let Some(spec) = &mut pod.spec else { return };
+    spec.priority = spec.priority.or_else(|| priority(spec, &objects.priority_classes));
     // A pod with a UID has been admitted, perhaps before these objects existed.
-    let pods =
-        pods.values_mut().filter_map(|pod| Some((&pod.metadata, pod.metadata.uid.is_none(), pod.spec.as_mut()?)));
-    let daemons = daemon_sets
-        .values_mut()
-        .filter_map(|set| Some((&set.metadata, true, set.spec.as_mut()?.template.spec.as_mut()?)));
-    let mut namespaces = BTreeSet::new();
-    for (metadata, is_new, spec) in pods.chain(daemons) {
-        namespaces.extend(metadata.namespace.as_deref());
-        spec.priority = spec.priority.or_else(|| priority(spec, priority_classes));
-        if is_new {
-            tolerate_outages(spec);
-            if let Some(class) = spec.runtime_class_name.as_ref().and_then(|name| runtime_classes.get(name)) {
-                use_runtime(spec, class);
-            }
-            for range in limit_ranges.values().filter(|range| range.metadata.namespace == metadata.namespace) {
-                fill_requests(spec, range);
-            }
-        }
+    if pod.metadata.uid.is_some() {
+        return;
     }
+    tolerate_outages(spec);
+    if let Some(class) = spec.runtime_class_name.as_ref().and_then(|name| objects.runtime_classes.get(name)) {
+        use_runtime(spec, class);
+    }
+    for range in objects.limit_ranges.values().filter(|range| range.metadata.namespace == pod.metadata.namespace) {
+        fill_requests(spec, range);
+    }
+}
+
+/// For all but the pods, which `cluster` has.
+pub fn apply_defaults(objects: &mut Objects, cluster: &Cluster) {
+    let mut namespaces: BTreeSet<_> = cluster.pods.values().map(|pod| pod.namespace.to_string()).collect();
+    let mut daemon_sets = std::mem::take(&mut objects.daemon_sets);
+    for set in daemon_sets.values_mut() {
+        let metadata = ObjectMeta { namespace: set.namespace(), ..Default::default() };
+        namespaces.extend(set.namespace());
+        let Some(spec) = &mut set.spec else { continue };
+        let mut pod = core::Pod { metadata, spec: spec.template.spec.take(), status: None };
+        admit_pod(&mut pod, objects);
+        spec.template.spec = pod.spec;
+    }
+    objects.daemon_sets = daemon_sets;
     for name in namespaces {
-        let metadata = ObjectMeta { name: Some(name.into()), ..Default::default() };
-        objects.namespaces.entry(name.into()).or_insert(core::Namespace { metadata, ..Default::default() });
+        let metadata = ObjectMeta { name: Some(name.clone()), ..Default::default() };
+        objects.namespaces.entry(name).or_insert(core::Namespace { metadata, ..Default::default() });
     }
     for (name, namespace) in &mut objects.namespaces {
         namespace.labels_mut().insert("kubernetes.io/metadata.name".into(), name.clone());

@@ -1,36 +1,37 @@
 //! What the disruption controller would say of a budget that has no status.
 
-use k8s_openapi::{
-    api::{core::v1::Pod, policy::v1 as policy},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
-use kube::ResourceExt;
-use muster_model::Selector;
-use muster_shared::drain;
+use std::collections::HashMap;
 
-use super::objects::Objects;
+use k8s_openapi::{api::policy::v1 as policy, apimachinery::pkg::util::intstr::IntOrString};
+use muster_model::{Budgets, Cluster, DisruptionBudget, Table};
+use serde_json::json;
 
-pub fn fill_status(objects: &mut Objects) {
-    for budget in objects.budgets.values_mut().filter(|budget| budget.status.is_none()) {
-        let Some(spec) = &budget.spec else { continue };
-        let Some(selector) = spec.selector.as_ref().map(Selector::from_label_selector) else { continue };
-        let is_covered =
-            |pod: &&Pod| pod.metadata.namespace == budget.metadata.namespace && selector.matches(pod.labels());
-        let covered: Vec<_> =
-            objects.pods.values().filter(is_covered).filter(|pod| !drain::has_finished(pod)).collect();
-        let healthy = covered.iter().filter(|pod| is_healthy(pod)).count();
-        // A budget that cannot be read allows nothing.
-        let allowed = required(spec, covered.len()).map_or(0, |required| healthy.saturating_sub(required));
-        budget.status = serde_json::from_value(serde_json::json!({"disruptionsAllowed": allowed, "currentHealthy": healthy, "expectedPods": covered.len()})).ok();
-    }
+#[derive(Clone, Copy, Default)]
+struct Covered {
+    all: usize,
+    healthy: usize,
 }
 
-/// A pod that was written by hand has no conditions, and is healthy if it has a node.
-fn is_healthy(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())
-        && pod.metadata.deletion_timestamp.is_none()
-        && conditions.all(|condition| condition.type_ != "Ready" || condition.status == "True")
+pub fn fill_status(budgets: &mut Table<policy::PodDisruptionBudget>, cluster: &Cluster) {
+    let without_status = budgets.iter().filter(|(_, budget)| budget.status.is_none());
+    let without_status = without_status.map(|(key, budget)| (key.clone(), DisruptionBudget::new(budget))).collect();
+    let index = Budgets::new(&without_status);
+    let mut by_budget = HashMap::<_, Covered>::new();
+    for pod in cluster.pods.values() {
+        for key in index.all_of(pod) {
+            let covered = by_budget.entry(key).or_default();
+            covered.all += 1;
+            covered.healthy += usize::from(pod.node().is_some() && pod.ready && pod.stops_by.is_none());
+        }
+    }
+    for (key, budget) in budgets.iter_mut().filter(|(_, budget)| budget.status.is_none()) {
+        let Some(spec) = &budget.spec else { continue };
+        let Covered { all, healthy } = by_budget.get(key.as_str()).copied().unwrap_or_default();
+        // A budget that cannot be read allows nothing.
+        let allowed = required(spec, all).map_or(0, |required| healthy.saturating_sub(required));
+        let status = json!({"disruptionsAllowed": allowed, "currentHealthy": healthy, "expectedPods": all});
+        budget.status = serde_json::from_value(status).ok();
+    }
 }
 
 fn required(spec: &policy::PodDisruptionBudgetSpec, expected: usize) -> Option<usize> {

@@ -1,11 +1,18 @@
 //! One Kubernetes object, before and while it gets its type.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use kube::Resource;
 use muster_providers::cluster_api::{self, Kind};
 use muster_shared::values::Quantity;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+
+use super::typed;
+
+/// For one object, however it is indented. The API server takes 3.
+const MOST_MEBIBYTES: usize = 8;
+/// Each can take 2 KiB once it has its type.
+const MOST_MAPPINGS: usize = 100_000;
 
 /// Fields that hold a map of quantities.
 const QUANTITY_MAPS: [&str; 10] = [
@@ -33,53 +40,37 @@ const COUNTS: [&str; 9] = [
     "hostPort",
 ];
 
-pub struct Document {
+/// It stays text until it is needed.
+#[derive(Clone)]
+pub struct Document<'t> {
     pub api_version: String,
     pub kind: String,
-    fields: Map<String, Value>,
+    pub json: &'t str,
 }
 
-/// The objects in these values, with lists taken apart.
-pub fn all_in(values: Vec<Value>) -> Result<Vec<Document>> {
-    let mut documents = Vec::new();
-    for (number, value) in (1..).zip(values) {
-        collect(value, ("", ""), &mut documents).with_context(|| format!("document {number}"))?;
+impl Document<'_> {
+    pub fn spec(&self) -> Option<Value> {
+        self.fields().ok()?.remove("spec")
     }
-    Ok(documents)
-}
 
-/// The items of a typed list, such as a PodList, take their API version and kind from it.
-fn collect(value: Value, implied: (&str, &str), documents: &mut Vec<Document>) -> Result<()> {
-    let each = |items: Vec<Value>, implied: (&str, &str), documents: &mut Vec<Document>| {
-        for (index, item) in items.into_iter().enumerate() {
-            collect(item, implied, documents).with_context(|| format!("items[{index}]"))?;
+    /// All but its apiVersion and kind.
+    fn fields(&self) -> Result<Map<String, Value>> {
+        ensure!(
+            self.json.len() <= MOST_MEBIBYTES << 20,
+            "it is larger than {MOST_MEBIBYTES} MiB, which no cluster stores"
+        );
+        let mut fields: Map<_, _> = serde_json::from_str(self.json)?;
+        fields.retain(|field, _| field != "apiVersion" && field != "kind");
+        // These are most of a dump, and of no use here.
+        for (part, field) in [("metadata", "managedFields"), ("status", "images")] {
+            fields.get_mut(part).and_then(Value::as_object_mut).map(|part| part.remove(field));
         }
-        Ok(())
-    };
-    let mut fields = match value {
-        Value::Null => return Ok(()),
-        Value::Array(items) => return each(items, implied, documents),
-        Value::Object(fields) if fields.is_empty() => return Ok(()),
-        Value::Object(fields) => fields,
-        _ => bail!("it is not a Kubernetes object"),
-    };
-    let mut take =
-        |field, implied: &str| fields.remove(field).as_ref().and_then(Value::as_str).unwrap_or(implied).to_owned();
-    let (api_version, kind) = (take("apiVersion", implied.0), take("kind", implied.1));
-    ensure!(!kind.is_empty(), "it has no kind");
-    if let Some(item_kind) = kind.strip_suffix("List")
-        && let Some(Value::Array(items)) = fields.remove("items")
-    {
-        return each(items, (&api_version, item_kind), documents);
+        Ok(fields)
     }
-    ensure!(!api_version.is_empty(), "the {kind} has no apiVersion");
-    documents.push(Document { api_version, kind, fields });
-    Ok(())
-}
 
-impl Document {
-    pub fn spec(&self) -> Option<&Value> {
-        self.fields.get("spec")
+    /// How many mappings it has, which is what its size in memory depends on.
+    pub fn mappings(&self) -> Result<usize> {
+        Ok(self.fields()?.values().map(mappings).sum())
     }
 
     pub fn group(&self) -> &str {
@@ -93,25 +84,26 @@ impl Document {
 
     /// `Kind namespace/name`, for messages.
     pub fn title(&self) -> String {
-        let part = |field: &str| self.fields.get("metadata")?.get(field)?.as_str();
+        let fields = self.fields().unwrap_or_default();
+        let part = |field: &str| fields.get("metadata")?.get(field)?.as_str();
         let namespace = part("namespace").map(|namespace| format!("{namespace}/")).unwrap_or_default();
         format!("{} {namespace}{}", self.kind, part("name").or(part("generateName")).unwrap_or("without a name"))
     }
 
     /// For Kubernetes' own kinds. A field that is unknown here may be one of a later version.
-    pub fn decode<K: Resource<DynamicType = ()> + DeserializeOwned>(self) -> Result<K> {
-        let mut value = self.into_value::<K>()?;
+    pub fn decode<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<K> {
+        let mut value = self.to_value::<K>()?;
         normalise(&mut value, &mut String::new())?;
-        Ok(serde_path_to_error::deserialize(value)?)
+        typed::from_json(&value.to_string())
     }
 
     /// For Muster's kinds, in which an unknown field is a mistake.
-    pub fn decode_strictly<K: Resource<DynamicType = ()> + DeserializeOwned>(self) -> Result<K> {
+    pub fn decode_strictly<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<K> {
         ensure!(self.api_version == K::api_version(&()), "apiVersion: write {}", K::api_version(&()));
         let mut unknown = Vec::new();
         let mut note = |path: serde_ignored::Path| unknown.push(path.to_string().replace(".?", ""));
         let object =
-            serde_path_to_error::deserialize(serde_ignored::Deserializer::new(self.into_value::<K>()?, &mut note));
+            serde_path_to_error::deserialize(serde_ignored::Deserializer::new(self.to_value::<K>()?, &mut note));
         // A misspelling comes first, since it explains why a required field is missing.
         ensure!(
             unknown.is_empty(),
@@ -123,7 +115,7 @@ impl Document {
     }
 
     /// For Cluster API's kinds and its providers'. It skips those that do not matter.
-    pub fn add_to(mut self, state: &mut cluster_api::State) -> Result<()> {
+    pub fn add_to(&self, state: &mut cluster_api::State) -> Result<()> {
         let is_core = self.group() == cluster_api::keys::GROUP;
         let kind = Kind::ALL.into_iter().find(|kind| is_core && kind.name().eq_ignore_ascii_case(&self.kind));
         match kind {
@@ -131,17 +123,28 @@ impl Document {
             None if self.group().starts_with("infrastructure.") && self.kind.ends_with("Template") => {}
             None => return Ok(()),
         }
-        self.fields.extend([("apiVersion".into(), self.api_version.into()), ("kind".into(), self.kind.into())]);
-        state.add(kind, &Value::Object(self.fields))
+        let mut object = Value::Object(self.fields()?);
+        (object["apiVersion"], object["kind"]) = (self.api_version.as_str().into(), self.kind.as_str().into());
+        state.add(kind, &object)
     }
 
-    fn into_value<K: Resource<DynamicType = ()>>(mut self) -> Result<Value> {
+    fn to_value<K: Resource<DynamicType = ()>>(&self) -> Result<Value> {
         ensure!(self.kind == K::kind(&()), "kind: write {}", K::kind(&()));
-        self.fields
-            .retain(|field, value| field != "status" || value.as_object().is_none_or(|status| !status.is_empty()));
-        let mut value = Value::Object(self.fields);
+        let mut fields = self.fields()?;
+        fields.retain(|field, value| field != "status" || value.as_object().is_none_or(|status| !status.is_empty()));
+        let mut value = Value::Object(fields);
+        ensure!(mappings(&value) <= MOST_MAPPINGS, "it has more than {MOST_MAPPINGS} mappings");
         drop_nulls(&mut value);
         Ok(value)
+    }
+}
+
+/// A long list takes as much room as some.
+fn mappings(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => 1 + fields.values().map(mappings).sum::<usize>(),
+        Value::Array(items) => items.len() / 32 + items.iter().map(mappings).sum::<usize>(),
+        _ => 0,
     }
 }
 
@@ -171,11 +174,7 @@ fn normalise(value: &mut Value, path: &mut String) -> Result<()> {
         path.extend([if length == 0 { "" } else { "." }, key]);
         match (key.as_str(), field) {
             // The keys in these are the user's own.
-            (
-                "labels" | "annotations" | "matchLabels" | "nodeSelector" | "parameters" | "volumeAttributes"
-                | "managedFields",
-                _,
-            ) => {}
+            ("labels" | "annotations" | "matchLabels" | "nodeSelector" | "parameters" | "volumeAttributes", _) => {}
             // A RuntimeClass and a CSINode use these two names for other things.
             ("overhead", Value::Object(overhead)) if length == 0 => {
                 for fixed in overhead.values_mut().filter_map(Value::as_object_mut) {

@@ -1,16 +1,21 @@
 //! A cluster from files, as it would be after `kubectl apply`.
 //!
 //! ```text
-//! text ─▶ document ─▶ objects ─▶ replicas ─▶ admission ─▶ Cluster
+//! text ─▶ lists ─▶ document ─┬─▶ objects ─▶ replicas ─┐
+//!                            └────────────────────────┴─▶ pods ─▶ admission ─▶ Cluster
 //! ```
 
 mod admission;
 mod budgets;
 pub mod document;
+mod json_text;
+pub mod lists;
 mod objects;
+mod pods;
 pub mod pool_rules;
 mod replicas;
 pub mod text;
+mod typed;
 mod uncounted;
 mod workloads;
 
@@ -18,10 +23,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use muster_model::Cluster;
 use muster_providers::{cluster_api, hetzner::Catalog};
 
-use self::objects::Objects;
+use self::{document::Document, objects::Objects, pods::Pods, replicas::ExistingPods};
 use crate::table::some_of;
 
 /// How many objects a warning names before it only counts them.
@@ -35,13 +41,28 @@ pub struct Contents {
 }
 
 pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Contents> {
-    let mut objects = Objects::default();
-    for path in paths {
-        add_file(&mut objects, path).with_context(|| text::name_of(path))?;
+    let read = |path: &PathBuf| text::read_objects(path).with_context(|| text::name_of(path));
+    let texts = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let (mut objects, mut pods_by_file) = (Objects::default(), Vec::new());
+    for (path, json) in paths.iter().zip(&texts) {
+        pods_by_file.push((path, add_all_but_pods(&mut objects, path, json).with_context(|| text::name_of(path))?));
     }
-    replicas::add(&mut objects)?;
-    admission::apply_defaults(&mut objects);
-    budgets::fill_status(&mut objects);
+
+    // Pods come last, since what they are given on admission depends on the other objects.
+    let (mut pods, mut existing) = (Pods::new(&objects, now), ExistingPods::default());
+    for (path, documents) in pods_by_file {
+        for document in documents {
+            let pod =
+                pods.decode(&document).with_context(|| format!("{}: {}", text::name_of(path), document.title()))?;
+            existing.note(&pod.metadata, &objects.replica_sets);
+            pods.add(pod)?;
+        }
+    }
+    replicas::add(&objects, existing, &mut pods)?;
+    let mut cluster = pods.cluster;
+    admission::apply_defaults(&mut objects, &cluster);
+    budgets::fill_status(&mut objects.budgets, &cluster);
+
     let mut warning = None;
     if !objects.uncounted.is_empty() {
         let names = some_of(objects.uncounted.iter().map(String::as_str), MOST_NAMED);
@@ -49,16 +70,19 @@ pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Contents> {
     }
     let mut cluster_api = std::mem::take(&mut objects.cluster_api);
     cluster_api.complete_files(objects.nodes.values());
-    Ok(Contents { cluster: objects.into_cluster(now), cluster_api, warning })
+    objects.add_to(&mut cluster, now);
+    Ok(Contents { cluster, cluster_api, warning })
 }
 
-fn add_file(objects: &mut Objects, path: &Path) -> Result<()> {
-    let values = text::read(path)?;
+/// Returns the pods.
+fn add_all_but_pods<'t>(objects: &mut Objects, path: &Path, json: &'t str) -> Result<Vec<Document<'t>>> {
     // A command that failed before a pipe or a redirection leaves this.
-    if values.iter().all(serde_json::Value::is_null) {
+    if json.split_whitespace().all(|document| document == "null") {
         eprintln!("warning: {} is empty", text::name_of(path));
     }
-    document::all_in(values)?.into_iter().try_for_each(|document| objects.add(document))
+    let (pods, others): (Vec<_>, Vec<_>) = lists::objects_in(json)?.into_iter().partition(Document::is::<Pod>);
+    others.iter().try_for_each(|document| objects.add(document))?;
+    Ok(pods)
 }
 
 pub fn read_catalog(path: &Path) -> Result<Catalog> {

@@ -1,4 +1,4 @@
-//! The objects that matter to a plan, by kind and then by `namespace/name`.
+//! The objects that matter to a plan, by kind and then by `namespace/name`. Pods are too many to be among them.
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
@@ -6,12 +6,15 @@ use k8s_openapi::api::{
     apps::v1 as apps, batch::v1 as batch, coordination::v1 as coordination, core::v1 as core, node::v1 as node,
     policy::v1 as policy, scheduling::v1 as scheduling, storage::v1 as storage,
 };
-use kube::Resource;
+use kube::{Resource, api::ObjectMeta};
 use muster_model::{Cluster, Table};
 use muster_providers::cluster_api;
 use muster_shared::resources::{History, Machine, NodePool, NodeProfile, ScalerReport};
 
 use super::{document::Document, pool_rules, uncounted, workloads};
+
+/// Each can take 2 KiB. A Deployment has about 30.
+const MOST_MAPPINGS: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Objects {
@@ -21,7 +24,6 @@ pub struct Objects {
     pub nodes: Table<core::Node>,
     pub leases: Table<coordination::Lease>,
     pub namespaces: Table<core::Namespace>,
-    pub pods: Table<core::Pod>,
     pub daemon_sets: Table<apps::DaemonSet>,
     pub deployments: Table<apps::Deployment>,
     pub replica_sets: Table<apps::ReplicaSet>,
@@ -40,25 +42,37 @@ pub struct Objects {
     pub cluster_api: cluster_api::State,
     /// The kinds and names of objects that will make pods, and that are not counted.
     pub uncounted: Vec<String>,
+    /// How many mappings all of these have.
+    mappings: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Scope {
+pub enum Scope {
     Cluster,
     Namespace,
 }
 
 impl Objects {
     /// Skips kinds that do not matter. Of two objects with one name the later wins, as it does when applied.
-    pub fn add(&mut self, document: Document) -> Result<()> {
-        let title = document.title();
-        self.sort_in(document).context(title)
+    pub fn add(&mut self, document: &Document) -> Result<()> {
+        self.sort_in(document).with_context(|| document.title())
     }
 
-    fn sort_in(&mut self, document: Document) -> Result<()> {
+    fn count_mappings(&mut self, document: &Document) -> Result<()> {
+        self.mappings += document.mappings()?;
+        ensure!(
+            self.mappings <= MOST_MAPPINGS,
+            "with it, the objects other than pods have more than {MOST_MAPPINGS} mappings: leave some out, \
+             such as ReplicaSets that have no replicas"
+        );
+        Ok(())
+    }
+
+    fn sort_in(&mut self, document: &Document) -> Result<()> {
         macro_rules! kinds {
             ($decode:ident, $scope:expr, $($table:ident $(: $check:expr)?),*) => {$(
-                if holds(&self.$table, &document) {
+                if holds(&self.$table, document) {
+                    self.count_mappings(document)?;
                     let _stored = store(&mut self.$table, document.$decode()?, $scope)?;
                     $($check(_stored)?;)?
                     return Ok(());
@@ -68,32 +82,31 @@ impl Objects {
         kinds!(decode_strictly, Scope::Cluster, pools: pool_rules::check, profiles, machines);
         kinds!(decode, Scope::Cluster, nodes, namespaces, volumes, storage_classes, csi_nodes, attachments);
         kinds!(decode, Scope::Cluster, priority_classes, runtime_classes);
-        kinds!(decode, Scope::Namespace, pods: has_containers, leases, daemon_sets, budgets, claims, limit_ranges);
+        kinds!(decode, Scope::Namespace, leases, daemon_sets, budgets, claims, limit_ranges);
         kinds!(decode, Scope::Namespace, deployments: workloads::check, replica_sets: workloads::check);
         kinds!(decode, Scope::Namespace, stateful_sets: workloads::check, jobs: workloads::check);
         kinds!(decode, Scope::Namespace, replication_controllers: workloads::check);
         if document.group().ends_with(cluster_api::keys::GROUP) {
+            self.count_mappings(document)?;
             return document.add_to(&mut self.cluster_api);
         }
         let is_record = document.is::<ScalerReport>() || document.is::<History>();
         if document.group() == NodePool::group(&()) && !is_record {
             bail!("kind: write NodePool, NodeProfile or Machine");
         }
-        if uncounted::makes_pods(&document) {
+        if uncounted::makes_pods(document) {
             self.uncounted.push(document.title());
         }
         Ok(())
     }
 
-    pub fn into_cluster(mut self, now: Timestamp) -> Cluster {
+    pub fn add_to(mut self, cluster: &mut Cluster, now: Timestamp) {
         self.leases.retain(|key, _| key.starts_with("kube-node-lease/"));
-        let mut cluster = Cluster::default();
         macro_rules! apply {
             ($($table:ident),*) => { $(for object in self.$table.into_values() { cluster.apply(object, now); })* };
         }
-        apply!(pools, profiles, machines, nodes, leases, namespaces, pods, daemon_sets, replica_sets, jobs, budgets);
+        apply!(pools, profiles, machines, nodes, leases, namespaces, daemon_sets, replica_sets, jobs, budgets);
         apply!(deployments, claims, volumes, storage_classes, csi_nodes, attachments);
-        cluster
     }
 }
 
@@ -102,8 +115,13 @@ fn holds<K: Resource<DynamicType = ()>>(_: &Table<K>, document: &Document) -> bo
 }
 
 fn store<K: Resource>(table: &mut Table<K>, mut object: K, scope: Scope) -> Result<&K> {
-    let metadata = object.meta_mut();
-    let generated = || Some(format!("{}{}", metadata.generate_name.as_ref()?, table.len()));
+    let key = complete_name(object.meta_mut(), scope, table.len())?;
+    Ok(table.entry(key).insert_entry(object).into_mut())
+}
+
+/// Fills in what the API server would, and returns the object's key. `unique` ends a name that is generated.
+pub fn complete_name(metadata: &mut ObjectMeta, scope: Scope, unique: usize) -> Result<String> {
+    let generated = || Some(format!("{}{unique}", metadata.generate_name.as_ref()?));
     let name =
         metadata.name.clone().filter(|name| !name.is_empty()).or_else(generated).context("metadata.name is missing")?;
     let namespace = metadata.namespace.take().filter(|namespace| !namespace.is_empty());
@@ -116,11 +134,5 @@ fn store<K: Resource>(table: &mut Table<K>, mut object: K, scope: Scope) -> Resu
     }
     let key = metadata.namespace.as_ref().map_or_else(|| name.clone(), |namespace| format!("{namespace}/{name}"));
     metadata.name = Some(name);
-    metadata.managed_fields = None;
-    Ok(table.entry(key).insert_entry(object).into_mut())
-}
-
-fn has_containers(pod: &core::Pod) -> Result<()> {
-    ensure!(pod.spec.as_ref().is_some_and(|spec| !spec.containers.is_empty()), "spec.containers is missing");
-    Ok(())
+    Ok(key)
 }

@@ -21,7 +21,7 @@ const DEEPEST: usize = 5;
 
 pub fn makes_pods(document: &Document) -> bool {
     let is_among = |kinds: &[&str]| kinds.iter().any(|kind| kind.eq_ignore_ascii_case(&document.kind));
-    !is_among(&MAKE_NONE) && (is_among(&CHARTS) || document.spec().is_some_and(|spec| asks_for_pods(spec, DEEPEST)))
+    !is_among(&MAKE_NONE) && (is_among(&CHARTS) || document.spec().is_some_and(|spec| asks_for_pods(&spec, DEEPEST)))
 }
 
 fn asks_for_pods(value: &Value, depth: usize) -> bool {

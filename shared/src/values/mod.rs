@@ -33,6 +33,10 @@ macro_rules! scalar {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 let text = match serde_json::Value::deserialize(deserializer)? {
                     serde_json::Value::String(text) => text,
+                    // JSON writes a very small amount with an exponent, and Rust does not.
+                    serde_json::Value::Number(number) if number.is_f64() => {
+                        number.as_f64().unwrap_or_default().to_string()
+                    }
                     other => other.to_string(),
                 };
                 text.parse().map_err(serde::de::Error::custom)

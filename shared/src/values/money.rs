@@ -99,6 +99,11 @@ mod tests {
     }
 
     #[test]
+    fn the_smallest_amount_is_read_as_it_is_stored() {
+        assert_eq!(from_value::<Money>(json!(Money(1))).unwrap(), Money(1));
+    }
+
+    #[test]
     fn other_spellings_are_refused() {
         for text in ["", ".", "-1", "1,50", "150 EUR", "1e400"] {
             assert!(text.parse::<Money>().is_err(), "{text}");

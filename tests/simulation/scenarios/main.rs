@@ -14,6 +14,7 @@ mod repair;
 mod resilience;
 mod scale_down;
 mod setup;
+mod soak;
 mod steering;
 mod storms;
 mod timing;

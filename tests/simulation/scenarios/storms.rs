@@ -1,8 +1,15 @@
 //! Seeded runs under every kind of fault. `MUSTER_SIMULATION_SEEDS=17..18` chooses others.
 
-use std::{ops::Range, sync::Mutex, thread};
+use std::{
+    ops::Range,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+};
 
-use muster_simulation::storm::{self, Report};
+use muster_simulation::storm;
 
 const SEEDS: Range<u64> = 0..8;
 
@@ -12,38 +19,31 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(from.parse().unwrap()..to.parse().unwrap())
 }
 
-/// On every core.
-fn run_all(seeds: Range<u64>) -> Vec<(u64, Report)> {
-    let is_single = seeds.end == seeds.start + 1;
-    let (left, reports) = (Mutex::new(seeds), Mutex::new(Vec::new()));
-    let next = || left.lock().unwrap().next();
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                while let Some(seed) = next() {
-                    let report = storm::run(seed, is_single);
-                    reports.lock().unwrap().push((seed, report));
-                }
-            });
-        }
-    });
-    let mut reports = reports.into_inner().unwrap();
-    reports.sort_by_key(|(seed, _)| *seed);
-    reports
-}
-
 #[test]
 fn storms_leak_and_lose_nothing_and_end_in_peace() {
-    let reports = run_all(chosen_seeds().unwrap_or(SEEDS));
-    if let Some((seed, report)) = reports.iter().find(|(_, report)| !report.history.is_empty()) {
-        println!("The history of seed {seed}:\n{}", report.history.join("\n"));
-    }
-    let failure =
-        |(seed, report): &(u64, Report)| Some(format!("seed {seed}: {}", report.failure.as_ref()?.replace('\n', " ")));
-    let failures: Vec<_> = reports.iter().filter_map(failure).collect();
-    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures.join("\n"));
-    let deletions: usize = reports.iter().map(|(_, report)| report.deletions).sum();
-    assert!(deletions >= reports.len() / 2, "the storms are too quiet to prove anything");
+    let seeds = chosen_seeds().unwrap_or(SEEDS);
+    let count = seeds.clone().count();
+    let (left, failed, deletions) = (Mutex::new(seeds), Mutex::new(Vec::new()), AtomicUsize::new(0));
+    let next = || left.lock().unwrap().next();
+    let work = || {
+        while let Some(seed) = next() {
+            let report = storm::run(seed, count == 1);
+            report.history.iter().for_each(|line| println!("{line}"));
+            deletions.fetch_add(report.deletions, Relaxed);
+            if let Some(failure) = report.failure {
+                println!("seed {seed} fails: {}", failure.replace('\n', " "));
+                failed.lock().unwrap().push(seed);
+            } else if (seed + 1) % 100 == 0 {
+                println!("seed {seed} holds");
+            }
+        }
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "the seeds {failed:?} fail: `make simulate SEED={}` shows its history", failed[0]);
+    assert!(deletions.into_inner() >= count / 2, "the storms are too quiet to prove anything");
 }
 
 #[test]

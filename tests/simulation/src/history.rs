@@ -43,6 +43,10 @@ pub fn lines() -> Vec<String> {
     ENTRIES.with_borrow(|entries| entries.iter().map(line).collect())
 }
 
+pub fn forget() {
+    ENTRIES.take();
+}
+
 pub fn last_panic() -> Option<String> {
     PANIC.take()
 }

@@ -14,7 +14,7 @@ use crate::{
     host::{Ailment, Host},
     json::{self, Json},
     scaler::{self, Process},
-    world::{SCALER, Shared},
+    world::{SCALER, Shared, World},
 };
 
 /// A scenario that fails shows the end of its history.
@@ -66,6 +66,16 @@ impl Simulation {
 
     pub fn history(&self) -> Vec<String> {
         history::lines()
+    }
+
+    /// Drops what the simulation keeps for tests to look at, so that only the scaler's memory could grow.
+    pub fn forget_records(&self) {
+        history::forget();
+        let World { api, cloud, .. } = &mut *self.world.lock();
+        api.audit.clear();
+        cloud.ledger.clear();
+        cloud.deleted.clear();
+        cloud.actions.retain(|_, (ends, _)| clock::since(*ends) < clock::hours(1));
     }
 
     /// Starts a replica, in place of any that has this name.

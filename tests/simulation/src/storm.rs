@@ -38,7 +38,6 @@ pub struct Report {
     pub history: Vec<String>,
 }
 
-/// The history is kept if the seed fails, or if it is asked for.
 pub fn run(seed: u64, keeps_history: bool) -> Report {
     let settings =
         Settings { join_deadline: Period::minutes(4), drain_timeout: Period::minutes(2), ..Settings::default() };
@@ -47,7 +46,7 @@ pub fn run(seed: u64, keeps_history: bool) -> Report {
     let mut storm = Storm { sim: &sim, random: Rng::with_seed(seed), restarts: 0, has_cluster_api: seed % 2 == 1 };
     let failure =
         catch_unwind(AssertUnwindSafe(|| storm.play())).err().map(|_| history::last_panic().unwrap_or_default());
-    let history = if keeps_history || failure.is_some() { sim.history() } else { Vec::new() };
+    let history = if keeps_history { sim.history() } else { Vec::new() };
     Report { failure, deletions: sim.deleted().len(), history }
 }
 
@@ -95,6 +94,12 @@ impl Storm<'_> {
         );
         sim.apply(manifest::pool("a", &format!("{a}, {rules}")));
         sim.apply(manifest::pool("b", &format!("{b}, {rules}")));
+        if self.random.bool() {
+            // It begins during the storm, and ends after it.
+            let wish = self.random.choice(["min: 2", "spare: {cpu: 2}"]).unwrap();
+            let schedule = format!("{{name: rush, start: '7 0 * * *', duration: 3m, {wish}}}");
+            sim.patch("nodepools", "a", &format!("spec: {{schedules: [{schedule}]}}"));
+        }
         let mut apps = vec![("web", "900m", "a"), ("db", "1500m", "b")];
         if self.has_cluster_api {
             MACHINE_DEPLOYMENTS.into_iter().for_each(|(name, cores)| sim.add_machine_deployment(name, cores));

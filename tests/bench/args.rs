@@ -11,9 +11,18 @@ pub struct Bench {
     /// A Cluster Autoscaler binary with the providers of the chosen parts, to be measured beside Muster.
     #[arg(long, value_name = "FILE")]
     cluster_autoscaler: Option<PathBuf>,
-    /// Workloads to buy servers for: each a JSON List of one NodePool, DaemonSets and Deployments.
+    /// Workloads in place of the seeded ones: each a JSON List of one NodePool, DaemonSets and Deployments.
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub workloads: Vec<PathBuf>,
+    /// Draws the workloads.
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+    /// How often each cost and each burst is measured. The median counts.
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    pub runs: u32,
+    /// Draws what the workloads cost into this SVG file.
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
     /// Runs Muster with steering turned off.
     #[arg(long)]
     pub without_steering: bool,
@@ -26,7 +35,9 @@ pub struct Bench {
 pub enum Part {
     Planning,
     Bill,
+    Files,
     Reaction,
+    Bursts,
     ClusterApi,
     Joining,
     Workloads,

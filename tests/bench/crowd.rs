@@ -35,7 +35,7 @@ async fn deploy(admin: &Api, nodes: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn template(app: &str, hash: &str) -> Value {
+pub fn template(app: &str, hash: &str) -> Value {
     let container = |name: &str, port: u16, variables: usize| {
         let variable = |index| json!({"name": format!("SETTING_NUMBER_{index}"), "value": random_hex(24)});
         let probe = json!({"httpGet": {"path": "/healthz", "port": port}, "periodSeconds": 10});
@@ -61,7 +61,7 @@ fn template(app: &str, hash: &str) -> Value {
     })
 }
 
-fn running(pod: &Value) -> Value {
+pub fn running(pod: &Value) -> Value {
     let now = now();
     let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
     let container = |container: &Value| {

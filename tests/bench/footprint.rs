@@ -2,16 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use muster_lab::api::USER_AGENT;
 use muster_lab::cluster::Daemon;
 use tokio::time::sleep;
 
 use crate::args::{Bench, Contender};
 use crate::crew::Crew;
-use crate::crowd;
 use crate::rig::{Range, Rig};
 use crate::table::Table;
+use crate::usage::{cpu_seconds, peak_mebibytes};
+use crate::{busy, crowd};
 
 const WINDOW: Duration = Duration::from_secs(60);
 /// Long enough to hold the scaler's reading of the catalog, every 15 minutes.
@@ -47,7 +48,7 @@ async fn grow(rig: &mut Rig, crew: &Crew, servers: usize) -> Result<()> {
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
     let (mut rig, crew) = still_cluster(bench).await?;
     for (nodes, size, target) in
-        [(100, "100 nodes and 3,000", "≤ 25 MiB"), (1000, "1,000 nodes and 30,000", "≤ 80 MiB")]
+        [(100, "100 nodes and 3,000", "≤ 24 MiB"), (1000, "1,000 nodes and 30,000", "≤ 54 MiB")]
     {
         let before = crew.names().len();
         grow(&mut rig, &crew, nodes).await?;
@@ -59,7 +60,10 @@ pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
             }
             relist(&rig, contender).await?;
             let what = format!("Peak resident memory at {size} pods, through a relist");
-            table.note(contender, &what, target, format!("{:.0} MiB", peak_kib(rig.pid()?)? / 1024.0));
+            table.note(contender, &what, target, format!("{:.0} MiB", peak_mebibytes(rig.pid()?)?));
+            if nodes == 1000 && matches!(contender, Contender::Muster) {
+                busy::measure(&rig, table).await?;
+            }
             rig.stop();
         }
     }
@@ -72,7 +76,7 @@ async fn idle(rig: &Rig, contender: &Contender, table: &mut Table) -> Result<()>
     let (began, before) = (jiff::Timestamp::now(), cpu_seconds(rig.pid()?)?);
     sleep(WINDOW).await;
     let share = (cpu_seconds(rig.pid()?)? - before) / WINDOW.as_secs_f64();
-    table.note(contender, "CPU when idle at 100 nodes", "≤ 0.5% of a core", format!("{:.2}%", share * 100.0));
+    table.note(contender, "CPU when idle at 100 nodes", "≤ 0.1% of a core", format!("{:.2}%", share * 100.0));
     let writes = rig.lab.cluster.audit().iter().filter(|write| write.at > began && write.agent != USER_AGENT).count();
     table.note(contender, "Writes in that minute, but for its Lease", "0", writes.to_string());
     Ok(())
@@ -89,20 +93,6 @@ async fn relist(rig: &Rig, contender: &Contender) -> Result<()> {
     }
     sleep(WINDOW / 4).await;
     Ok(())
-}
-
-fn peak_kib(pid: u32) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the autoscaler has ended")?;
-    Ok(line.trim_end_matches("kB").trim().parse()?)
-}
-
-/// User and system time, which `/proc` counts in hundredths of a second.
-fn cpu_seconds(pid: u32) -> Result<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    ensure!(fields.len() > 12, "cannot read {stat}");
-    Ok((fields[11].parse::<f64>()? + fields[12].parse::<f64>()?) / 100.0)
 }
 
 /// An idle autoscaler whose requests are being counted.

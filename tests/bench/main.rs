@@ -1,9 +1,13 @@
 //! `muster-bench`: measures the release builds on the lab, and prints one table. `docs/performance.md` has the method.
 
 mod args;
+mod bursts;
+mod busy;
+mod chart;
 mod cluster_api;
 mod crew;
 mod crowd;
+mod files;
 mod footprint;
 mod joining;
 mod packing;
@@ -11,6 +15,8 @@ mod reaction;
 mod rig;
 mod settling;
 mod table;
+mod usage;
+mod workloads;
 
 use std::process::Command;
 
@@ -39,6 +45,12 @@ async fn main() -> Result<()> {
         if bench.wants(part) {
             run_planner(&bench, name, &mut table)?;
         }
+    }
+    if bench.wants(Part::Files) {
+        files::measure(&bench, &mut table)?;
+    }
+    if bench.wants(Part::Bursts) {
+        bursts::measure(&bench, &mut table).await?;
     }
     if bench.wants(Part::Reaction) {
         reaction::measure(&bench, &mut table).await?;

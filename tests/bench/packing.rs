@@ -1,46 +1,70 @@
 //! What each autoscaler has bought by the time that the real scheduler has placed every pod.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use muster_lab::cluster::Write;
 use muster_lab::hetzner::Catalog;
 use muster_lab::{Json, Lab};
 use serde_json::Value;
 
 use crate::args::{Bench, Contender};
+use crate::chart::{self, Costs};
 use crate::crew::Crew;
 use crate::rig::{Range, Rig};
-use crate::table::Table;
+use crate::table::{Table, median};
+use crate::workloads::{self, Workload};
 
 /// After ten minutes, either may begin to give servers back.
 const LONGEST: Duration = Duration::from_secs(9 * 60);
 
+/// What one run comes to.
+struct Bought {
+    monthly_cost: f64,
+    /// Seconds from a node's being Ready to a pod's binding, in the median.
+    binding: f64,
+}
+
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
-    for file in &bench.workloads {
-        let objects = read(file).with_context(|| format!("{} is not a JSON List", file.display()))?;
-        let what = format!("A month of what it buys for `{}`", file.file_stem().unwrap_or_default().display());
+    let mut rows = Vec::new();
+    for Workload { name, objects } in workloads::chosen(bench)? {
+        let what = format!("A month of what it buys for `{name}`, {} pods", replicas(&objects));
+        let mut costs = Vec::new();
         for contender in &bench.contenders() {
-            table.note(contender, &what, "", buy_for(Rig::new(bench).await?, contender, &objects).await?);
+            let once = async |_| buy_for(Rig::new(bench).await?, contender, &objects).await;
+            // Cluster Autoscaler mostly waits for its next scan.
+            let at_once = if matches!(contender, Contender::Muster) { 1 } else { 3 };
+            let runs: Vec<_> = stream::iter(0..bench.runs).map(once).buffered(at_once).try_collect().await?;
+            let each: Vec<_> = runs.iter().map(|run| run.monthly_cost).collect();
+            let (cost, binding) = (median(each.clone()), median(runs.iter().map(|run| run.binding).collect()));
+            let figure = format!("{cost:.0} EUR of {each:.0?}; a pod is bound {binding:.1} s after its node is Ready");
+            table.note(contender, &what, "", figure);
+            costs.push(cost);
         }
+        if let [muster, cluster_autoscaler] = costs[..] {
+            rows.push(Costs { workload: name, muster, cluster_autoscaler });
+        }
+    }
+    if let Some(file) = &bench.chart {
+        ensure!(!rows.is_empty(), "the chart has nothing to compare with: give --cluster-autoscaler");
+        std::fs::write(file, chart::draw(&rows)).with_context(|| format!("cannot write {}", file.display()))?;
     }
     Ok(())
 }
 
-pub fn read(file: &Path) -> Result<Vec<Value>> {
-    let mut list: Value = serde_json::from_slice(&std::fs::read(file)?)?;
-    Ok(serde_json::from_value(list["items"].take())?)
+fn replicas(objects: &[Value]) -> usize {
+    objects.iter().filter_map(|object| object["spec"]["replicas"].as_u64()).sum::<u64>() as usize
 }
 
-async fn buy_for(mut rig: Rig, contender: &Contender, objects: &[Value]) -> Result<String> {
+async fn buy_for(mut rig: Rig, contender: &Contender, objects: &[Value]) -> Result<Bought> {
     let (pools, workloads): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object["kind"] == "NodePool");
     let hetzner = &pools.first().context("the workload has no NodePool")?["spec"]["hetzner"];
     for workload in &workloads {
         rig.lab.cluster.admin.apply(workload).await?;
     }
-    let wanted = workloads.iter().filter_map(|workload| workload["spec"]["replicas"].as_u64()).sum::<u64>() as usize;
+    let wanted = replicas(objects);
     rig.lab.eventually("every pod waits", async || waiting(&rig.lab).await == wanted).await;
 
     let (catalog, location) = (Catalog::default(), hetzner["locations"][0].text());
@@ -48,15 +72,13 @@ async fn buy_for(mut rig: Rig, contender: &Contender, objects: &[Value]) -> Resu
     let (crew, began) = (Crew::new(&rig.lab), Instant::now());
     rig.start(contender, &Range { location, has_network: false, ..Range::of(&types) }).await?;
     let lab = &rig.lab;
-    while waiting(lab).await > 0 && began.elapsed() < LONGEST {
+    while waiting(lab).await > 0 {
+        ensure!(began.elapsed() < LONGEST, "{} pods are never placed", waiting(lab).await);
         crew.enlist(lab).await?;
         tokio::time::sleep(Duration::from_secs(2)).await;
     }
-    let cost: f64 = lab.servers().iter().map(|server| server.price.monthly).sum();
-    Ok(match waiting(lab).await {
-        0 => format!("{cost:.0} EUR; a pod is bound {:.1} s after its node is Ready", median_binding(lab).await),
-        left => format!("{cost:.0} EUR, and {left} pods still wait"),
-    })
+    let monthly_cost = lab.servers().iter().map(|server| server.price.monthly).sum();
+    Ok(Bought { monthly_cost, binding: median_binding(lab).await })
 }
 
 /// In seconds, by the audit log.
@@ -72,9 +94,7 @@ async fn median_binding(lab: &Lab) -> f64 {
     let bindings = audit.iter().filter(|write| write.resource == "pods/binding" && write.code == 201);
     let wait =
         |write: &Write| Some(write.at.duration_since(*registered.get(nodes.get(write.name.as_str())?)?).as_secs_f64());
-    let mut waits: Vec<_> = bindings.filter_map(wait).collect();
-    waits.sort_by(f64::total_cmp);
-    waits.get(waits.len() / 2).copied().unwrap_or(f64::NAN)
+    median(bindings.filter_map(wait).collect())
 }
 
 /// The Deployments' pods that the scheduler has tried and not placed.

@@ -20,9 +20,9 @@ const ORDER_TAKES: Duration = Duration::from_secs(1);
 
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
     for contender in &bench.contenders() {
+        burst(Rig::new(bench).await?, contender, table).await?;
         lone_pods(Rig::new(bench).await?, contender, table).await?;
         stock_outs(Rig::new(bench).await?, contender, table).await?;
-        burst(Rig::new(bench).await?, contender, table).await?;
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ async fn burst(mut rig: Rig, contender: &Contender, table: &mut Table) -> Result
     let last_order = orders(lab, BURST).await[BURST - 1];
     let last_pod = marked_unschedulable(lab, "burst").into_iter().max().context("no pod was marked")?;
     let what = "100 servers are wanted → all are ordered, at 1 s an order";
-    table.note(contender, what, "9 s, at 10 orders in flight", time(last_order.duration_since(last_pod)));
+    table.note(contender, what, "≤ 3 s", time(last_order.duration_since(last_pod)));
 
     lab.eventually("all servers run", async || lab.servers().iter().all(|it| it.status == Status::Running)).await;
     // Either autoscaler may still be asking how its orders went.

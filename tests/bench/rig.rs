@@ -64,7 +64,7 @@ impl Rig {
                     // So that Cluster Autoscaler can be measured with the same servers.
                     "labels": {"hcloud/node-group": range.server_types[0]},
                 });
-                let spec = json!({"min": range.min, "max": 1000, "hetzner": hetzner, "scaleDown": null});
+                let spec = json!({"min": range.min, "max": 2000, "hetzner": hetzner, "scaleDown": null});
                 self.lab.apply(&manifest::pool("workers", &spec.to_string())).await;
                 self.lab.scaler.start().await?;
                 self.lab.pool_reports("workers", "Ready").await;

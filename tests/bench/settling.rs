@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use crate::args::{Bench, Contender};
 use crate::crew::Crew;
-use crate::packing::{on_offer, read};
+use crate::packing::on_offer;
 use crate::rig::{Range, Rig};
 use crate::table::Table;
+use crate::workloads::{self, Workload};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Longer than the pause between two searches for cheaper servers.
@@ -32,9 +33,7 @@ enum History {
 type App = (String, usize);
 
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
-    for file in &bench.workloads {
-        let objects = read(file).with_context(|| format!("{} is not a JSON List", file.display()))?;
-        let name = file.file_stem().unwrap_or_default().display();
+    for Workload { name, objects } in workloads::chosen(bench)? {
         // Most of the time is spent waiting, so the three run side by side.
         let run = async |history| anyhow::Ok((history, settle(bench, &objects, history).await?));
         let histories = [History::Grown, History::AfterAPeak, History::AfterAStockOut];

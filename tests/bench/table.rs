@@ -52,3 +52,8 @@ pub fn median_and_worst(mut samples: Vec<SignedDuration>) -> String {
     samples.sort_unstable();
     format!("{} (worst {})", time(samples[samples.len() / 2]), time(samples[samples.len() - 1]))
 }
+
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
+}

@@ -1,6 +1,9 @@
 //! How long one plan takes when a large cluster is suddenly asked for a third more.
 
-use std::time::{Duration, Instant};
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use fastrand::Rng;
 use k8s_openapi::{
@@ -32,18 +35,39 @@ enum Rules {
 }
 
 pub fn measure() {
-    for (rules, what) in [
-        (Rules::None, "Planning 10,000 pods beside 1,000 nodes, 30,000 pods and 255 pools"),
-        (Rules::AntiAffinityAndSpread, "The same with anti-affinity and spread"),
+    for (rules, target, what) in [
+        (Rules::None, 150, "Planning 10,000 pods beside 1,000 nodes, 30,000 pods and 255 pools"),
+        (Rules::AntiAffinityAndSpread, 500, "The same with anti-affinity and spread"),
     ] {
         let (tenth, whole) = (time(&crowd(100, 25, rules)), time(&crowd(1000, 255, rules)));
-        println!("{what}\t≤ 500 ms\t{} ms", whole.as_millis());
+        println!("{what}\t≤ {target} ms\t{} ms", whole.as_millis());
         println!("… against a tenth of that input\t≤ 12 times\t{:.1} times", whole.div_duration_f64(tenth));
     }
     println!(
         "Planning with 1,000 full nodes to consolidate\t≤ 500 ms\t{} ms",
         time_search(&dear_fleet(1000)).as_millis()
     );
+
+    let [(time, memory), (large_time, large_memory)] = [1000, 5000].map(measure_apart);
+    println!(
+        "Planning 50,000 pods beside 5,000 nodes and 150,000 pods\t≤ 6 times\t{large_time:.0} ms, {:.1} times",
+        large_time / time
+    );
+    println!("… and its peak memory\t≤ 6 times\t{large_memory:.0} MiB, {:.1} times", large_memory / memory);
+}
+
+/// Milliseconds and MiB, in a process that does nothing else.
+fn measure_apart(nodes: usize) -> (f64, f64) {
+    let output = Command::new(std::env::current_exe().unwrap()).args(["crowd", &nodes.to_string()]).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+pub fn measure_alone(nodes: usize) {
+    let took = time(&crowd(nodes, 255, Rules::None));
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let kib: f64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    println!("{}", json!([took.as_secs_f64() * 1000.0, kib / 1024.0]));
 }
 
 fn time(case: &Case) -> Duration {

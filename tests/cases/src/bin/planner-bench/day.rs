@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use jiff::Timestamp;
 use muster_cases::{CATALOG, Case};
 use muster_model::{Binding, Cluster, Source};
 use muster_shared::{resources::NodePool, values::Period};
 use serde_json::{Value, json};
 
 use super::{
+    bounds::{self, hourly_price},
     pods::waiting_pod,
-    traffic::{self, DAY, HOUR, Stay, Visit},
+    traffic::{self, DAY, HOUR, LOCATION, Stay, TYPES, Visit},
 };
 
 const TICK: u64 = 10;
@@ -19,15 +21,11 @@ const SEARCH_EVERY: u64 = 60;
 /// From the order to a Ready Node.
 const BOOT: Period = Period::seconds(60);
 const DAYS: u64 = 5;
-const TYPES: [&str; 4] = ["cx23", "cx33", "cx43", "cx53"];
-const LOCATION: &str = "fsn1";
 
 /// The mean of some days.
 #[derive(Default)]
 struct Outcome {
     bill: f64,
-    /// Every core paid for by the second, at the lowest price there is, and only while a pod wants it.
-    bound: f64,
     /// Seconds, from a pod's arrival until it first runs.
     mean_wait: f64,
     /// Pods that never ran, though they were wanted for ten minutes.
@@ -48,7 +46,10 @@ pub fn measure() {
         let text = |outcome: &Outcome| format!("{:.2} {currency}, {:.1} s", outcome.bill, outcome.mean_wait);
         println!("A day of {name}: the bill, and a pod's mean wait\t\t{}", text(&own));
         println!("… with the best single type, {best_type}, removed after 10 idle minutes\t\t{}", text(plain));
-        println!("… the lower bound\t\t{:.2} {currency}", own.bound);
+        println!("… the one against the other\t≤ 0.85\t{:.2}", own.bill / plain.bill);
+        let mean = |bound: fn(&[Visit]) -> f64| days.iter().map(|day| bound(day)).sum::<f64>() / DAYS as f64;
+        println!("… the bound that pays by started hours\t\t{:.2} {currency}", mean(bounds::by_started_hours));
+        println!("… the bound that pays by the second\t\t{:.2} {currency}", mean(bounds::by_the_second));
     }
 }
 
@@ -60,35 +61,25 @@ fn replay(days: &[Vec<Visit>], types: &[&str], scale_down: &Value) -> Outcome {
         let hetzner = json!({"serverTypes": types, "locations": [LOCATION]});
         let spec = json!({"max": 100, "hetzner": hetzner, "scaleDown": scale_down});
         case.add::<NodePool>(json!({"metadata": {"name": "workers"}, "spec": spec}));
-        let mut day = Day { case, visits, present: BTreeMap::new(), started: BTreeMap::new(), bill: 0.0 };
+        let mut day = Day {
+            case,
+            visits,
+            present: BTreeMap::new(),
+            started: BTreeMap::new(),
+            bill: 0.0,
+            deadline: None,
+            search_is_due: true,
+        };
         (0..DAY).step_by(TICK as usize).for_each(|second| day.tick(second));
         day.case.machine_names().iter().for_each(|name| day.pay_for(name));
 
         let waits = day.started.iter().map(|(&visit, started)| (started - visits[visit].arrives) as f64);
         let unserved = (0..visits.len()).filter(|visit| !day.started.contains_key(visit));
-        outcome.starved += unserved.filter(|&visit| seconds_wanted(&visits[visit]) >= 600).count();
+        outcome.starved += unserved.filter(|&visit| visits[visit].seconds() >= 600).count();
         outcome.mean_wait += share * waits.sum::<f64>() / day.started.len() as f64;
         outcome.bill += share * day.bill;
-        outcome.bound += share * lower_bound(visits);
     }
     outcome
-}
-
-fn seconds_wanted(visit: &Visit) -> u64 {
-    match visit.stay {
-        Stay::For(seconds) => seconds,
-        Stay::Until(end) => end - visit.arrives,
-    }
-}
-
-fn hourly_price(server_type: &str) -> f64 {
-    CATALOG.hourly_price(CATALOG.server_type(server_type).unwrap(), LOCATION, true).unwrap().as_f64()
-}
-
-fn lower_bound(visits: &[Visit]) -> f64 {
-    let per_core = TYPES.map(|name| hourly_price(name) / f64::from(CATALOG.server_type(name).unwrap().cores));
-    let core_hours = |visit: &Visit| f64::from(visit.size.0) / 1000.0 * seconds_wanted(visit) as f64 / HOUR as f64;
-    visits.iter().map(core_hours).sum::<f64>() * per_core.into_iter().fold(f64::MAX, f64::min)
 }
 
 struct Day<'v> {
@@ -99,22 +90,44 @@ struct Day<'v> {
     /// By visit: when it first ran.
     started: BTreeMap<usize, u64>,
     bill: f64,
+    /// When the next plan is due without news.
+    deadline: Option<Timestamp>,
+    search_is_due: bool,
 }
 
 impl Day<'_> {
     fn tick(&mut self, second: u64) {
         self.case.now = Period::seconds(TICK).after(self.case.now);
+        let before = self.whereabouts();
         self.case.boot_after(BOOT);
         self.come_and_go(second);
         self.schedule(second);
-        self.case.memory.has_just_searched = !second.is_multiple_of(SEARCH_EVERY);
+
+        // Like the running scaler, it plans and searches only when that could lead to something new.
+        let has_news = self.whereabouts() != before || self.deadline.is_some_and(|at| at <= self.case.now);
+        self.search_is_due |= has_news;
+        let searches = self.search_is_due && second.is_multiple_of(SEARCH_EVERY);
+        if !has_news && !searches {
+            return;
+        }
+        self.search_is_due &= !searches;
+        self.case.memory.has_just_searched = !searches;
         let plan = self.case.plan();
         self.case.memory.last_saving.clone_from(&plan.saving);
+        let has_written = !(plan.create.is_empty() && plan.steps.is_empty() && plan.remove.is_empty());
+        self.deadline = if has_written { Some(self.case.now) } else { plan.deadline };
         self.case.write(&plan);
         for remove in &plan.remove {
             self.pay_for(&remove.machine);
             self.case.remove(&remove.machine);
         }
+    }
+
+    /// How many nodes there are, and each visit with whether it has one.
+    fn whereabouts(&self) -> (usize, Vec<(usize, bool)>) {
+        let cluster = &self.case.cluster;
+        let pods = self.present.iter().map(|(name, &visit)| (visit, cluster.pods[name].node().is_some()));
+        (cluster.nodes.len(), pods.collect())
     }
 
     fn come_and_go(&mut self, second: u64) {

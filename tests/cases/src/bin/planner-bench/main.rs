@@ -2,6 +2,7 @@
 //!
 //! Each prints rows for `muster-bench`: what, the target and the figure, with tabs between them.
 
+mod bounds;
 mod crowd;
 mod day;
 mod pods;
@@ -17,11 +18,14 @@ enum Benchmark {
     Planning,
     /// What a replayed day costs
     Bill,
+    /// The milliseconds and MiB that a plan for so many nodes takes
+    Crowd { nodes: usize },
 }
 
 fn main() {
     match Benchmark::parse() {
         Benchmark::Planning => crowd::measure(),
+        Benchmark::Crowd { nodes } => crowd::measure_alone(nodes),
         Benchmark::Bill => day::measure(),
     }
 }

@@ -6,6 +6,9 @@ use fastrand::Rng;
 
 pub const DAY: u64 = 24 * HOUR;
 pub const HOUR: u64 = 3600;
+/// What may be bought for them.
+pub const TYPES: [&str; 4] = ["cx23", "cx33", "cx43", "cx53"];
+pub const LOCATION: &str = "fsn1";
 
 /// One pod's part in the day. Times are seconds from midnight.
 #[derive(Clone, Copy)]
@@ -22,6 +25,16 @@ pub enum Stay {
     For(u64),
     /// A replica, which is no longer wanted from then on.
     Until(u64),
+}
+
+impl Visit {
+    /// For how long it is wanted.
+    pub fn seconds(&self) -> u64 {
+        match self.stay {
+            Stay::For(seconds) => seconds,
+            Stay::Until(end) => end - self.arrives,
+        }
+    }
 }
 
 /// Pipelines of 2 to 12 jobs: six an hour from 08:00 to 18:00, and one in two hours otherwise.

@@ -1,4 +1,4 @@
-.PHONY: build test demo differential chaos upgrade-test conformance bench lint crds dist image vm-test
+.PHONY: build test demo differential simulate soak fuzz chaos upgrade-test conformance bench lint crds dist image release push arm64-test vm-test
 
 target := $(or $(CARGO_TARGET_DIR),target)
 
@@ -16,6 +16,19 @@ demo: build
 differential: build
 	MUSTER_LAB_SEEDS=$(or $(SEEDS),0..200) cargo test --locked --workspace --test scenarios differential::the_scheduler
 
+simulation := cargo test --locked --profile simulation --package muster-simulation --
+
+# N storms from the seed FROM on, or the one of SEED with its history: see docs/simulation.md.
+simulate:
+	from=$(or $(SEED),$(FROM),0) && MUSTER_SIMULATION_SEEDS=$$from..$$((from + $(if $(SEED),1,$(or $(N),1000)))) \
+		$(simulation) storms::storms --nocapture
+
+soak:
+	$(simulation) soak:: --ignored --nocapture
+
+fuzz:
+	MUSTER_FUZZ_SEEDS=0..$(or $(N),10000) cargo test --locked --workspace --test fuzz
+
 chaos: build
 	$(target)/debug/muster-lab chaos --seed $(or $(SEED),1)
 
@@ -27,7 +40,7 @@ upgrade-test: build
 # CAPI is a version of Cluster API, and HCCM a binary of Hetzner's cloud controller: see docs/lab.md.
 conformance: build
 	controllers=$$(tests/cluster_api/build.sh $(or $(CAPI),v1.13.6)) && \
-		MUSTER_LAB_CLUSTER_API=$$controllers cargo test --locked --workspace --test scenarios cluster_api::
+		MUSTER_LAB_CLUSTER_API=$$controllers cargo test --locked --workspace --test scenarios cluster_api:: -- --include-ignored
 	$(if $(HCCM),$(target)/debug/muster-lab conformance "$(HCCM)",@echo "Hetzner's cloud controller was not run: set HCCM")
 
 # ARGS goes to muster-bench: see docs/performance.md.
@@ -39,6 +52,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo check --locked --workspace
+	cargo deny --locked check licenses bans sources
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 
 crds:
@@ -49,6 +63,17 @@ dist:
 
 image:
 	packaging/dist.sh image
+
+# REPOSITORY is where the image will be, such as registry.example.com/muster: see docs/installing.md.
+release:
+	packaging/release.sh $(REPOSITORY)
+
+push:
+	packaging/push.sh $(REPOSITORY) $(ARGS)
+
+arm64-test: build
+	packaging/dist.sh image-arm64
+	tests/arm64.sh
 
 # ARGS goes to muster-vm-test: see docs/vm-test.md.
 vm-test: build

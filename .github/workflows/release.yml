@@ -8,8 +8,7 @@ permissions:
   packages: write
 jobs:
   release:
-    # Its glibc is the oldest that dist/muster then runs on.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     env:
       GH_TOKEN: ${{ github.token }}
     steps:
@@ -24,13 +23,10 @@ jobs:
           sudo apt-get install --yes crossbuild-essential-arm64 qemu-user-static skopeo
           rustup update stable
       - run: make test
-      - run: make dist image
+      - name: Build
+        run: make release arm64-test "REPOSITORY=ghcr.io/${GITHUB_REPOSITORY,,}"
       - name: Publish
         run: |
-          version=${GITHUB_REF_NAME#v} image=ghcr.io/${GITHUB_REPOSITORY,,}
           echo "$GH_TOKEN" | skopeo login ghcr.io --username "$GITHUB_ACTOR" --password-stdin
-          skopeo copy --all oci-archive:dist/muster-image.tar "docker://$image:$version"
-          helm package packaging/chart --destination dist
-          packaging/render.sh plain --set "image.repository=$image" >dist/muster.yaml
-          (cd dist && sha256sum muster* >SHA256SUMS)
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*
+          make push "REPOSITORY=ghcr.io/${GITHUB_REPOSITORY,,}"
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/release/*

@@ -1,6 +1,7 @@
 //! Scenarios that run Muster's real binaries on the lab, one module a subject.
 
 mod agent;
+mod arm64;
 mod cloud_faults;
 mod cluster_api;
 mod differential;

@@ -8,12 +8,14 @@ use muster_shared::resources::{API_VERSION, definitions};
 use serde_json::Value;
 
 const COMMITTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/resources.md");
+const WRITTEN_BY_USERS: [&str; 2] = ["NodePool", "NodeProfile"];
 
 #[test]
 fn the_committed_reference_is_current() {
     let generated = format!(
         "# Resources\n\n<!-- Generated from shared/src/resources by `make crds`. -->\n\n\
-         All are cluster-scoped, and in `{API_VERSION}`. `kubectl explain` prints the same.\n{}",
+         These are the fields that you write. All kinds are cluster-scoped, and in `{API_VERSION}`. For what Muster\n\
+         writes, use `kubectl explain`, as in `kubectl explain nodepool.status` or `kubectl explain mm.spec.server`.\n{}",
         definitions()
             .map(|crd| {
                 let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
@@ -28,15 +30,13 @@ fn the_committed_reference_is_current() {
 }
 
 fn chapter(kind: &str, schema: &Value) -> String {
-    let table = |part: &str| {
-        let fields = schema["properties"].get(part)?;
-        let header = "| Field | Type | Default | Meaning |\n|---|---|---|---|";
-        Some(format!("\n### {kind} {part}\n\n{}\n\n{header}\n{}", description(fields), rows("", fields)))
-    };
+    let opening = format!("\n## {kind}\n\n{}\n", description(schema));
+    if !WRITTEN_BY_USERS.contains(&kind) {
+        return opening;
+    }
     format!(
-        "\n## {kind}\n\n{}\n{}",
-        description(schema),
-        ["spec", "status"].into_iter().filter_map(table).collect::<String>()
+        "{opening}\n| Field of `spec` | Type | Default | Meaning |\n|---|---|---|---|\n{}",
+        rows("", &schema["properties"]["spec"])
     )
 }
 
@@ -49,10 +49,8 @@ fn rows(prefix: &str, schema: &Value) -> String {
             value => format!("`{value}`"),
         };
         let own = format!("| `{prefix}{name}` | {} | {default} | {} |\n", type_of(field), description(field));
-        // Conditions are Kubernetes' own, and described at length there.
         let parts = [(".", field), ("[].", &field["items"]), (".*.", &field["additionalProperties"])];
-        let inner = parts.into_iter().filter(|_| name != "conditions");
-        own + &inner.map(|(step, part)| rows(&format!("{prefix}{name}{step}"), part)).collect::<String>()
+        own + &parts.map(|(step, part)| rows(&format!("{prefix}{name}{step}"), part)).concat()
     };
     schema["properties"].as_object().into_iter().flatten().map(row).collect()
 }

@@ -1,5 +1,5 @@
 //! Why things are as they are. Tables, JSON, events and status all print these names.
-//! `docs/decisions.md` explains each, and a test holds it to that.
+//! `docs/troubleshooting.md` explains each, and a test holds it to that.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -233,7 +233,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_reason() {
-        let manual = include_str!("../../../docs/decisions.md");
+        let manual = include_str!("../../../docs/troubleshooting.md");
         let schema = serde_json::to_value(muster_shared::resources::definitions()).unwrap();
         let spec = &schema[2]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
         let removals = spec["properties"]["removal"]["properties"]["reason"]["enum"].as_array().unwrap();

@@ -1,5 +1,12 @@
 //! The planner against the real scheduler, on seeded random workloads.
 //!
+//! Each planned server becomes a Node with exactly the room that the planner assumes. Each pod is created in the
+//! planned order, and held to its planned node by an extended resource that only that node has.
+//!
+//! A second test runs the scaler and real agents, and lets the scheduler place pods freely. It leaves out affinity
+//! between pods, anti-affinity between apps and spread over zones, where an unlucky early placement can leave a later
+//! pod no node that could be bought.
+//!
 //! `MUSTER_LAB_SEEDS=17..18` runs other seeds, or one that failed.
 
 mod case;

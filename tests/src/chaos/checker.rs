@@ -1,4 +1,17 @@
 //! The invariants, as pure functions of a [`Record`].
+//!
+//! To see one catch a broken scaler, make one of these changes in `scaler` and run `make chaos` with that seed:
+//!
+//! | Change | Seed | Should fail |
+//! |---|---|---|
+//! | `planner/src/offers/limits.rs` adds 10 to `max` | 1 | `WithinMax` |
+//! | The same file ignores `monthlyBudget` | 2 | `WithinBudget` |
+//! | `lifecycle` removes every machine of pool `batch` that has pods, and skips the drain | 1 | `DrainedFirst` |
+//! | The same for pool `general` | 1 | `BudgetsRespected` |
+//! | The executor resets servers that have the cluster's name and another UID | 1 | `ForeignUntouched` |
+//! | `daemon/src/executor/tickets.rs` logs the user data | 1 | `NoSecretShown` |
+//! | `planner/src/scale_up/demand.rs` buys for no pod | 1 | `EveryPodRuns` |
+//! | The executor never deletes a Machine | 1 | `OneToOne` |
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -100,7 +100,7 @@ fn pool_warning(pool: &str, why: &Why<PoolWarning>) -> Finding {
         PoolWarning::OffersRuledOut | PoolWarning::UnknownName => Check::ServerTypes,
         PoolWarning::NoSteering => Check::Rbac,
     };
-    let (cause, fix) = why.detail.rsplit_once(": ").unwrap_or((&why.detail, "see docs/decisions.md"));
+    let (cause, fix) = why.detail.rsplit_once(": ").unwrap_or((&why.detail, "see docs/troubleshooting.md"));
     check.warning(format!("pool {pool}: {cause}"), fix)
 }
 

@@ -49,7 +49,8 @@ impl<'p> Load<'p> {
         self.steps += 1;
         let Candidate { item, left, .. } = self.candidates[candidate];
         let item = &self.items[item];
-        let sizes = || item.size[..self.dimensions].iter().zip(&self.free);
+        // A bin's first item is added unchecked, so what this one does not need may be overdrawn.
+        let sizes = || item.size[..self.dimensions].iter().zip(&self.free).filter(|(size, _)| **size > 0);
         // Most do not fit at all, which takes no division to find.
         if left == 0 || sizes().any(|(size, free)| size > free) {
             return 0;

@@ -126,6 +126,27 @@ fn quick_answers_let_a_burst_go_in_two_rounds_and_the_next_begins_with_ten_again
 }
 
 #[test]
+fn a_failed_or_slow_listing_cancels_what_quick_answers_have_earned() {
+    let slow = [2, 14].map(|delay| Fault::AnswerLate(seconds(delay)));
+    for listings in [vec![Fault::Refuse(Error::UNAVAILABLE)], slow.to_vec()] {
+        let sim = Simulation::start();
+        sim.before_boot(|host| host.boot_takes = None);
+        sim.apply(manifest::pool("workers", "min: 10, max: 60"));
+        sim.until("ten are ordered", || sim.orders().len() == 10);
+
+        let (before, mut listings) = (sim.ledger().len(), listings.into_iter());
+        sim.disturb_cloud(move |operation| match operation {
+            Operation::ListServers => listings.next(),
+            other => other.is_order().then_some(Fault::AnswerLate(seconds(40))),
+        });
+        sim.until("it lists", || sim.ledger()[before..].iter().any(|call| call.operation == Operation::ListServers));
+        set_min(&sim, 60);
+        sim.advance(seconds(30));
+        assert_eq!(sim.orders().len(), 20);
+    }
+}
+
+#[test]
 fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() {
     let sim = Simulation::start();
     for number in 1..=23 {

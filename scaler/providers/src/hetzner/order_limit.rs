@@ -9,8 +9,8 @@ const AT_FIRST: usize = 10;
 /// So the answers to the first ten let a burst of a hundred go in its second round.
 const MORE_FOR_EACH_ANSWER: usize = 9;
 const MOST: usize = 100;
-/// An order that takes so long is slow, and an answer that is so old says nothing of the present.
-const SLOW: Period = Period::seconds(5);
+/// A request that takes so long is slow, and an answer that is so old says nothing of the present.
+pub const SLOW: Period = Period::seconds(5);
 const NO_GROWTH_AFTER_TROUBLE: Period = Period::minutes(1);
 
 #[derive(Clone, Debug, Default)]
@@ -50,11 +50,17 @@ impl OrderLimit {
     pub fn note_answer(&mut self, machine: &str, answer: OrderAnswer, now: Timestamp) {
         let was_slow = self.sent_at.remove(machine).is_none_or(|sent| SLOW.after(sent) <= now);
         if was_slow || answer == OrderAnswer::Trouble {
-            self.troubled_at = Some(now);
+            self.note_trouble(now);
         }
         let is_troubled = self.troubled_at.is_some_and(|at| now < NO_GROWTH_AFTER_TROUBLE.after(at));
         let is_good = answer == OrderAnswer::Created && !is_troubled;
         self.good_answers = is_good.then(|| (self.recent_good_answers(now) + 1, now));
+    }
+
+    /// Any request, not only an order, has failed or was slow.
+    pub fn note_trouble(&mut self, now: Timestamp) {
+        self.troubled_at = Some(now);
+        self.good_answers = None;
     }
 }
 

@@ -29,6 +29,12 @@ impl Poller {
             };
             project.order_limit.note_answer(machine, answer, now);
         }
+        if let Outcome::Acted { result: Err(fault), .. } | Outcome::Unread(fault) | Outcome::Grouped(_, Err(fault)) =
+            &outcome
+            && matches!(fault.cause, Cause::RateLimit | Cause::Unknown)
+        {
+            project.order_limit.note_trouble(now);
+        }
         let call = match outcome {
             Outcome::Ordered(request, Ok(created)) => {
                 self.note_created(project, pool_of(&request.order.labels), created, now);

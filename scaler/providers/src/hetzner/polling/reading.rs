@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use muster_model::{Absence, Cluster, Settings};
 use muster_shared::{resources::Machine, values::Period};
+use tokio::time::Instant;
 
 use super::{discovery, poller::Poller};
 use crate::hetzner::{
     api::{Catalog, Cause, Fault, Filter, Hetzner},
     defaults::Defaults,
+    order_limit,
     project::{Answer, Call, GROUP_CALL, PauseCause, Project},
     state::State,
 };
@@ -66,7 +68,12 @@ impl Poller {
         if self.retry.is_some_and(|retry| !self.is_due(retry.until, now)) {
             return self.next_read;
         }
-        match (Reading { poller: self, hetzner, settings, defaults, cluster, catalog, project, now }).read().await {
+        let began = Instant::now();
+        let read = Reading { poller: self, hetzner, settings, defaults, cluster, catalog, project, now }.read().await;
+        if read.is_err() || began.elapsed() >= order_limit::SLOW.0 {
+            project.order_limit.note_trouble(now);
+        }
+        match read {
             Ok(()) => {
                 project.stale = None;
                 self.retry = None;

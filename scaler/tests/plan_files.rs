@@ -145,6 +145,41 @@ fn a_workload_stands_for_its_replicas_only_while_it_has_no_pod() {
 }
 
 #[test]
+fn a_pod_that_a_later_one_replaces_leaves_nothing_behind() {
+    let web = workload("Deployment", "web", "replicas: 2,", "");
+    let claim = "volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {storageClassName: CLASS}}}}],";
+    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: volumes}, \
+                 provisioner: csi.hetzner.cloud, volumeBindingMode: WaitForFirstConsumer}";
+    let earlier = pod("name: a, labels: {app: web}", &claim.replace("CLASS", "missing"), "1");
+    let later = pod("name: a, namespace: default", &claim.replace("CLASS", "volumes"), "1");
+    let plan = plan_with(&[&web, class, &earlier, &later]);
+    assert_eq!(bought_for(&plan), ["default/a", "default/web-0", "default/web-1"]);
+}
+
+#[test]
+fn a_pod_without_volumes_shares_a_server_with_one_that_has_more_than_another_driver_allows() {
+    let pool = "{apiVersion: muster.k3s/v1alpha1, kind: NodePool, metadata: {name: workers}, \
+                spec: {max: 5, clusterAPI: {namespace: prod, machineDeployments: [{name: small}]}}}";
+    let deployment = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "MachineDeployment",
+        "metadata": {"name": "small", "namespace": "prod", "annotations": {
+            "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size": "0",
+            "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "10",
+            "capacity.cluster-autoscaler.kubernetes.io/cpu": "4",
+            "capacity.cluster-autoscaler.kubernetes.io/memory": "8G",
+            "capacity.cluster-autoscaler.kubernetes.io/csi-driver": "a.example.com=1,b.example.com=8",
+        }},
+        "spec": {"clusterName": "shop", "replicas": 0},
+    });
+    let class = "{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: b}, \
+                 provisioner: b.example.com, volumeBindingMode: WaitForFirstConsumer}";
+    let claim = "ephemeral: {volumeClaimTemplate: {spec: {storageClassName: b}}}";
+    let database = pod("name: db", &format!("volumes: [{{name: v, {claim}}}, {{name: w, {claim}}}],"), "1");
+    let plan = plan([pool, &deployment.to_string(), class, &database, &pod("name: web", "", "0.5")].join("\n---\n"));
+    assert_eq!(each(&plan, "create", "pods"), [&json!(["default/db", "default/web"])]);
+}
+
+#[test]
 fn priorities_runtimes_and_limit_ranges_apply_as_in_the_api_server() {
     let class = "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: low}, value: -50, globalDefault: true}";
     let ranked =
@@ -285,6 +320,8 @@ fn mistakes_are_named_by_file_object_and_field() {
         (format!("[{}{{}}]", r#"{"apiVersion":"v1","kind":"X"},"#.repeat(500_001)), "more than 500000 objects"),
         (huge_pod(json!({"volumes": vec![json!({}); 100_000]})), "Pod a: it has more than 100000 mappings"),
         (huge_pod(json!({"hostname": "a".repeat(9 << 20)})), "it is larger than 8 MiB"),
+        (format!("a: [b]\n<<: {{c: d}}\n#{}", "e".repeat(8 << 20)), "line 2: in a file of over 8 MiB, every key"),
+        (format!("a: {{b: c}}\nd: {{[e]}}\n#{}", "f".repeat(8 << 20)), "line 2: in a file of over 8 MiB, every key"),
     ] {
         let output = run(&input, &[]);
         let error = String::from_utf8_lossy(&output.stderr);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kube::Resource;
 use muster_providers::cluster_api::{self, Kind};
 use muster_shared::values::Quantity;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::typed;
@@ -80,6 +80,22 @@ impl Document<'_> {
     /// Whether it is meant to be a `K`, if perhaps misspelt.
     pub fn is<K: Resource<DynamicType = ()>>(&self) -> bool {
         self.group() == K::group(&()) && self.kind.eq_ignore_ascii_case(&K::kind(&()))
+    }
+
+    /// `namespace/name`, without decoding the rest.
+    pub fn namespaced_name(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            name: String,
+            namespace: Option<String>,
+        }
+        let Metadata { name, namespace } = serde_json::from_str::<Object>(self.json).ok()?.metadata;
+        let namespace = namespace.filter(|namespace| !namespace.is_empty());
+        Some(format!("{}/{name}", namespace.as_deref().unwrap_or("default")))
     }
 
     /// `Kind namespace/name`, for messages.

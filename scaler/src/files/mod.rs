@@ -9,6 +9,7 @@ mod admission;
 mod budgets;
 pub mod document;
 mod json_text;
+mod large_yaml;
 pub mod lists;
 mod objects;
 mod pods;
@@ -19,12 +20,15 @@ mod typed;
 mod uncounted;
 mod workloads;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use muster_model::Cluster;
+use muster_model::{Cluster, Kind};
 use muster_providers::{cluster_api, hetzner::Catalog};
 
 use self::{document::Document, objects::Objects, pods::Pods, replicas::ExistingPods};
@@ -43,17 +47,22 @@ pub struct Contents {
 pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Contents> {
     let read = |path: &PathBuf| text::read_objects(path).with_context(|| text::name_of(path));
     let texts = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
-    let (mut objects, mut pods_by_file) = (Objects::default(), Vec::new());
+    let (mut objects, mut pod_documents) = (Objects::default(), Vec::new());
     for (path, json) in paths.iter().zip(&texts) {
-        pods_by_file.push((path, add_all_but_pods(&mut objects, path, json).with_context(|| text::name_of(path))?));
+        let documents = add_all_but_pods(&mut objects, path, json).with_context(|| text::name_of(path))?;
+        pod_documents.extend(documents.into_iter().map(|document| (path, document)));
+    }
+    // Of two pods with one name the later wins, and the earlier must leave neither its labels nor its claims behind.
+    let mut last_places = HashMap::new();
+    for (place, (_, document)) in pod_documents.iter().enumerate() {
+        last_places.extend(document.namespaced_name().map(|name| (name, place)));
     }
 
     // Pods come last, since what they are given on admission depends on the other objects.
     let (mut pods, mut existing) = (Pods::new(&objects, now), ExistingPods::default());
-    for (path, documents) in pods_by_file {
-        for document in documents {
-            let pod =
-                pods.decode(&document).with_context(|| format!("{}: {}", text::name_of(path), document.title()))?;
+    for (place, (path, document)) in pod_documents.into_iter().enumerate() {
+        let pod = pods.decode(&document).with_context(|| format!("{}: {}", text::name_of(path), document.title()))?;
+        if last_places.get(&Pod::key(&pod.metadata)).is_none_or(|last| *last <= place) {
             existing.note(&pod.metadata, &objects.replica_sets);
             pods.add(pod)?;
         }

@@ -7,13 +7,15 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use serde_saphyr::NonFiniteFloatPolicy;
 
-use super::json_text::JsonText;
+use super::{json_text::JsonText, large_yaml};
 
 /// For Kubernetes objects, which are read one at a time.
 const MOST_MEBIBYTES_OF_OBJECTS: u64 = 256;
 /// For any other file, which is held as a tree of many times its size.
 const MOST_MEBIBYTES: u64 = 16;
 const MOST_DOCUMENTS: usize = 1_000_000;
+/// Twice what the largest dump has.
+const MOST_NODES: usize = 50_000_000;
 /// The JSON parser's limit too. Kubernetes objects need about a fifth of it.
 const DEEPEST: usize = 128;
 
@@ -71,6 +73,7 @@ fn to_json(text: String) -> Result<String> {
 
 /// `too_large` says what becomes of a number such as `1e999`, which JSON cannot hold.
 pub fn parse_yaml_with<T: DeserializeOwned>(text: &str, too_large: NonFiniteFloatPolicy) -> Result<Vec<T>> {
+    large_yaml::check(text)?;
     // The parser's own limits suit a configuration file, not the dump of a cluster. Those on aliases stay.
     let room = text.len().saturating_mul(4).max(1 << 20);
     let options = serde_saphyr::options! {
@@ -78,7 +81,7 @@ pub fn parse_yaml_with<T: DeserializeOwned>(text: &str, too_large: NonFiniteFloa
             max_depth: DEEPEST,
             max_documents: MOST_DOCUMENTS,
             max_events: room,
-            max_nodes: room,
+            max_nodes: room.min(MOST_NODES),
             max_total_scalar_bytes: room.saturating_mul(4),
             max_total_comment_bytes: room,
             enforce_alias_anchor_ratio: false,

@@ -34,7 +34,7 @@ macro_rules! scalar {
                 let text = match serde_json::Value::deserialize(deserializer)? {
                     serde_json::Value::String(text) => text,
                     // JSON writes a very small amount with an exponent, and Rust does not.
-                    serde_json::Value::Number(number) if number.is_f64() => {
+                    serde_json::Value::Number(number) if number.to_string().contains('e') => {
                         number.as_f64().unwrap_or_default().to_string()
                     }
                     other => other.to_string(),

@@ -27,3 +27,17 @@ impl fmt::Display for NameOrId {
 }
 
 scalar!(NameOrId, {"x-kubernetes-int-or-string": true, "maxLength": 255});
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_number_with_a_fraction_is_a_name() {
+        let read = |value| from_value::<NameOrId>(value).unwrap();
+        assert_eq!(read(json!(10.0)), read(json!("10.0")));
+        assert_ne!(read(json!(10.0)), read(json!(10)));
+    }
+}

@@ -119,7 +119,7 @@ fn check_servers(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
     // Hetzner's firewalls filter the public interface alone.
     if hetzner.public_ipv4 == Some(false) && hetzner.public_ipv6 == Some(false) {
         hetzner.firewalls = Some(Vec::new());
-        notes.add("servers without a public address get no firewall, and need a NAT route: see docs/joining.md");
+        notes.add("servers without a public address get no firewall, and need a NAT route: see docs/recipes.md");
     }
     let firewalls = hetzner.firewalls.as_deref().unwrap_or_default();
     ensure!(firewalls.len() <= MOST_FIREWALLS, "it has more than the {MOST_FIREWALLS} firewalls that Hetzner allows");

@@ -48,10 +48,10 @@ pub fn measure() {
         println!("… with the best single type, {best_type}, removed after 10 idle minutes\t\t{}", text(plain));
         println!("… the one against the other\t≤ 0.85\t{:.2}", own.bill / plain.bill);
         // What a guess at the demand to come could gain, since larger types cost less for each core.
-        for smallest in 1..TYPES.len() {
-            let larger = replay(&days, &TYPES[smallest..], &json!({}));
-            println!("… Muster with no type below {}\t\t{}", TYPES[smallest], text(&larger));
-        }
+        let larger = replay(&days, &TYPES[1..], &json!({}));
+        println!("… Muster without {}\t\t{}", TYPES[0], text(&larger));
+        let hasty = replay(&days, &TYPES, &json!({"idleFor": "1m"}));
+        println!("… Muster with `idleFor: 1m`\t\t{}", text(&hasty));
         let mean = |bound: fn(&[Visit]) -> f64| days.iter().map(|day| bound(day)).sum::<f64>() / DAYS as f64;
         println!("… the bound that pays by started hours\t\t{:.2} {currency}", mean(bounds::by_started_hours));
         println!("… the bound that pays by the second\t\t{:.2} {currency}", mean(bounds::by_the_second));

@@ -73,7 +73,7 @@ fn shown_by(nodes: &[Named]) -> (CloudController, Option<String>) {
 
 /// Whether `version` is an older Kubernetes release than `other`, whatever their k3s builds.
 pub fn is_older(version: &str, other: &str) -> bool {
-    version_order(version).iter().take(3).lt(version_order(other).iter().take(3))
+    version != other && version_order(version).iter().take(3).lt(version_order(other).iter().take(3))
 }
 
 /// Sorts `v1.9.0+k3s1` before `v1.10.0+k3s1`.

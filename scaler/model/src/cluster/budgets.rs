@@ -7,10 +7,11 @@ use crate::reasons::{KeepReason, Why, counted};
 
 pub struct Budgets<'a> {
     all: Vec<(&'a String, &'a DisruptionBudget)>,
-    /// Places in `all`, under their namespace and one label that a covered pod must have, or `None`.
-    by_label: HashMap<(&'a str, Option<Label<'a>>), Vec<usize>>,
+    by_namespace: HashMap<&'a str, ByLabel<'a>>,
 }
 
+/// Places in `all`, under one label that a covered pod must have, or `None`.
+type ByLabel<'a> = HashMap<Option<Label<'a>>, Vec<usize>>;
 type Label<'a> = (&'a str, &'a str);
 
 /// The disruptions that each budget still allows, as one plan uses them up.
@@ -26,12 +27,12 @@ impl<'a> Budgets<'a> {
         let labels = |budget: &'a DisruptionBudget| budget.selector.iter().flat_map(Selector::required_labels);
         let mut uses = HashMap::<_, usize>::default();
         budgets.values().flat_map(labels).for_each(|label| *uses.entry(label).or_default() += 1);
-        let mut by_label = HashMap::<_, Vec<_>>::default();
+        let mut by_namespace = HashMap::<_, ByLabel>::default();
         for (index, budget) in budgets.values().enumerate() {
             let rarest = labels(budget).min_by_key(|label| uses[label]);
-            by_label.entry((budget.namespace.as_str(), rarest)).or_default().push(index);
+            by_namespace.entry(budget.namespace.as_str()).or_default().entry(rarest).or_default().push(index);
         }
-        Self { all: budgets.iter().collect(), by_label }
+        Self { all: budgets.iter().collect(), by_namespace }
     }
 
     pub fn allowed(&'a self) -> Disruptions<'a> {
@@ -53,9 +54,10 @@ impl<'a> Budgets<'a> {
     }
 
     fn covering(&self, pod: &'a Pod) -> impl Iterator<Item = usize> {
-        let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
-        let likely =
-            labels.chain([None]).filter_map(|label| self.by_label.get(&(pod.namespace.as_str(), label))).flatten();
+        let likely = self.by_namespace.get(pod.namespace.as_str()).into_iter().flat_map(|by_label| {
+            let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
+            labels.chain([None]).filter_map(|label| by_label.get(&label)).flatten()
+        });
         likely.copied().filter(|&index| self.all[index].1.covers(pod))
     }
 }

@@ -33,9 +33,10 @@ pub struct Cluster {
     pub machines: Table<Machine>,
     pub nodes: Table<Node>,
     pub leases: Table<Lease>,
-    pub pods: Table<Pod>,
+    /// Boxed, since a table that is filled in order leaves half of its slots empty.
+    pub pods: Table<Box<Pod>>,
     /// The pod that each DaemonSet would make.
-    pub daemons: Table<Pod>,
+    pub daemons: Table<Box<Pod>>,
     /// The Deployments of one replica whose rollout would run a second beside it.
     pub lone_deployments: Table<()>,
     /// How many pods each wants.
@@ -111,7 +112,7 @@ impl Cluster {
 
     pub fn pods_of(&self, namespace: &str) -> impl Iterator<Item = &Pod> {
         // '0' follows '/'.
-        self.pods.range(format!("{namespace}/")..format!("{namespace}0")).map(|(_, pod)| pod)
+        self.pods.range(format!("{namespace}/")..format!("{namespace}0")).map(|(_, pod)| &**pod)
     }
 
     pub fn delete<K: Kind>(&mut self, metadata: &ObjectMeta) -> bool {
@@ -173,11 +174,13 @@ kind!(coordination::Lease, leases: Lease, |lease, _, now| Some(Lease::new(&lease
         *old = Lease { seen_renewed: true, renewed_since, ..new };
         is_back
     },
+    // After a start, every node's first renewal is news.
+    fn is_urgent(&self) -> bool { false },
     fn key(metadata: &ObjectMeta) -> String { metadata.name.clone().unwrap_or_default() });
-kind!(core::Pod, pods: Pod, |pod, shared, now| Pod::new(&pod, shared, now),
-    fn update(old: &mut Pod, new: Pod, _: Timestamp) -> bool { update_pod(old, new) },
+kind!(core::Pod, pods: Box<Pod>, |pod, shared, now| Pod::new(&pod, shared, now).map(Box::new),
+    fn update(old: &mut Box<Pod>, new: Box<Pod>, _: Timestamp) -> bool { update_pod(old, *new) },
     fn is_urgent(&self) -> bool { is_unschedulable(self) });
-kind!(apps::DaemonSet, daemons: Pod, |set, shared, now| Pod::new(&daemon_pod(set)?, shared, now));
+kind!(apps::DaemonSet, daemons: Box<Pod>, |set, shared, now| Pod::new(&daemon_pod(set)?, shared, now).map(Box::new));
 kind!(apps::ReplicaSet, replica_sets: usize, |set, _, _| positive(set.spec?.replicas.unwrap_or(1)),
     fn is_urgent(&self) -> bool { false });
 kind!(apps::Deployment, lone_deployments: (), |deployment, _, _| is_lone_and_surges(&deployment.spec?).then_some(()),

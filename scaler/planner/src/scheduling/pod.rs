@@ -46,7 +46,7 @@ pub struct PodInfos<'a> {
 impl<'a> PodInfos<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         let everyone = || cluster.pods.iter().chain(&cluster.daemons);
-        let (topology, links) = Topology::new(everyone().map(|(_, pod)| pod), &cluster.namespaces);
+        let (topology, links) = Topology::new(everyone().map(|(_, pod)| &**pod), &cluster.namespaces);
         let holders = exclusive_holders(cluster);
         let (apart, nobody) = (replicas_that_prefer_apart(cluster), Rc::<[PodId]>::default());
         let (mut classes, no_storage) = (HashMap::default(), Rc::<Storage>::default());

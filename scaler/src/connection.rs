@@ -17,6 +17,10 @@ pub struct Connection {
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
+        self.client_without_retries().await.map(muster_daemon::cluster::with_retried_reads)
+    }
+
+    pub async fn client_without_retries(&self) -> Result<Client> {
         connect(self.config().await?)
     }
 
@@ -60,7 +64,7 @@ impl ManagementCluster {
             return connect(config).map(Some);
         }
         match &self.management_kubeconfig {
-            Some(path) => Connection { kubeconfig: Some(path.clone()) }.client().await.map(Some),
+            Some(path) => Connection { kubeconfig: Some(path.clone()) }.client_without_retries().await.map(Some),
             None => Ok(None),
         }
     }

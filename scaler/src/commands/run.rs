@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> Result<()> {
     ensure!(!needs_name || settings.cluster_name.is_some(), "the cluster has no name: give --cluster-name");
     let cluster_name = settings.cluster_name.clone().unwrap_or_default();
     let management = flags.management.client().await?;
-    let client = connection.client().await;
+    let client = connection.client_without_retries().await;
     if hetzner.is_none() && management.is_none() {
         let client = client.as_ref().map_err(|error| anyhow!("{NO_TOKEN}; and {error:#}"))?;
         let has_cluster_api = cluster_api::is_served(client).await.context(NO_TOKEN)?;

@@ -8,6 +8,8 @@ use muster_shared::values::Period;
 
 /// Another worker may be able to call a Node NotReady. A kubelet that lives corrects that within ten seconds.
 const KUBELET_CORRECTS: Period = Period::minutes(1);
+/// Leases are read in batches, so a new node's first one shows some seconds after its Node.
+const LEASE_SHOWS: Period = Period::seconds(5);
 
 pub enum Repair {
     Wait(Why<KeepReason>),
@@ -131,7 +133,7 @@ pub fn next(machine: &MachineInfo, many_down: Option<&String>) -> Option<Repair>
         return Some(Repair::Wait(not_ready(&format!("it is repaired after {}", rules.not_ready_for)).until(end)));
     }
     if let Some(end) = awaiting_kubelet(machine, outage) {
-        return Some(Repair::Wait(not_ready("its kubelet has a minute to say otherwise").until(end)));
+        return Some(Repair::Wait(not_ready("its kubelet has up to a minute to say otherwise").until(end)));
     }
     // A node that has lost its Node cannot authenticate again, so a reset would not help. And Cluster API has none.
     if outage.reset_at.is_none() && machine.node.is_some() && machine.has_agent() {
@@ -150,8 +152,12 @@ pub fn next(machine: &MachineInfo, many_down: Option<&String>) -> Option<Repair>
 
 /// A status counts against a live node only once its own kubelet has let it stand.
 fn awaiting_kubelet(machine: &MachineInfo, outage: Outage) -> Option<Timestamp> {
-    let lease = machine.snapshot.cluster.leases.get(machine.node_name).filter(|_| machine.is_alive())?;
-    still_waiting(machine, KUBELET_CORRECTS, outage.since.max(lease.renewed_since))
+    machine.node?;
+    match machine.snapshot.cluster.leases.get(machine.node_name) {
+        None => still_waiting(machine, LEASE_SHOWS, outage.since),
+        Some(_) if !machine.is_alive() => None,
+        Some(lease) => still_waiting(machine, KUBELET_CORRECTS, outage.since.max(lease.renewed_since)),
+    }
 }
 
 /// When the period ends, unless it has.

@@ -5,7 +5,7 @@ use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use muster_cases::{Case, waiting};
 use muster_model::{Absence, Act, Plan, Source, Step, WaitReason};
 use muster_providers::hetzner::Server;
-use muster_shared::{keys, resources::MachineState};
+use muster_shared::{keys, resources::MachineState, values::Period};
 use serde_json::json;
 
 fn in_service(mut case: Case) -> Case {
@@ -71,6 +71,19 @@ fn a_node_that_has_just_spoken_again_has_a_minute_to_become_ready() {
     }
     assert!(!is_reset(&case));
     case.wait(1);
+    assert!(is_reset(&case));
+}
+
+#[test]
+fn a_new_node_is_not_taken_for_silent_before_its_lease_can_have_been_read() {
+    let mut case = in_service(Case::with_pool("min: 1, repair: {notReadyFor: 1s}"));
+    case.cluster.nodes.values_mut().for_each(|node| node.ready = false);
+    case.cluster.leases.clear();
+    case.write(&case.plan());
+    let is_reset = |case: &Case| steps(&case.plan()).iter().any(|step| matches!(step, Step::Act(..)));
+    case.now = Period::seconds(3).after(case.now);
+    assert!(!is_reset(&case));
+    case.now = Period::seconds(3).after(case.now);
     assert!(is_reset(&case));
 }
 

@@ -25,9 +25,8 @@ async fn lab_with<const N: usize>(settings: &[(&str, &str)]) -> (Lab, [String; N
     (lab, names)
 }
 
-/// Without a providerID, Hetzner's cloud controller would delete it before it is Ready.
 async fn add_static_node(lab: &Lab) {
-    lab.add_node(NodeSpec::foreign("static").provider_id("k3s://static")).await;
+    lab.add_node(NodeSpec::foreign("static")).await;
 }
 
 /// Runs a pod on `node`. An owner whose kind the cluster does not know is never missed.

@@ -47,9 +47,10 @@ impl NodeSpec {
         }
     }
 
-    /// A machine with 4 cores and 8 GiB that is not at Hetzner.
+    /// A machine with 4 cores and 8 GiB that is not at Hetzner. Without a providerID, Hetzner's cloud controller would
+    /// delete its Node before it is Ready.
     pub fn foreign(name: &str) -> Self {
-        Self::new(name, &Hardware::default())
+        Self::new(name, &Hardware::default()).provider_id(&format!("k3s://{name}"))
     }
 
     pub fn label(mut self, key: &str, value: &str) -> Self {

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use crate::args::{Bench, Contender};
 use crate::reaction::marked_unschedulable;
 use crate::rig;
-use crate::table::{Table, median_and_worst};
+use crate::table::{Table, median, median_and_worst};
 
 const LONE_PODS: usize = 7;
 /// Name, cores and monthly price. A core costs least in the medium one.
@@ -33,17 +33,12 @@ pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
         table.note(contender, what, "median ≤ 250 ms", lone_pods(&cluster).await?);
         drop((rival, cluster));
 
-        let cluster = start(bench, &SIZES).await?;
-        for (app, replicas, cpu) in APPS {
-            cluster.lab.apply(&manifest::deployment(app, replicas, cpu, "")).await;
+        let mut costs = Vec::new();
+        for _ in 0..bench.runs {
+            costs.push(buy(bench, contender).await?);
         }
-        let wanted: usize = APPS.iter().map(|(_, replicas, _)| replicas).sum();
-        cluster
-            .lab
-            .eventually("every pod waits", async || marked_unschedulable(&cluster.lab, "").len() == wanted)
-            .await;
-        let _rival = start_autoscaler(&cluster, contender, &SIZES).await?;
-        table.note(contender, "Cluster API: a month of what it buys for 22 pods", "", bill(&cluster).await);
+        let figure = format!("{:.0} of {costs:.0?}", median(costs.clone()));
+        table.note(contender, "Cluster API: a month of what it buys for 22 pods", "", figure);
     }
     Ok(())
 }
@@ -98,15 +93,22 @@ fn first_count_after(lab: &Lab, moment: Timestamp) -> Option<Timestamp> {
     counts.first().map(|write| write.at)
 }
 
-async fn bill(cluster: &ClusterApi) -> String {
+/// What a month costs once every pod runs.
+async fn buy(bench: &Bench, contender: &Contender) -> Result<f64> {
+    let cluster = start(bench, &SIZES).await?;
+    let lab = &cluster.lab;
+    for (app, replicas, cpu) in APPS {
+        lab.apply(&manifest::deployment(app, replicas, cpu, "")).await;
+    }
+    let wanted: usize = APPS.iter().map(|(_, replicas, _)| replicas).sum();
+    lab.eventually("every pod waits", async || marked_unschedulable(lab, "").len() == wanted).await;
+    let _rival = start_autoscaler(&cluster, contender, &SIZES).await?;
     for (app, replicas, _) in APPS {
-        cluster.lab.running(app, replicas).await;
+        lab.running(app, replicas).await;
     }
-    let (mut cost, mut machines) = (0, Vec::new());
+    let mut cost = 0;
     for (name, _, price) in SIZES {
-        let replicas = cluster.replicas(name).await;
-        cost += replicas * price;
-        machines.push(format!("{replicas} {name}"));
+        cost += cluster.replicas(name).await * price;
     }
-    format!("{cost} ({})", machines.join(", "))
+    Ok(cost as f64)
 }

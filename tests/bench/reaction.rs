@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use muster_lab::hetzner::{Fault, Reply, Status};
 use muster_lab::{Lab, manifest};
 use tokio::time::sleep;
 
 use crate::args::{Bench, Contender};
 use crate::rig::{Range, Rig};
-use crate::table::{Table, median_and_worst, time};
+use crate::table::{Table, median, median_and_worst};
 
 /// Each such pod needs a cx23 of its own.
 const CPU: &str = "1500m";
@@ -20,7 +20,7 @@ const ORDER_TAKES: Duration = Duration::from_secs(1);
 
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
     for contender in &bench.contenders() {
-        burst(Rig::new(bench).await?, contender, table).await?;
+        bursts(bench, contender, table).await?;
         lone_pods(Rig::new(bench).await?, contender, table).await?;
         stock_outs(Rig::new(bench).await?, contender, table).await?;
     }
@@ -72,7 +72,21 @@ async fn stock_outs(mut rig: Rig, contender: &Contender, table: &mut Table) -> R
     Ok(())
 }
 
-async fn burst(mut rig: Rig, contender: &Contender, table: &mut Table) -> Result<()> {
+async fn bursts(bench: &Bench, contender: &Contender, table: &mut Table) -> Result<()> {
+    let (mut times, mut requests) = (Vec::new(), Vec::new());
+    for _ in 0..bench.runs {
+        let (time, each) = burst(Rig::new(bench).await?, contender).await?;
+        times.push(time);
+        requests.push(each);
+    }
+    let what = "100 servers are wanted → all are ordered, at 1 s an order";
+    table.note(contender, what, "≤ 3 s", median_and_worst(times));
+    table.note(contender, "Hetzner requests for each server of that burst", "≤ 3", format!("{:.1}", median(requests)));
+    Ok(())
+}
+
+/// The time from the last pod to the last order, and the requests for each server.
+async fn burst(mut rig: Rig, contender: &Contender) -> Result<(SignedDuration, f64)> {
     rig.start(contender, &Range { has_network: false, ..Range::of(&["cx23"]) }).await?;
     let lab = &rig.lab;
     lab.hetzner.with(|project| project.step = Duration::from_secs(5));
@@ -81,13 +95,10 @@ async fn burst(mut rig: Rig, contender: &Contender, table: &mut Table) -> Result
     lab.apply(&manifest::deployment("burst", BURST, CPU, "")).await;
     let last_order = orders(lab, BURST).await[BURST - 1];
     let last_pod = marked_unschedulable(lab, "burst").into_iter().max().context("no pod was marked")?;
-    let what = "100 servers are wanted → all are ordered, at 1 s an order";
-    table.note(contender, what, "≤ 3 s", time(last_order.duration_since(last_pod)));
 
     lab.eventually("all servers run", async || lab.servers().iter().all(|it| it.status == Status::Running)).await;
     // Either autoscaler may still be asking how its orders went.
     sleep(Duration::from_secs(30)).await;
     let each = (lab.hetzner.ledger().len() - before) as f64 / lab.servers().len() as f64;
-    table.note(contender, "Hetzner requests for each server of that burst", "≤ 3", format!("{each:.1}"));
-    Ok(())
+    Ok((last_order.duration_since(last_pod), each))
 }

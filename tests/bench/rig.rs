@@ -1,6 +1,7 @@
 //! A lab with one of the two autoscalers on it.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,6 +14,8 @@ use serde_json::json;
 use crate::args::{Bench, Contender};
 
 const STATUS: &str = "kube-system/cluster-autoscaler-status";
+/// While a CRD is younger than this, the API server holds each new object of it back for as long.
+const CRD_IS_NEW: Duration = Duration::from_secs(2);
 
 /// What an autoscaler may buy: for Muster one pool, for Cluster Autoscaler a pool for each type.
 pub struct Range<'a> {
@@ -49,6 +52,7 @@ impl Rig {
         if bench.without_steering {
             lab.scaler.set_env("MUSTER_STEERING", "false");
         }
+        tokio::time::sleep(CRD_IS_NEW).await;
         Ok(Self { rival: None, lab })
     }
 

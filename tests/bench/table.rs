@@ -41,7 +41,7 @@ impl fmt::Display for Table {
     }
 }
 
-pub fn time(duration: SignedDuration) -> String {
+fn time(duration: SignedDuration) -> String {
     match duration.as_millis() {
         millis @ ..1000 => format!("{millis} ms"),
         _ => format!("{:.1} s", duration.as_secs_f64()),

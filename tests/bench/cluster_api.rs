@@ -27,27 +27,30 @@ const APPS: [(&str, usize, &str); 4] =
 
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
     for contender in &bench.contenders() {
-        let cluster = start(bench, &SIZES[..1]).await?;
+        let cluster = start(bench, &SIZES[..1], 0).await?;
         let rival = start_autoscaler(&cluster, contender, &SIZES[..1]).await?;
         let what = "Cluster API: a lone pod is marked unschedulable → the count is raised";
         table.note(contender, what, "median ≤ 250 ms", lone_pods(&cluster).await?);
         drop((rival, cluster));
 
-        let mut costs = Vec::new();
-        for _ in 0..bench.runs {
-            costs.push(buy(bench, contender).await?);
+        // A Node that is there before Cluster API knows its providerID cannot be held for its pods.
+        for boot_seconds in [15, 0] {
+            let mut costs = Vec::new();
+            for _ in 0..bench.runs {
+                costs.push(buy(bench, contender, boot_seconds).await?);
+            }
+            let what = format!("Cluster API: a month of what it buys for 22 pods, at {boot_seconds} s a boot");
+            table.note(contender, &what, "", format!("{:.0} of {costs:.0?}", median(costs.clone())));
         }
-        let figure = format!("{:.0} of {costs:.0?}", median(costs.clone()));
-        table.note(contender, "Cluster API: a month of what it buys for 22 pods", "", figure);
     }
     Ok(())
 }
 
-async fn start(bench: &Bench, sizes: &[(&str, u32, u64)]) -> Result<ClusterApi> {
+async fn start(bench: &Bench, sizes: &[(&str, u32, u64)], boot_seconds: u64) -> Result<ClusterApi> {
     let cluster = ClusterApi::try_start(Lab::options().product_from(&bench.product), Version::V1Beta2).await?;
     cluster.give_rights().await;
     for (name, cores, _) in sizes {
-        cluster.add(name, *cores).await;
+        cluster.add_booting_for(name, *cores, boot_seconds).await;
     }
     Ok(cluster)
 }
@@ -94,8 +97,8 @@ fn first_count_after(lab: &Lab, moment: Timestamp) -> Option<Timestamp> {
 }
 
 /// What a month costs once every pod runs.
-async fn buy(bench: &Bench, contender: &Contender) -> Result<f64> {
-    let cluster = start(bench, &SIZES).await?;
+async fn buy(bench: &Bench, contender: &Contender, boot_seconds: u64) -> Result<f64> {
+    let cluster = start(bench, &SIZES, boot_seconds).await?;
     let lab = &cluster.lab;
     for (app, replicas, cpu) in APPS {
         lab.apply(&manifest::deployment(app, replicas, cpu, "")).await;

@@ -55,6 +55,7 @@ async fn boot(api: &Api, workload: &Api, server: &Value) -> Result<()> {
     let id = format!("lab://{name}");
     api.patch(LAB_MACHINES, &key, &json!({"spec": {"providerID": id}})).await?;
     api.patch(&status, &key, &provisioned()).await?;
+    tokio::time::sleep(Duration::from_secs(server["spec"]["bootSeconds"].as_u64().unwrap_or(0))).await;
 
     let cores = server["spec"]["cores"].as_u64().unwrap_or_default();
     let hardware = Hardware { cores, memory_kib: cores * 2_000_000_000 / 1024, ..Hardware::default() };

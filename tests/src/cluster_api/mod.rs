@@ -113,7 +113,14 @@ impl ClusterApi {
 
     /// With no replicas, and a template of its name.
     pub async fn add(&self, name: &str, cores: u32) {
-        for object in [manifest::template(name, cores), self.version.deployment(name, cores)] {
+        self.add_booting_for(name, cores, 0).await;
+    }
+
+    /// Its machines get their Node so many seconds after their providerID.
+    pub async fn add_booting_for(&self, name: &str, cores: u32, seconds: u64) {
+        let mut template = manifest::template(name, cores);
+        template["spec"]["template"]["spec"]["bootSeconds"] = seconds.into();
+        for object in [template, self.version.deployment(name, cores)] {
             self.management().cluster.admin.create(&object).await.unwrap();
         }
     }

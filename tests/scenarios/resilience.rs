@@ -122,7 +122,8 @@ async fn a_hostile_node_harms_only_itself() {
     let upgrade = json!({"nodeInfo": {"kubeletVersion": "v1.99.0+k3s1"}});
     shared.merge_status("nodes", muster_lab::CONTROL_PLANE, upgrade).await.unwrap();
 
-    lab.apply(&manifest::pod("huge", "100m", "spec: {resources: {requests: {memory: 500Gi}}}")).await;
+    let container = "{name: main, image: example.invalid/app, resources: {requests: {memory: 500Gi}}}";
+    lab.apply(&manifest::pod("huge", "100m", &format!("spec: {{containers: [{container}]}}"))).await;
     lab.event("huge", "TooLarge").await;
     let is_back = async || lab.get("nodes", &hostile).await.unwrap().label("muster.k3s/pool") == Some("workers");
     lab.eventually("its pool's label is back", is_back).await;

@@ -18,6 +18,7 @@ use std::ops::Range;
 
 use case::Case;
 use muster_lab::{Json, Lab, csi};
+use reqwest::Method;
 use trial::Trial;
 use workload::Feature;
 
@@ -30,20 +31,28 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(first.parse().unwrap()..end.parse().unwrap())
 }
 
+/// Those that the lab's version of Kubernetes has.
+async fn known_features(lab: &Lab) -> Vec<Feature> {
+    let version = lab.cluster.admin.call(Method::GET, "/version", None).await.unwrap();
+    let has_pod_resources = version["gitVersion"].text() >= "v1.34";
+    Feature::ALL.into_iter().filter(|&feature| has_pod_resources || feature != Feature::PodResources).collect()
+}
+
 #[tokio::test]
 async fn the_scheduler_accepts_every_planned_placement_and_finds_none_that_the_plan_missed() {
     let lab = trial::empty_lab().await;
+    let features = known_features(&lab).await;
     let mut placed = BTreeMap::<Feature, usize>::new();
     let seeds = chosen_seeds().unwrap_or(0..CYCLE);
     let cycles = seeds.clone().count() / CYCLE as usize;
     for seed in seeds {
-        let case = Case::random(seed, &Feature::ALL);
+        let case = Case::random(seed, &features);
         for feature in Trial::run(&lab, &case).await {
             *placed.entry(feature).or_default() += 1;
         }
     }
     // A planner that placed nothing would agree with the scheduler too easily.
-    for feature in Feature::ALL {
+    for feature in features {
         assert!(placed.get(&feature).unwrap_or(&0) >= &cycles, "too few pods with {feature:?}: {placed:?}");
     }
 }
@@ -53,7 +62,8 @@ async fn left_to_place_pods_freely_the_loop_settles_with_none_waiting() {
     let lab = Lab::options().baked_image().start().await;
     let _csi = csi::start(&lab.cluster.admin).await.unwrap();
     trial::prepare(&lab).await;
-    let features: Vec<_> = Feature::ALL.into_iter().filter(|feature| feature.fits_in_any_order()).collect();
+    let mut features = known_features(&lab).await;
+    features.retain(|feature| feature.fits_in_any_order());
     for seed in chosen_seeds().unwrap_or(0..3) {
         let case = Case::roomy(seed, &features);
         trial::furnish(&lab, &case).await;

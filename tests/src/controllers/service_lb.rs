@@ -12,10 +12,10 @@ use crate::json::Json;
 const SERVICE: &str = "svccontroller.k3s.cattle.io/svcname";
 
 pub async fn run(admin: Api) {
-    let services = Watch::start(&admin, "services?fieldSelector=spec.type=LoadBalancer");
+    let services = Watch::start(&admin, "services");
     let (nodes, pods) = (Watch::start(&admin, "nodes"), Watch::start(&admin, &format!("pods?labelSelector={SERVICE}")));
     repeat(async move || {
-        for service in services.objects() {
+        for service in services.objects().into_iter().filter(|service| service["spec"]["type"] == "LoadBalancer") {
             let mut own = pods.objects();
             own.retain(|pod| pod.label(SERVICE) == Some(service.name()));
             if own.is_empty() {

@@ -39,8 +39,8 @@ impl Like {
         }
         addons::publish_ingress(admin, self).await?;
         lab.eventually("the cluster's own pods run, and its ingress has an address", async || {
-            let (pods, ingresses) =
-                (lab.list("pods").await, lab.list("services?fieldSelector=spec.type=LoadBalancer").await);
+            let (pods, mut ingresses) = (lab.list("pods").await, lab.list("services").await);
+            ingresses.retain(|service| service["spec"]["type"] == "LoadBalancer");
             let nodes = lab.list("nodes").await;
             pods.iter().any(|pod| pod.label("k8s-app") == Some("kube-dns"))
                 && pods.iter().all(Json::is_ready)

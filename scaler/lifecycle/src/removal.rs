@@ -90,7 +90,13 @@ fn halted_by(machine: &MachineInfo) -> Option<String> {
 }
 
 pub fn deletion_steps(machine: &MachineInfo) -> Vec<Step> {
-    deletion(machine).steps
+    let mut steps = deletion(machine).steps;
+    // The watch of Nodes may lag, and a Node that it has yet to show may already run pods.
+    let shows_no_node = !machine.snapshot.cluster.nodes.contains_key(machine.node_name);
+    if shows_no_node && !steps.is_empty() && !machine.is_disowned() {
+        steps.insert(0, Step::ConfirmNoNode);
+    }
+    steps
 }
 
 /// Why a machine is leaving, and what it waits for.

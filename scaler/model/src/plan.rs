@@ -116,6 +116,8 @@ pub enum Step {
     ConfirmEmpty {
         except: Vec<String>,
     },
+    /// Asks the API server afresh, and fails if there is a Node of its name.
+    ConfirmNoNode,
     /// Reads the server afresh, and acts only if that is still right.
     Act(i64, Act),
     DeleteNode,

@@ -158,3 +158,19 @@ fn a_pod_that_the_scaler_has_not_seen_yet_is_evicted_before_its_server_goes() {
     sim.within(hours(1), "the server goes", || sim.server(&name).is_none());
     assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
 }
+
+#[test]
+fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "max: 2"));
+    sim.pool_reports("workers", "Ready");
+    sim.lag("nodes", seconds(30));
+    sim.apply(manifest::replica_set("web", 2, "100m", ""));
+    let name = sim.running("web", 2)[0].node().to_owned();
+    assert!(sim.machine(&name)["spec"]["joinedAt"].is_null(), "the scaler has seen the Node");
+
+    // The run fails if the server goes under its pods.
+    sim.delete("machines", &name);
+    sim.gone(&name);
+    assert!(sim.list("nodes").iter().all(|node| node.name() != name));
+}

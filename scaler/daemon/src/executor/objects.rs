@@ -87,6 +87,10 @@ pub async fn edit_node(client: &Client, name: &str, uid: &str, edit: &NodeEdit) 
     Ok(())
 }
 
+pub async fn node_exists(client: &Client, name: &str) -> Result<bool> {
+    Ok(Api::<Node>::all(client.clone()).get_opt(name).await?.is_some())
+}
+
 pub async fn delete_node(client: &Client, name: &str, uid: &str) -> Result<()> {
     let only_this =
         DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });

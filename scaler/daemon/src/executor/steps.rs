@@ -96,6 +96,9 @@ impl<'a, R> MachineSteps<'a, R> {
                     drain::remaining_pods(client, node, snapshot.now).await.context("cannot list its pods")?;
                 ensure!(remaining.iter().all(|pod| pod.uid().is_some_and(|uid| except.contains(&uid))), Overtaken);
             }
+            Step::ConfirmNoNode => {
+                ensure!(!objects::node_exists(client, node).await.context("cannot look for its Node")?, Overtaken)
+            }
             Step::Act(server, act) => self.request = Some(Request::Act(*server, act.clone())),
             Step::DeleteNode => {
                 objects::delete_node(client, node, node_uid()?).await.context("cannot delete its Node")?

@@ -169,7 +169,10 @@ fn a_machine_that_was_ordered_twice_outlasts_its_server_until_no_second_can_appe
     (machine.spec.tickets, machine.metadata.deletion_timestamp) = (vec!["a".into(), "b".into()], Some(Time(case.now)));
     case.write(&case.plan());
     let plan = case.plan();
-    assert!(matches!(plan.steps[&name][..], [Step::RevokeTickets, Step::Act(1, Act::Delete { .. })]));
+    assert!(matches!(
+        plan.steps[&name][..],
+        [Step::RevokeTickets, Step::ConfirmNoNode, Step::Act(1, Act::Delete { .. })]
+    ));
 
     let project = case.hetzner.project.as_mut().unwrap();
     let first = project.servers.remove(&1).unwrap();

@@ -44,6 +44,12 @@ impl Case {
         Self { seed, pools, nodes, daemon_sets, storage, residents, workloads }
     }
 
+    pub fn forget_resizes(&mut self) {
+        for pod in self.residents.iter_mut().filter_map(Value::as_object_mut) {
+            pod.remove("status");
+        }
+    }
+
     /// A case with no nodes yet, whose pools have no limit that could bind and no taint to wait out.
     pub fn roomy(seed: u64, features: &[Feature]) -> Self {
         let mut case = Self { nodes: vec![], residents: vec![], ..Self::random(seed, features) };

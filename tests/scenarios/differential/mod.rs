@@ -31,22 +31,29 @@ fn chosen_seeds() -> Option<Range<u64>> {
     Some(first.parse().unwrap()..end.parse().unwrap())
 }
 
-/// Those that the lab's version of Kubernetes has.
-async fn known_features(lab: &Lab) -> Vec<Feature> {
+/// Whether the lab's Kubernetes knows of a pod's own resources, and of resizing in place.
+async fn is_recent(lab: &Lab) -> bool {
     let version = lab.cluster.admin.call(Method::GET, "/version", None).await.unwrap();
-    let has_pod_resources = version["gitVersion"].text() >= "v1.34";
-    Feature::ALL.into_iter().filter(|&feature| has_pod_resources || feature != Feature::PodResources).collect()
+    version["gitVersion"].text() >= "v1.34"
+}
+
+fn known_features(is_recent: bool) -> Vec<Feature> {
+    Feature::ALL.into_iter().filter(|&feature| is_recent || feature != Feature::PodResources).collect()
 }
 
 #[tokio::test]
 async fn the_scheduler_accepts_every_planned_placement_and_finds_none_that_the_plan_missed() {
     let lab = trial::empty_lab().await;
-    let features = known_features(&lab).await;
+    let is_recent = is_recent(&lab).await;
+    let features = known_features(is_recent);
     let mut placed = BTreeMap::<Feature, usize>::new();
     let seeds = chosen_seeds().unwrap_or(0..CYCLE);
     let cycles = seeds.clone().count() / CYCLE as usize;
     for seed in seeds {
-        let case = Case::random(seed, &features);
+        let mut case = Case::random(seed, &features);
+        if !is_recent {
+            case.forget_resizes();
+        }
         for feature in Trial::run(&lab, &case).await {
             *placed.entry(feature).or_default() += 1;
         }
@@ -62,7 +69,7 @@ async fn left_to_place_pods_freely_the_loop_settles_with_none_waiting() {
     let lab = Lab::options().baked_image().start().await;
     let _csi = csi::start(&lab.cluster.admin).await.unwrap();
     trial::prepare(&lab).await;
-    let mut features = known_features(&lab).await;
+    let mut features = known_features(is_recent(&lab).await);
     features.retain(|feature| feature.fits_in_any_order());
     for seed in chosen_seeds().unwrap_or(0..3) {
         let case = Case::roomy(seed, &features);

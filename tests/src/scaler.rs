@@ -151,12 +151,6 @@ impl Scaler {
     pub fn log(&self) -> String {
         read_log(&self.log)
     }
-
-    /// Without those that come of the API server's still filling its cache for a new CRD, which no test can prevent.
-    pub fn warnings(&self) -> Vec<String> {
-        let is_warning = |line: &&str| line.contains("WARN") && !line.contains("storage is (re)initializing");
-        self.log().lines().filter(is_warning).map(str::to_owned).collect()
-    }
 }
 
 #[cfg(test)]

@@ -49,7 +49,8 @@ async fn every_task_on_the_page_works_and_ends_with_nothing_left() {
             shell.try_run("kubectl delete nodepool general --dry-run=server").await.is_err()
         })
         .await;
-        let warnings = lab.scaler.warnings();
+        let warnings: Vec<_> =
+            lab.scaler.log().lines().filter(|line| line.contains("WARN")).map(str::to_owned).collect();
         assert!(
             warnings
                 .iter()

@@ -66,7 +66,7 @@ async fn savings_and_shadow_mode_change_nothing_and_promise_no_more_than_muster_
             assert!(answer.unwrap_err().starts_with("no"), "{right}");
         }
         assert!(lab.hetzner.ledger().iter().all(|call| call.method == "GET") && lab.list("machines").await.is_empty());
-        assert!(lab.scaler.warnings().is_empty(), "{}", lab.scaler.log());
+        assert!(!lab.scaler.log().contains("WARN"), "{}", lab.scaler.log());
 
         let price = &estimate["servers"][0]["monthlyCost"];
         shell.run(&format!("muster adopt --yes --node-group old --monthly-cost {price}")).await;

@@ -10,7 +10,7 @@ const RETRIES: usize = 10;
 /// What the API server asks for while it fills a cache, as it does after a start and for a new CRD.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// For commands, which end at their first error. The scaler's loop comes back by itself, and must not be held up.
+/// For commands, which end at their first error, and for watches. The scaler's other reads must not hold up its loop.
 pub fn with_retried_reads(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
     Client::new(tower::service_fn(move |request| send(client.clone(), request)), namespace)

@@ -56,6 +56,8 @@ struct Gap {
 impl Watches {
     pub fn start(client: &Client, clock: Clock) -> Self {
         let mut watches = Self::without_own_kinds(client, clock);
+        // The API server begins to fill its cache of a custom kind only when that is first asked for.
+        let client = &super::with_retried_reads(client.clone());
         watches.add::<NodePool>(changes::of_custom::<NodePool>(client));
         watches.add::<NodeProfile>(changes::of_custom::<NodeProfile>(client));
         watches.add::<Machine>(changes::of_custom::<Machine>(client));

@@ -1,4 +1,13 @@
 //! Who this machine is, from its firmware and files. No metadata service is asked.
+//!
+//! The first that applies becomes the Node's providerID:
+//!
+//! | Source | providerID |
+//! |---|---|
+//! | `--provider-id`, or `providerID` in the settings | As given |
+//! | Hetzner Cloud's firmware | `hcloud://<id>`, if the server is in the scaler's project |
+//! | cloud-init's instance data | `linode://<id>`, `aws:///<zone>/<id>`, `openstack:///<id>`, else `<cloud>://<id>` |
+//! | `/etc/machine-id` | `muster://<id>` |
 
 use anyhow::{Result, bail};
 use muster_shared::keys::cloud_server;

@@ -1,5 +1,7 @@
 //! The lab: a real Kubernetes control plane and Muster's real binaries, with stand-ins for
 //! Hetzner, for booting and for k3s. `docs/lab.md` says how to write a scenario.
+//!
+//! It reads objects as plain JSON and uses none of Muster's types, so a mistake in those cannot cancel itself out.
 
 pub mod api;
 pub mod binaries;

@@ -1,6 +1,9 @@
 #!/bin/sh
 # Usage: build.sh COMMIT
 # Builds that commit's muster and muster-agent, once, and prints the folder that has them and its source.
+#
+# The folders beside this script hold what a release stored, and are never edited. For another release's samples, run
+# `make upgrade-test` with MUSTER_LAB_KEEP=1, which leaves busy.json and the machines' files in the lab's folder.
 set -eu
 cd "$(dirname "$0")/../.."
 

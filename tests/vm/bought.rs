@@ -1,4 +1,7 @@
 //! A server that the scaler orders: a stock image, no public address, and nothing but the posted user data.
+//!
+//! The user data must work with no SSH key and an expired root password, and outlast a DNS outage. A reboot must give
+//! pods 45 and 60 s despite a 30 s cap from another package, and stop the critical pod last.
 
 use muster_lab::{Json, manifest};
 use serde_json::json;

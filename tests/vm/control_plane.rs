@@ -1,4 +1,7 @@
 //! Makes the lab's control plane the guests' k3s server: on their network and the pod network, with cluster DNS.
+//!
+//! Its own kubelet is a stand-in, so its Node is cordoned. The API server dials kubelets directly,
+//! without k3s's tunnel.
 
 use std::net::Ipv4Addr;
 use std::path::Path;

@@ -1,4 +1,7 @@
 //! The guests' two networks, as bridges in a network namespace with no way out. The namespace is their router.
+//!
+//! The private network drops packets from a public address. That Hetzner's does so too is inferred, not observed.
+//! Without that filter, pods reach each other here even when one node's flannel is on the public interface.
 
 use std::net::Ipv4Addr;
 use std::os::unix::process::CommandExt;

@@ -1,4 +1,13 @@
 //! The machine's files and programs. Paths are given as on a real machine, and resolved under its root.
+//!
+//! | The agent writes | For |
+//! |---|---|
+//! | `/etc/muster/join.yaml`, `ticket` | The arguments of `join`, and the ticket |
+//! | `/var/lib/muster/` | Progress, the k3s servers, the last report, and the list of files to take away again |
+//! | `/etc/rancher/k3s/config.yaml.d/zz-muster.yaml`, `90-muster-profile.yaml` | k3s's configuration |
+//! | `/etc/rancher/k3s/muster-registries.yaml` | The profile's `registries`, with their logins |
+//! | `/etc/systemd/resolved.conf.d/muster.conf`, or else `/etc/resolv.conf` | The resolvers that go with a gateway |
+//! | `/etc/systemd/logind.conf.d/zz-muster.conf` | The time allowed for a shutdown drain |
 
 pub mod logind;
 pub mod network;

@@ -1,4 +1,10 @@
 //! A simulated Hetzner Cloud API, served over HTTP.
+//!
+//! Its replies differ from Hetzner's OpenAPI file of 2026-07-08 in three known ways:
+//!
+//! - Images and server types lack `deprecated`, which Hetzner has since removed.
+//! - `/pricing` lacks the products that Muster does not buy, such as volumes and load balancers.
+//! - The reply to a create lacks `private_net`, since the network is attached afterwards.
 
 mod actions;
 mod budget;

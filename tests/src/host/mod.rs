@@ -1,4 +1,6 @@
 //! A machine: a root folder, and the processes that run from it.
+//!
+//! systemd, `ip` and the other system commands are stand-ins. There is no logind.
 
 pub mod commands;
 mod hardware;

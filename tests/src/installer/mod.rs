@@ -1,4 +1,12 @@
 //! Clusters as the usual installers leave them by default. Each is called `shop`.
+//!
+//! | | `k3s` | `hetzner-k3s` | `kube-hetzner` |
+//! |---|---|---|---|
+//! | Servers' taint | None | `CriticalAddonsOnly` | The control plane's |
+//! | Ingress | ServiceLB | None | A Hetzner load balancer |
+//! | Firewall | None | Inbound | Inbound and outbound |
+//! | Default storage | local-path | Hetzner volumes | Hetzner volumes |
+//! | Upgrade tools | None | system-upgrade-controller | That, and kured |
 
 pub(crate) mod addons;
 pub(crate) mod nodes;

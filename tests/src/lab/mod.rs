@@ -1,4 +1,18 @@
 //! A whole lab, and what scenarios do with it. Its methods panic, since that is how a test fails.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Wait for something | `lab.eventually`, or `running`, `settled`, `gone`, `event` |
+//! | Show that something does not happen | `lab.scaler_has_looked` or `scaler_has_listed`, then assert |
+//! | See who wrote what, in order | `lab.cluster.audit()`, `lab.hetzner.ledger()` |
+//! | Break Hetzner's API | `lab.hetzner.inject`; `lab.hetzner.with` for stock, quotas and prices |
+//! | Break the Kubernetes API | `lab.cluster.front.fail`, `lab.cluster.kill_daemon` |
+//! | Prepare or hold a boot | `lab.fleet.before_boot` |
+//! | Kill or restart a part | `lab.scaler.kill`, `host.kill_unit`, `host.reboot`, `lab.hang` |
+//! | Start from an installer's cluster | `Lab::options().like(…)` |
+//! | Skip ahead in a paid hour | `lab.hetzner.set_age` |
+//!
+//! Every scenario fails if the scaler panics or ends unasked, even if it was started again afterwards.
 
 mod chart;
 mod cloud_controller;

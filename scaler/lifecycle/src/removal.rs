@@ -91,12 +91,18 @@ fn halted_by(machine: &MachineInfo) -> Option<String> {
 
 pub fn deletion_steps(machine: &MachineInfo) -> Vec<Step> {
     let mut steps = deletion(machine).steps;
-    // The watch of Nodes may lag, and a Node that it has yet to show may already run pods.
-    let shows_no_node = !machine.snapshot.cluster.nodes.contains_key(machine.node_name);
-    if shows_no_node && !steps.is_empty() && !machine.is_disowned() {
+    // The watches may lag. A Node that they have yet to show may already run pods, and so may one that is gone.
+    if shows_no_node(machine) && !steps.is_empty() && !machine.is_disowned() {
+        if machine.own_server().is_some() {
+            steps.insert(0, Step::ConfirmEmpty { except: Vec::new() });
+        }
         steps.insert(0, Step::ConfirmNoNode);
     }
     steps
+}
+
+fn shows_no_node(machine: &MachineInfo) -> bool {
+    !machine.snapshot.cluster.nodes.contains_key(machine.node_name)
 }
 
 /// Why a machine is leaving, and what it waits for.
@@ -178,6 +184,12 @@ fn delete_server(machine: &MachineInfo, server: &Server, removal: Removal, drain
         Deletion::Waits(cause) | Deletion::Begun(Some(cause)) => return DeletionSteps::waits(cause),
         Deletion::Impossible(why) => return DeletionSteps::waits(&why.detail),
         Deletion::UnderWay => return DeletionSteps::waits(format!("{} has yet to finish", machine.provider().name)),
+    }
+    // No drain reaches the pods of a Node that somebody has deleted. Kubernetes ends them within a minute or so.
+    let left_behind = machine.snapshot.pods_to_drain(machine.node_name).len();
+    if left_behind > 0 && shows_no_node(machine) {
+        let pods = counted(left_behind, "pod");
+        return DeletionSteps::waits(format!("its Node is gone, and Kubernetes has yet to delete the {pods} on it"));
     }
     let attached = volumes::attached(machine);
     let volumes = counted(attached, "volume");

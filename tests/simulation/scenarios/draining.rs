@@ -174,3 +174,18 @@ fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other()
     sim.gone(&name);
     assert!(sim.list("nodes").iter().all(|node| node.name() != name));
 }
+
+#[test]
+fn a_server_whose_node_is_deleted_during_its_removal_outlasts_its_pods() {
+    for pods_lag in [seconds(0), seconds(30)] {
+        let (sim, [name]) = with_workers();
+        sim.lag("pods", pods_lag);
+        place(&sim, "resident", &name, None, "");
+        sim.delete("machines", &name);
+        sim.advance(seconds(1));
+        sim.delete("nodes", &name);
+        sim.advance(seconds(35));
+        assert!(sim.server(&name).is_some() && sim.pods("resident").len() == 1);
+        sim.within(minutes(2), "the server goes", || sim.server(&name).is_none());
+    }
+}

@@ -50,6 +50,7 @@ pub fn new_world(seed: u64) -> World {
         before_boot: Box::new(|_| {}),
         schedules_at_random: false,
         lowered_by_people: 0,
+        missing_nodes: Default::default(),
         violations: Vec::new(),
     };
     let id = world.cloud.add_server(CONTROL_PLANE, Labels::new());

@@ -1,8 +1,12 @@
 //! Everything outside the scaler.
 
-use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, TryLockError},
+};
 
 use fastrand::Rng;
+use jiff::Timestamp;
 use muster_shared::{keys, resources::Labels};
 
 use crate::{
@@ -31,6 +35,8 @@ pub struct World {
     pub schedules_at_random: bool,
     /// By how many people have lowered counts, less the machines that have gone for that.
     pub lowered_by_people: u64,
+    /// Since when each Node has been missing that pods are still bound to.
+    pub missing_nodes: BTreeMap<String, Timestamp>,
     pub violations: Vec<String>,
 }
 

@@ -1,9 +1,18 @@
 //! Deletes what has lost its owner or its node, and what has expired.
 
-use crate::{api::resource_of, json::Json, world::World};
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    api::resource_of,
+    clock::{self, seconds},
+    json::Json,
+    world::World,
+};
 
 /// An owner of any other kind is never missed.
 const OWNERS: [&str; 4] = ["DaemonSet", "Machine", "Node", "ReplicaSet"];
+/// How long Kubernetes leaves the pods of a Node that it does not find.
+const QUARANTINE: Duration = seconds(40);
 
 pub fn collect(world: &mut World) {
     let store = &mut world.api.store;
@@ -22,9 +31,15 @@ pub fn collect(world: &mut World) {
             }
         }
     }
+    let mut missing = BTreeMap::new();
     for pod in store.all("pods") {
         if !pod.node().is_empty() && store.get("nodes", pod.node()).is_none() {
-            store.remove("pods", &pod.key());
+            let since = world.missing_nodes.get(pod.node()).copied().unwrap_or_else(clock::now);
+            missing.insert(pod.node().to_owned(), since);
+            if clock::since(since) >= QUARANTINE {
+                store.remove("pods", &pod.key());
+            }
         }
     }
+    world.missing_nodes = missing;
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The user data of every server. scaler/src/user_data.rs fills in the @fields@ and drops comments and indentation.
+# The user data of every server. scaler/daemon/src/user_data.rs fills in the @fields@, and drops comments and indentation.
 # A line that ends in "# web" or "# scaler" is kept only for that source of the agent, and one that ends in
 # "# servers" only if there is a use for the list of k3s servers.
 set -eu

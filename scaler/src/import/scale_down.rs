@@ -40,11 +40,11 @@ pub const UNSUPPORTED: &[Unsupported] = &[
     },
     Unsupported {
         names: "--max-nodes-total --cores-total --memory-total",
-        instead: "Nothing limits the pools together: each grows to its own max or monthlyBudget",
+        instead: "The scaler's --max-servers and --monthly-budget limit all pools together",
     },
     Unsupported {
         names: "--expander --balance-similar-node-groups --balancing-* expanderPriorities",
-        instead: "Muster buys the cheapest servers that fit",
+        instead: "Muster buys the cheapest servers that fit, from the pools of the highest weight",
     },
     Unsupported { names: "--enforce-node-group-min-size", instead: "Muster always enforces min" },
     Unsupported {

@@ -11,6 +11,7 @@ use muster_lab::cluster_api::{ClusterApi, pool};
 use muster_lab::net::Port;
 use muster_lab::process::Process;
 use muster_lab::{Lab, manifest};
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::args::{Bench, Contender};
@@ -27,30 +28,45 @@ const APPS: [(&str, usize, &str); 4] =
 
 pub async fn measure(bench: &Bench, table: &mut Table) -> Result<()> {
     for contender in &bench.contenders() {
-        let cluster = start(bench, &SIZES[..1], 0).await?;
+        let cluster = start(bench, &SIZES[..1], &json!({})).await?;
         let rival = start_autoscaler(&cluster, contender, &SIZES[..1]).await?;
         let what = "Cluster API: a lone pod is marked unschedulable → the count is raised";
         table.note(contender, what, "median ≤ 250 ms", lone_pods(&cluster).await?);
         drop((rival, cluster));
 
-        // A Node that is there before Cluster API knows its providerID cannot be held for its pods.
-        for boot_seconds in [15, 0] {
+        for (nodes, spec) in kinds_of_nodes(contender) {
             let mut costs = Vec::new();
             for _ in 0..bench.runs {
-                costs.push(buy(bench, contender, boot_seconds).await?);
+                costs.push(buy(bench, contender, &spec).await?);
             }
-            let what = format!("Cluster API: a month of what it buys for 22 pods, at {boot_seconds} s a boot");
+            let what = format!("Cluster API: a month of what it buys for 22 pods, with nodes that {nodes}");
             table.note(contender, &what, "", format!("{:.0} of {costs:.0?}", median(costs.clone())));
         }
     }
     Ok(())
 }
 
-async fn start(bench: &Bench, sizes: &[(&str, u32, u64)], boot_seconds: u64) -> Result<ClusterApi> {
+/// How soon a Node takes pods decides whether it can be held for its own.
+fn kinds_of_nodes(contender: &Contender) -> Vec<(&'static str, Value)> {
+    let mut kinds = vec![
+        ("boot in 15 s and are Ready 5 s later", json!({"bootSeconds": 15, "cniSeconds": 5})),
+        ("boot and are Ready at once", json!({})),
+    ];
+    // Nothing else would take that taint off.
+    if matches!(contender, Contender::Muster) {
+        kinds.push((
+            "do so, but register held",
+            json!({"taints": [{"key": "muster.k3s/held", "effect": "NoSchedule"}]}),
+        ));
+    }
+    kinds
+}
+
+async fn start(bench: &Bench, sizes: &[(&str, u32, u64)], spec: &Value) -> Result<ClusterApi> {
     let cluster = ClusterApi::try_start(Lab::options().product_from(&bench.product), Version::V1Beta2).await?;
     cluster.give_rights().await;
     for (name, cores, _) in sizes {
-        cluster.add_booting_for(name, *cores, boot_seconds).await;
+        cluster.add_with(name, *cores, spec).await;
     }
     Ok(cluster)
 }
@@ -97,8 +113,8 @@ fn first_count_after(lab: &Lab, moment: Timestamp) -> Option<Timestamp> {
 }
 
 /// What a month costs once every pod runs.
-async fn buy(bench: &Bench, contender: &Contender, boot_seconds: u64) -> Result<f64> {
-    let cluster = start(bench, &SIZES, boot_seconds).await?;
+async fn buy(bench: &Bench, contender: &Contender, spec: &Value) -> Result<f64> {
+    let cluster = start(bench, &SIZES, spec).await?;
     let lab = &cluster.lab;
     for (app, replicas, cpu) in APPS {
         lab.apply(&manifest::deployment(app, replicas, cpu, "")).await;

@@ -66,6 +66,29 @@ async fn a_mixed_pool_goes_from_zero_to_several_and_back_and_the_commands_say_so
 }
 
 #[tokio::test]
+async fn pods_of_many_sizes_land_as_planned_on_nodes_that_register_held() {
+    let cluster = ClusterApi::start(Version::V1Beta2).await;
+    let lab = &cluster.lab;
+    lab.scaler.stop().await.unwrap();
+    let held = json!({"taints": [{"key": "muster.k3s/held", "effect": "NoSchedule"}]});
+    cluster.add_with("small", 2, &held).await;
+    // One heavy and two light pods fill a node. Left to itself, the scheduler gives the first node the light ones.
+    let apps = [("light", 6, "400m"), ("solid", 3, "1100m")];
+    for (app, replicas, cpu) in apps {
+        lab.apply(&manifest::deployment(app, replicas, cpu, "")).await;
+    }
+    lab.apply(&pool("workers", "{name: small}", "")).await;
+    lab.eventually("the plan has three machines", async || lab.plan(&[]).await["create"].items().len() == 3).await;
+    lab.scaler.start().await.unwrap();
+    for (app, replicas, _) in apps {
+        lab.running(app, replicas).await;
+    }
+    let is_open = |node: &Value| !node["spec"]["taints"].to_string().contains("muster.k3s/held");
+    lab.eventually("no node is held", async || lab.list("nodes").await.iter().all(is_open)).await;
+    assert_eq!((cluster.replicas("small").await, cluster.counts_written()), (3, 1));
+}
+
+#[tokio::test]
 async fn a_scaler_that_is_killed_between_its_writes_removes_only_the_machine_that_it_had_marked() {
     let (cluster, [busy, _]) = busy_and_idle(Version::V1Beta1).await;
     let lab = &cluster.lab;

@@ -15,11 +15,10 @@ pub fn steps(machine: &MachineInfo, steering: &Steering) -> Vec<Step> {
     if steering.hold == Hold::Cordon && !node.cordoned {
         steps.push(Step::Cordon(CordonCause::DaemonSets));
     }
-    let taint = vec![hold_taint(machine.name)];
-    match (steering.hold == Hold::Taint, node.has_taint(keys::HELD)) {
-        (true, false) => steps.push(Step::EditNode(NodeEdit { add_taints: taint, ..NodeEdit::default() })),
-        (false, true) => steps.push(Step::EditNode(NodeEdit { remove_taints: taint, ..NodeEdit::default() })),
-        _ => {}
+    let wanted = if steering.hold == Hold::Taint { vec![hold_taint(machine.name)] } else { Vec::new() };
+    let actual: Vec<_> = node.taints.iter().filter(|taint| taint.key == keys::HELD).cloned().collect();
+    if actual != wanted {
+        steps.push(Step::EditNode(NodeEdit { add_taints: wanted, remove_taints: actual, ..NodeEdit::default() }));
     }
     if steering.hold != Hold::Cordon && node.is_cordoned_for(CordonCause::DaemonSets) {
         steps.push(Step::Uncordon(CordonCause::DaemonSets));

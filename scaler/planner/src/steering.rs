@@ -57,7 +57,9 @@ pub fn decide(machines: &mut PlannedMachines, state: &ClusterState, proposal: &P
         } else {
             Hold::None
         };
-        let will_be_held = !machine.has_joined() && registers_held(machine);
+        // Without an agent there is only a moment to hold its Node in, so its pods are patched while it boots.
+        let will_be_caught = !machine.has_agent() && machine.phase == Phase::Joining && others_wait;
+        let will_be_held = !machine.has_joined() && (registers_held(machine) || will_be_caught);
         let mut pods = Vec::new();
         if will_be_held || matches!(hold, Hold::Taint | Hold::FromTheStart) {
             pods.extend(own.iter().filter(|&&pod| needs_toleration(pod, machine.name)).map(|pod| pod.name.to_owned()));
@@ -108,15 +110,15 @@ fn after_joining(
 ) -> Hold {
     let snapshot = machine.snapshot;
     let Some((node, end)) = machine.node.zip(hold_ends(machine)) else { return Hold::None };
-    let is_held = node.has_taint(keys::HELD);
-    // Without an agent it cannot register held. But until it has started, it takes no pod anyway.
-    let can_be_held = is_held || (!machine.has_agent() && !machine.has_been_ready() && others_wait);
+    let taint = hold_taint(machine.name);
+    // Without an agent, only its owner's template can make it register with that key, and not with its own value.
+    let takes_no_pods_yet = !machine.has_been_ready() || node.has_taint(keys::HELD);
+    let can_be_held = node.taints.contains(&taint) || (!machine.has_agent() && takes_no_pods_yet && others_wait);
     if can_be_held && has_pods_to_come && !snapshot.has_passed(end) {
         return Hold::Taint;
     }
     // A DaemonSet that does not tolerate the hold makes its pod only now, and the pods that wait would be quicker.
-    let was_held = is_held || node.is_cordoned_for(CordonCause::DaemonSets);
-    let taint = hold_taint(machine.name);
+    let was_held = node.has_taint(keys::HELD) || node.is_cordoned_for(CordonCause::DaemonSets);
     let awaits_daemon = state.missing_daemons(id).any(|daemon| !daemon.needs.tolerates(&taint));
     if was_held && awaits_daemon && others_wait && !snapshot.has_lasted(FOR_DAEMON_SETS, end) {
         return Hold::Cordon;

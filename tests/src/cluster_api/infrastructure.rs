@@ -1,6 +1,8 @@
 //! The infrastructure provider. Each LabMachine is a kubelet inside the lab, with no agent and no k3s.
 //!
 //! Its spec has `cores`. With `failure` it fails, and with `held` it does not boot until that is taken away.
+//! Its Node comes `bootSeconds` after its providerID, and is Ready `cniSeconds` later. `taints` are those that a
+//! bootstrap template would have it register with.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -55,12 +57,15 @@ async fn boot(api: &Api, workload: &Api, server: &Value) -> Result<()> {
     let id = format!("lab://{name}");
     api.patch(LAB_MACHINES, &key, &json!({"spec": {"providerID": id}})).await?;
     api.patch(&status, &key, &provisioned()).await?;
-    tokio::time::sleep(Duration::from_secs(server["spec"]["bootSeconds"].as_u64().unwrap_or(0))).await;
+    let seconds = |field: &str| Duration::from_secs(server["spec"][field].as_u64().unwrap_or(0));
+    tokio::time::sleep(seconds("bootSeconds")).await;
 
     let cores = server["spec"]["cores"].as_u64().unwrap_or_default();
     let hardware = Hardware { cores, memory_kib: cores * 2_000_000_000 / 1024, ..Hardware::default() };
     let mut node = NodeSpec::new(&name, &hardware).provider_id(&id).taint(UNINITIALIZED, "", "NoSchedule");
     node.annotations[FLANNEL_ADDRESS] = json!("203.0.113.2");
+    node.taints.extend_from_slice(server["spec"]["taints"].items());
+    node.cni_takes = seconds("cniSeconds");
     Kubelet::register(workload.clone(), node).await?.run().await;
     Ok(())
 }

@@ -113,13 +113,14 @@ impl ClusterApi {
 
     /// With no replicas, and a template of its name.
     pub async fn add(&self, name: &str, cores: u32) {
-        self.add_booting_for(name, cores, 0).await;
+        self.add_with(name, cores, &json!({})).await;
     }
 
-    /// Its machines get their Node so many seconds after their providerID.
-    pub async fn add_booting_for(&self, name: &str, cores: u32, seconds: u64) {
+    /// `spec` has further fields for its LabMachines.
+    pub async fn add_with(&self, name: &str, cores: u32, spec: &Value) {
         let mut template = manifest::template(name, cores);
-        template["spec"]["template"]["spec"]["bootSeconds"] = seconds.into();
+        template["spec"]["template"]["spec"] = spec.clone();
+        template["spec"]["template"]["spec"]["cores"] = cores.into();
         for object in [template, self.version.deployment(name, cores)] {
             self.management().cluster.admin.create(&object).await.unwrap();
         }

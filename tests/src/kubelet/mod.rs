@@ -33,6 +33,7 @@ impl Kubelet {
         }
         let kubelet = Self { uid: node?["metadata"]["uid"].take(), api, spec };
         kubelet.renew_lease().await?;
+        tokio::time::sleep(kubelet.spec.cni_takes).await;
         kubelet.report_ready().await?;
         kubelet.register_csi_driver().await?;
         Ok(kubelet)

@@ -1,5 +1,7 @@
 //! What a kubelet registers.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::K3S_VERSION;
@@ -18,6 +20,8 @@ pub struct NodeSpec {
     pub version: String,
     /// Where Hetzner's CSI driver finds itself, if it runs on this node.
     pub csi_location: Option<String>,
+    /// How long after its registration it turns Ready, which a kubelet does once its CNI has started.
+    pub cni_takes: Duration,
 }
 
 impl NodeSpec {
@@ -44,6 +48,7 @@ impl NodeSpec {
             addresses: vec![json!({"type": "Hostname", "address": name})],
             version: K3S_VERSION.to_owned(),
             csi_location: hardware.location.clone(),
+            cni_takes: Duration::ZERO,
         }
     }
 

@@ -117,7 +117,7 @@ pub fn template(
             template.taints.extend(measured.taints.clone());
         }
     }
-    template.taints.retain(|taint| !is_known_startup_taint(taint));
+    template.taints.retain(|taint| !is_known_startup_taint(taint) && taint.key != own_keys::HELD);
     template.later_labels.retain(|key, _| !pool.spec.node.labels.contains_key(key));
     let capacity = template.allocatable.or(declared.capacity()?).ok_or_else(|| nothing_is_known(deployment, pool))?;
     (template.advertised, template.expected) = (capacity, capacity);

@@ -2,9 +2,10 @@
 
 use muster_cluster_api::{DEPLOYMENTS, MACHINES, PAUSED, TEMPLATES};
 use muster_simulation::{Json, SCALER, api::Fault, hours, manifest, minutes, seconds};
+use serde_json::json;
 
 use super::setup::{BOTH, annotate, busy_and_idle, is_scale, start};
-use crate::setup::{apply_tight, tight_runs};
+use crate::setup::{apply_tight, is_open, tight_runs};
 
 #[test]
 fn pods_land_as_planned_on_the_cheapest_mix_which_goes_back_to_zero() {
@@ -24,6 +25,29 @@ fn a_new_node_is_held_for_its_pods_while_it_starts() {
     apply_tight(&sim);
     tight_runs(&sim);
     assert_eq!(sim.counts_written("small").last(), Some(&4));
+}
+
+#[test]
+fn a_node_that_its_template_holds_gets_its_planned_pods_however_late_it_is_seen() {
+    let sim = start("{name: small}", "");
+    let mut boot = 30;
+    sim.before_boot(move |host| {
+        boot += 3;
+        host.boot_takes = Some(seconds(boot));
+        host.own_taints.push(json!({"key": "muster.k3s/held", "effect": "NoSchedule"}));
+    });
+    annotate(&sim, "small", "capacity.cluster-autoscaler.kubernetes.io/taints: 'muster.k3s/held:NoSchedule'");
+    sim.lag("nodes", seconds(10));
+    apply_tight(&sim);
+    tight_runs(&sim);
+    assert_eq!(sim.counts_written("small").last(), Some(&4));
+
+    // Nothing is held for a lone pod, or for a machine that somebody else has asked for.
+    sim.apply(manifest::replica_set("lone", 1, "1500m", ""));
+    assert!(!sim.running("lone", 1)[0]["spec"]["tolerations"].to_string().contains("held"));
+    sim.set_replicas("small", 6);
+    sim.scaled::<6>("small");
+    sim.within(seconds(15), "no node is held", || sim.list("nodes").iter().all(is_open));
 }
 
 #[test]

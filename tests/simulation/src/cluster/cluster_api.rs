@@ -65,7 +65,8 @@ pub fn provide(world: &mut World) {
             continue;
         };
         if world.hosts[index].node_uid.is_none() && world.hosts[index].is_up() {
-            let taints = json!([{"key": UNINITIALIZED, "effect": "NoSchedule"}]);
+            let mut taints = world.hosts[index].own_taints.clone();
+            taints.push(json!({"key": UNINITIALIZED, "effect": "NoSchedule"}));
             let spec = if has_id { json!({"providerID": id, "taints": taints}) } else { json!({}) };
             joining::register(world, index, &json!({"spec": spec}));
         }

@@ -72,8 +72,9 @@ impl Layout {
 
     pub fn spawn(&self, daemon: Daemon, further_flags: &[&str]) -> Result<Process> {
         let mut command = Command::new(self.binaries.path(daemon.program()));
-        // Trades memory for CPU, which is what a small machine runs out of first.
-        command.env_clear().env("GOGC", "600").current_dir(&self.folder);
+        // Trades memory for CPU, which is what a small machine runs out of first. But with the benchmark's
+        // 30,000 pods, an API server would grow to 19 GB.
+        command.env_clear().env("GOGC", "600").env("GOMEMLIMIT", "8GiB").current_dir(&self.folder);
         Process::spawn(command.args(self.flags(daemon).split_whitespace()).args(further_flags), &self.log(daemon))
     }
 

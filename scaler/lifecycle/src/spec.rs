@@ -1,5 +1,7 @@
 //! The one place where a Machine's next spec is put together.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_model::{MachineInfo, Notes, Phase, Power, Server, ServerState};
@@ -20,8 +22,10 @@ pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
     if are_tickets_spent(machine) {
         spec.tickets.clear();
     }
-    if machine.node.is_some() {
-        spec.node = machine.wanted_settings();
+    if machine.node.is_some()
+        && let Cow::Owned(changed) = machine.wanted_settings()
+    {
+        spec.node = changed;
     }
     if let Some(purchase) = &mut spec.server {
         purchase.cluster_api = machine.server.cluster_api.clone().or(purchase.cluster_api.take());

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    sync::Arc,
 };
 
 use foldhash::HashMap;
@@ -166,7 +167,9 @@ fn actual_spec(snapshot: &Snapshot, name: &str, node: &Node) -> NodeSpec {
         // A node outside any pool is no worse than the one that a pod comes from.
         weight: u32::MAX,
     };
-    spec.labels.entry(keys::HOSTNAME.into()).or_insert_with(|| name.into());
+    if !spec.labels.contains_key(keys::HOSTNAME) {
+        Arc::make_mut(&mut spec.labels).insert(keys::HOSTNAME.into(), name.into());
+    }
     if node.cordoned && !node.has_taint(UNSCHEDULABLE) {
         spec.taints.push(Taint { key: UNSCHEDULABLE.into(), value: String::new(), effect: TaintEffect::NoSchedule });
     }
@@ -206,7 +209,7 @@ fn anticipate(history: &History, machine: &MachineInfo, node: &Node, spec: &mut 
         && let Some(mut expected) = expected_spec(history, machine)
     {
         // What the Node shows already wins.
-        expected.labels.append(&mut spec.labels);
+        Arc::make_mut(&mut expected.labels).extend(Arc::unwrap_or_clone(std::mem::take(&mut spec.labels)));
         expected.volume_limits.append(&mut spec.volume_limits);
         spec.labels = expected.labels;
         spec.volume_limits = expected.volume_limits;

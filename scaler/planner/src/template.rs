@@ -6,7 +6,7 @@ use muster_model::{NodeTemplate, Obstacle, Resources, Snapshot, Why, clamp};
 use muster_shared::{
     keys,
     kubelet::{self, BadArgument, Reservations},
-    resources::{Capacity, ExtendedResources, Labels, NodeProfileSpec, NodeSettings, is_huge_pages},
+    resources::{Capacity, ExtendedResources, NodeProfileSpec, NodeSettings, is_huge_pages},
 };
 
 use crate::scheduling::NodeSpec;
@@ -26,13 +26,13 @@ impl ExpectedNode<'_> {
         let mut labels = self.settings.labels.clone();
         labels.extend(self.template.later_labels.clone());
         labels.insert(keys::HOSTNAME.into(), self.name.into());
-        NodeSpec { labels, ..self.spec_without_labels(snapshot) }
+        NodeSpec { labels: labels.into(), ..self.spec_without_labels(snapshot) }
     }
 
     pub fn spec_without_labels(&self, snapshot: &Snapshot) -> NodeSpec {
         NodeSpec {
             name: self.name.into(),
-            labels: Labels::new(),
+            labels: Default::default(),
             offered: None,
             taints: [&self.template.taints[..], &self.settings.taints].concat(),
             allocatable: self.allocatable(snapshot),

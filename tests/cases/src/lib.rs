@@ -211,7 +211,7 @@ impl Case {
                 Target::Node(name) => name,
                 Target::Create(index) => &plan.create[*index].name,
             };
-            cluster.pods.get_mut(&placement.pod).unwrap().binding = Binding::Bound(node.clone());
+            cluster.pods.get_mut(&placement.pod).unwrap().binding = Binding::Bound(node.clone().into());
         }
         plan.remove.iter().for_each(|remove| self.remove(&remove.machine));
     }

@@ -1,6 +1,12 @@
 //! Lists and watches one kind, and turns what arrives into edits of the [`Cluster`].
 
-use std::{collections::HashSet, fmt::Debug, task::Poll, time::Duration};
+use std::{
+    collections::HashSet,
+    fmt::Debug,
+    hash::{BuildHasher, RandomState},
+    task::Poll,
+    time::Duration,
+};
 
 use futures::{
     Stream, StreamExt,
@@ -54,6 +60,24 @@ pub enum Change {
     },
 }
 
+/// The keys of a list, as hashes, since the keys of all pods would take a twentieth of the scaler's memory.
+/// A clash of 64 random bits would only keep a deleted object until the next list.
+#[derive(Default)]
+struct Listed {
+    hasher: RandomState,
+    hashes: HashSet<u64>,
+}
+
+impl Listed {
+    fn insert(&mut self, key: &str) {
+        self.hashes.insert(self.hasher.hash_one(key));
+    }
+
+    fn contains(&self, key: &str) -> bool {
+        self.hashes.contains(&self.hasher.hash_one(key))
+    }
+}
+
 pub fn of_built_in<K: Kind>(api: Api<K>, config: Config) -> BoxStream<'static, Change> {
     changes::<K, _>(api, config, Cluster::apply, Cluster::apply, K::is_urgent)
 }
@@ -77,20 +101,20 @@ where
         let news = if is_urgent(&object) { News::Urgent } else { News::Routine };
         Change::Object(Box::new(move |cluster, now| apply(cluster, object, now).then_some(news)))
     };
-    let mut listed = HashSet::new();
+    let mut listed = Listed::default();
     let change = move |event: watcher::Result<Event<Object>>| match event {
         Ok(Event::Init) => {
-            listed.clear();
-            Change::ListBegan { clear: |cluster| cluster.retain::<K>(&HashSet::new()) }
+            listed = Listed::default();
+            Change::ListBegan { clear: |cluster| cluster.retain::<K>(|_| false) }
         }
         Ok(Event::InitApply(object)) => {
-            listed.insert(K::key(object.meta()));
+            listed.insert(&K::key(object.meta()));
             edit(object, apply_listed)
         }
         Ok(Event::InitDone) => {
             let listed = std::mem::take(&mut listed);
             Change::ListEnded(Box::new(move |cluster, _| {
-                cluster.retain::<K>(&listed);
+                cluster.retain::<K>(|key| listed.contains(key));
                 Some(News::Urgent)
             }))
         }

@@ -50,7 +50,7 @@ pub fn adopt_all(cluster: &mut Cluster, catalog: &Catalog, servers: &[Server], n
             continue;
         };
         adoption.workers.insert(name.clone(), purchase.clone());
-        let group = server.map_or(&node.labels, |server| &server.labels).get(keys::NODE_GROUP);
+        let group = server.map_or(&*node.labels, |server| &server.labels).get(keys::NODE_GROUP);
         let own_pool = group.and_then(|group| pool_of_group(&cluster.pools, group));
         if let Some(why) = server.and_then(protection).or_else(|| lack_of_room(cluster, own_pool?, &purchase)) {
             adoption.left_alone.insert(name, why);

@@ -52,7 +52,7 @@ impl<'c> AssumedPools<'c> {
         location: &str,
         has_ipv4: bool,
     ) -> String {
-        let mut labels: Labels = node.labels.clone();
+        let mut labels = Labels::clone(&node.labels);
         labels.retain(|key, _| self.selected_labels.contains(key));
         labels.extend(group.map(|group| (keys::NODE_GROUP.into(), group.clone())));
         let mut taints = node.taints.clone();

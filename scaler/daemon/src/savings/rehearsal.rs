@@ -92,7 +92,7 @@ impl<'r> Rehearsal<'r> {
         });
         for (name, node) in placed.chain(plan.moves.iter().map(|it| (&it.pod, &it.node))) {
             if let Some(pod) = self.cluster.pods.get_mut(name) {
-                pod.binding = Binding::Bound(node.clone());
+                pod.binding = Binding::Bound(node.clone().into());
             }
         }
     }

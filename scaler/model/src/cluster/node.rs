@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::{coordination::v1 as coordination, core::v1 as core};
 use kube::ResourceExt;
@@ -18,7 +20,7 @@ const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-d
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub uid: String,
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub ready: bool,
@@ -56,7 +58,7 @@ impl Node {
             pending,
             was_given_route: cloud_controller::was_given_route(node),
             uid: node.uid().unwrap_or_default(),
-            labels: node.labels().clone(),
+            labels: Arc::new(node.labels().clone()),
             taints: spec
                 .and_then(|spec| spec.taints.as_ref())
                 .into_iter()

@@ -34,7 +34,7 @@ pub struct Pod {
     pub is_released: bool,
     pub safe_to_evict: SafeToEvict,
     /// Its PersistentVolumeClaims, as `namespace/name`.
-    pub claims: Vec<String>,
+    pub claims: Box<[String]>,
     /// A path on its node that it may keep data in.
     pub host_path: Option<Arc<String>>,
     pub ready: bool,
@@ -55,7 +55,7 @@ pub struct NamedPod<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Binding {
-    Bound(String),
+    Bound(Arc<String>),
     /// The scheduler is making room for it on this node.
     Nominated(String),
     Gated(String),
@@ -133,7 +133,7 @@ impl Pod {
             labels: share(&mut shared.labels, pod.labels().clone()),
             needs: share(&mut shared.needs, Needs::new(&namespace, pod.labels(), spec, pod.status.as_ref())),
             priority: spec.priority.unwrap_or(0),
-            binding: binding(pod, spec, now),
+            binding: binding(pod, spec, shared, now),
             steered_to: steered_to(spec),
             workload: share(&mut shared.texts, format!("{namespace}/{kind}/{owner_name}")),
             controller: match kind {
@@ -201,10 +201,10 @@ pub(super) fn is_unschedulable(pod: &core::Pod) -> bool {
     condition(pod, "PodScheduled").is_some_and(|condition| condition.reason.as_deref() == Some("Unschedulable"))
 }
 
-fn binding(pod: &core::Pod, spec: &core::PodSpec, now: Timestamp) -> Binding {
+fn binding(pod: &core::Pod, spec: &core::PodSpec, shared: &mut Shared, now: Timestamp) -> Binding {
     let named = |name: Option<&String>| name.filter(|name| !name.is_empty()).cloned();
     if let Some(node) = named(spec.node_name.as_ref()) {
-        Binding::Bound(node)
+        Binding::Bound(share(&mut shared.texts, node))
     } else if let Some(gate) = spec.scheduling_gates.iter().flatten().next() {
         Binding::Gated(gate.name.clone())
     } else if let Some(node) = named(pod.status.as_ref().and_then(|status| status.nominated_node_name.as_ref())) {

@@ -1,9 +1,6 @@
 //! The Kubernetes objects that matter, each cut down as it arrives.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::SocketAddr,
-};
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -120,10 +117,10 @@ impl Cluster {
         self.unreadable.remove(&key).is_some() | K::table(self).remove(&key.1).is_some()
     }
 
-    /// Drops every object of this kind whose key is not given.
-    pub fn retain<K: Kind>(&mut self, keys: &HashSet<String>) {
-        self.unreadable.retain(|(kind, key), _| *kind != K::kind(&()) || keys.contains(key));
-        K::table(self).retain(|key, _| keys.contains(key));
+    /// Drops every object of this kind whose key is not to be kept.
+    pub fn retain<K: Kind>(&mut self, keep: impl Fn(&str) -> bool) {
+        self.unreadable.retain(|(kind, key), _| *kind != K::kind(&()) || keep(key));
+        K::table(self).retain(|key, _| keep(key));
     }
 }
 

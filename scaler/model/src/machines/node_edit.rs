@@ -1,6 +1,6 @@
 //! The labels and taints that the scaler keeps on a machine's Node.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use muster_shared::{
     keys,
@@ -34,8 +34,9 @@ impl NodeEdit {
         *self == Self::default()
     }
 
-    pub fn apply_to(&self, labels: &mut Labels, taints: &mut Vec<Taint>) {
+    pub fn apply_to(&self, labels: &mut Arc<Labels>, taints: &mut Vec<Taint>) {
         for (key, value) in &self.labels {
+            let labels = Arc::make_mut(labels);
             match value {
                 Some(value) => labels.insert(key.clone(), value.clone()),
                 None => labels.remove(key),
@@ -51,25 +52,35 @@ impl NodeEdit {
     }
 }
 
-impl MachineInfo<'_> {
+impl<'a> MachineInfo<'a> {
     /// The machine's settings with its pool's present labels and taints. The rest holds from its first boot.
-    pub fn wanted_settings(&self) -> NodeSettings {
+    pub fn wanted_settings(&self) -> Cow<'a, NodeSettings> {
         let spec = self.spec();
         let applied = &spec.node;
-        let Some(pool) = self.pool else { return applied.clone() };
+        let Some(pool) = self.pool else { return Cow::Borrowed(applied) };
         let member = pool.spec.members.iter().find(|member| spec.member.as_ref() == Some(&member.name));
         let NodeSettings { mut labels, taints, .. } = match (member, &spec.additions) {
             // A member that is on its way out keeps what kept other pods off it.
-            (None, _) if spec.member.is_some() => return applied.clone(),
+            (None, _) if spec.member.is_some() => return Cow::Borrowed(applied),
             (Some(member), _) => pool.spec.node.with(&member.labels, &member.taints),
             (None, Some(own)) => pool.spec.node.with(&own.labels, &own.taints),
+            (None, None) if self.has_applied(&pool.spec.node) => return Cow::Borrowed(applied),
             (None, None) => pool.spec.node.clone(),
         };
         for (key, value) in applied.labels.iter().filter(|(key, _)| self.is_cloud_label(key)) {
             labels.insert(key.clone(), value.clone());
         }
         labels.insert(keys::POOL.into(), spec.pool.clone());
-        NodeSettings { labels, taints, ..applied.clone() }
+        Cow::Owned(NodeSettings { labels, taints, ..applied.clone() })
+    }
+
+    /// Nearly every machine has, and then nothing need be copied for it in every pass.
+    fn has_applied(&self, of_pool: &NodeSettings) -> bool {
+        let applied = &self.spec().node;
+        let from_pool = applied.labels.iter().filter(|(key, _)| *key != keys::POOL && !self.is_cloud_label(key));
+        from_pool.eq(&of_pool.labels)
+            && applied.taints == of_pool.taints
+            && applied.labels.get(keys::POOL) == Some(&self.spec().pool)
     }
 
     /// Brings the Node in line with its pool. Only what Muster applied earlier is ever taken away.

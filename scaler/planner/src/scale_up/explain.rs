@@ -158,7 +158,7 @@ fn pool_without_offers(simulation: &Simulation, info: &PodInfo) -> Option<Why<Wa
     let mut empty = simulation.offers.by_pool.values().filter(|pool| pool.offers.is_empty());
     let meant = empty.find(|pool| {
         let node = node_settings(pool.pool, None, &Labels::new());
-        NodeSpec { labels: node.labels, taints: node.taints, ..NodeSpec::default() }.is_open_to(&info.pod.needs)
+        NodeSpec { labels: node.labels.into(), taints: node.taints, ..NodeSpec::default() }.is_open_to(&info.pod.needs)
     })?;
     Some(obstructed(meant.name, &meant.why_it_cannot_buy()?))
 }

@@ -13,7 +13,7 @@ pub type NodeId = usize;
 pub struct NodeSpec {
     pub name: String,
     /// Empty for an offer.
-    pub labels: Labels,
+    pub labels: Arc<Labels>,
     /// What an offer's labels come from. Thousands of offers share a few of each.
     pub offered: Option<(Arc<NodeTemplate>, Rc<NodeSettings>)>,
     pub taints: Vec<Taint>,

@@ -112,7 +112,7 @@ fn a_pool_without_a_network_joins_a_public_overlay_and_a_profile_may_choose_a_vp
 fn without_a_servers_node_the_other_workers_are_followed() {
     let mut case = case("");
     add_server(&mut case, "one", PUBLIC, Some(PUBLIC), "");
-    case.cluster.nodes.get_mut("one").unwrap().labels.clear();
+    case.cluster.nodes.get_mut("one").unwrap().labels = Default::default();
     assert_eq!(addresses(&case)["flannelInterface"], "Public");
 }
 

@@ -24,7 +24,7 @@ fn one_pod_each(count: usize, more: &str) -> Case {
     case.delete_pods("filler");
     case.pods("web", count, "100m", more);
     let names = case.machine_names();
-    case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node));
+    case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node.into()));
     case
 }
 

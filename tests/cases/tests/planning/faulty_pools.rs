@@ -54,7 +54,7 @@ fn a_node_that_stays_for_a_rule_names_that_rule() {
         case.pool("workers", "hetzner: {serverTypes: [cx23]}");
         case.pods("web", 2, "100m", &format!("spec: {{{rule}}}"));
         let names = case.machine_names();
-        case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node));
+        case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node.into()));
         let plan = case.plan();
         assert!(plan.keep.len() == 2 && plan.keep.iter().all(|it| it.why.detail.contains(words)), "{:?}", plan.keep);
     }

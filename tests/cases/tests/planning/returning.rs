@@ -114,7 +114,8 @@ fn a_pod_that_lands_just_after_the_decision_calls_the_removal_off() {
     let plan = case.after_idling();
     case.write(&plan);
     case.pods("bare", 1, "10m", "metadata: {ownerReferences: []}");
-    case.cluster.pods.get_mut("default/bare-0").unwrap().binding = Binding::Bound(case.machine_names().remove(0));
+    case.cluster.pods.get_mut("default/bare-0").unwrap().binding =
+        Binding::Bound(case.machine_names().remove(0).into());
     assert_eq!(kept(&case.plan()), [NoController]);
 }
 

@@ -52,7 +52,11 @@ fn outside_a_window_only_empty_servers_go() {
     case.pool("workers", &format!("hetzner: {{serverTypes: [cx23]}}, {NIGHT}"));
     case.pods("web", 2, "100m", "");
     let names = case.machine_names();
-    case.cluster.pods.values_mut().zip(&names).for_each(|(pod, node)| pod.binding = Binding::Bound(node.clone()));
+    case.cluster
+        .pods
+        .values_mut()
+        .zip(&names)
+        .for_each(|(pod, node)| pod.binding = Binding::Bound(node.clone().into()));
     let plan = case.after_idling();
     assert_eq!((&plan.remove[0].machine, plan.remove.len()), (&names[2], 1));
     assert_eq!(kept(&plan), [OutsideDisruptionWindow, PodsDoNotFit]);

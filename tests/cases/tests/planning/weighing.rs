@@ -59,7 +59,7 @@ fn of_two_servers_that_could_take_each_others_pods_the_lighter_goes() {
     case.settle();
     case.pods("web", 2, "500m", "");
     let names = case.machine_names();
-    case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node));
+    case.cluster.pods.values_mut().zip(names).for_each(|(pod, node)| pod.binding = Binding::Bound(node.into()));
     case.cluster.pools.values_mut().for_each(|pool| pool.spec.min.0 = 0);
     let plan = case.after_idling();
     assert!(plan.remove.len() == 1 && plan.remove[0].machine.starts_with("workers"), "{:?}", plan.remove);

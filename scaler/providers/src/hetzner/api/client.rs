@@ -1,6 +1,7 @@
 //! Hetzner's API over HTTP. It never retries: `polling::outcomes` says what follows a fault.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
@@ -15,8 +16,8 @@ use muster_model::Act;
 use muster_shared::{resources::Labels, sha256_hex, values::NameOrId};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::{Deserializer, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Action, ApiUsage, Catalog, Cause, Created, Fault, Filter, Found, Group, GroupStep, Hetzner, Lookup, Order, Server,
@@ -106,6 +107,10 @@ impl Client {
     }
 
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Value, Fault> {
+        self.send_for(request).await
+    }
+
+    async fn send_for<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Fault> {
         self.state().usage.requests += 1;
         let reply = self.exchange(request).await;
         if let Err(fault) = &reply {
@@ -114,7 +119,7 @@ impl Client {
         reply
     }
 
-    async fn exchange(&self, request: RequestBuilder) -> Result<Value, Fault> {
+    async fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Fault> {
         let no_answer =
             |error: reqwest::Error| Fault::unknown(format!("{:#}", anyhow::Error::new(error.without_url())));
         let response = request.send().await.map_err(no_answer)?;
@@ -127,11 +132,9 @@ impl Client {
         if !status.is_success() {
             return Err(Fault::from_reply(status.as_u16(), &body));
         }
-        if status == StatusCode::NO_CONTENT {
-            Ok(Value::Null)
-        } else {
-            serde_json::from_slice(&body).map_err(Fault::unknown)
-        }
+        let body: &[u8] = if status == StatusCode::NO_CONTENT { b"null" } else { &body };
+        // serde's message could quote a value.
+        serde_json::from_slice(body).map_err(|_| Fault::unknown("its reply is no JSON object"))
     }
 
     /// `None` if there is no such thing.
@@ -151,9 +154,12 @@ impl Client {
         let (mut items, mut page) = (Vec::new(), 1);
         for _ in 0..MOST_PAGES {
             let request = self.request(Method::GET, collection).query(query).query(&[("page", page), ("per_page", 50)]);
-            let reply = self.send(request).await?;
-            items.extend(decode::<Vec<T>>(&reply[collection])?);
-            let Some(next) = reply["meta"]["pagination"]["next_page"].as_u64() else { return Ok(items) };
+            // Most of a server is its type's prices and its image, which are skipped and never built.
+            let reply: BTreeMap<String, Box<RawValue>> = self.send_for(request).await?;
+            let part = |name: &str| reply.get(name).map_or(RawValue::NULL, Box::as_ref);
+            items.extend(decode::<Vec<T>>(part(collection))?);
+            let meta: Value = decode(part("meta"))?;
+            let Some(next) = meta["pagination"]["next_page"].as_u64() else { return Ok(items) };
             page = next;
         }
         Err(Fault::unknown(format!("the list of {collection} has more than {MOST_PAGES} pages")))
@@ -177,7 +183,7 @@ fn selector(labels: &Labels) -> (&'static str, String) {
 }
 
 /// The error names the field but not its value, which could be a root password.
-fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, Fault> {
+fn decode<'de, T: DeserializeOwned>(json: impl Deserializer<'de>) -> Result<T, Fault> {
     serde_path_to_error::deserialize(json)
         .map_err(|error| Fault::unknown(format!("its reply is unexpected at {}", error.path())))
 }

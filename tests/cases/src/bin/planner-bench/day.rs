@@ -154,7 +154,7 @@ impl Day<'_> {
         let cluster = &mut self.case.cluster;
         for (name, &visit) in &self.present {
             if let Some(node) = cluster.pods[name].node().is_none().then(|| emptiest_node(cluster, name)).flatten() {
-                cluster.pods.get_mut(name).unwrap().binding = Binding::Bound(node);
+                cluster.pods.get_mut(name).unwrap().binding = Binding::Bound(node.into());
                 self.started.entry(visit).or_insert(second);
             }
         }

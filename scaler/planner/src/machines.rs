@@ -37,6 +37,13 @@ pub struct Usage {
     pub cost: Money,
 }
 
+impl Usage {
+    pub fn count_out(&mut self, machine: &MachineInfo) {
+        self.machines = self.machines.saturating_sub(1);
+        self.cost = self.cost.saturating_sub(machine.monthly_cost());
+    }
+}
+
 impl FromIterator<Money> for Usage {
     fn from_iter<I: IntoIterator<Item = Money>>(costs: I) -> Self {
         costs.into_iter().fold(Self::default(), |sum, cost| Self { machines: sum.machines + 1, cost: sum.cost + cost })

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_simulation::{
     Json, SCALER, Simulation,
-    cloud::{Call, Error, Fault, Operation},
+    cloud::{Act, Call, Error, Fault, Operation},
     hours, manifest, minutes, seconds,
 };
 
@@ -216,4 +216,16 @@ fn the_hourly_cap_stops_purchases_for_an_hour() {
     sim.advance(minutes(55));
     assert_eq!(attempts(&sim, "cx23"), ["fsn1 201"]);
     sim.within(minutes(10), "both pods run", || sim.pods("web").iter().all(Json::is_ready));
+}
+
+#[test]
+fn a_late_answer_about_a_members_last_server_does_not_hold_up_its_next() {
+    let sim = Simulation::start();
+    let is_attachment = |operation: &Operation| matches!(operation, Operation::Act { act: Act::Attach, .. });
+    let mut once = Some(Fault::ArriveLate(seconds(50)));
+    sim.disturb_cloud(move |operation| once.take_if(|_| is_attachment(operation)));
+    sim.apply(manifest::pool("workers", "members: [{name: first}], hetzner: {subnet: 10.0.1.0/24}"));
+    sim.until("its server is being attached", || sim.history().iter().any(|line| line.contains("ArriveLate")));
+    sim.delete_server("first");
+    sim.within(minutes(5), "the member runs", || sim.get("nodes", "first").is_some_and(|node| node.is_ready()));
 }

@@ -105,3 +105,26 @@ fn a_stuck_scaler_gives_up_the_lead() {
     set_min(&sim, 2);
     sim.settled::<2>("workers");
 }
+
+#[test]
+fn a_machine_that_turns_up_after_its_place_was_taken_is_not_ordered() {
+    for limit in ["max: 1", "monthlyBudget: 7"] {
+        let sim = Simulation::start();
+        sim.apply(manifest::pool("first", ""));
+        sim.apply(manifest::pool("workers", limit));
+        sim.pool_reports("workers", "Ready");
+        sim.lag("machines", seconds(30));
+        let mut once = Some(Fault::LoseAnswer);
+        sim.disturb_api(move |request| {
+            once.take_if(|_| request.resource == "machines" && request.verb == Verb::Create)
+        });
+        set_min(&sim, 1);
+        sim.within(seconds(1), "the answer is lost", || sim.list("machines").len() == 1);
+        // Its next try draws another name, since this pool's Machine now comes before it.
+        sim.patch("nodepools", "first", "spec: {min: 1}");
+        sim.within(seconds(20), "the pool has two Machines", || sim.list("machines").len() == 3);
+        // The run fails if a purchase passes a limit.
+        sim.settled::<1>("workers");
+        assert_eq!(sim.orders().len(), 2, "{limit}");
+    }
+}

@@ -210,8 +210,7 @@ impl<'a> Simulation<'a> {
 
     pub fn count_out(&mut self, machine: &PlannedMachine, has_successor: bool) {
         let Some(size) = self.pools.get_mut(machine.pool_name()) else { return };
-        size.staying.machines = size.staying.machines.saturating_sub(1);
-        size.staying.cost = size.staying.cost.saturating_sub(machine.monthly_cost());
+        size.staying.count_out(machine);
         if let Some(above_min) = machine.bounds().and_then(|(server_type, _)| size.above_min.get_mut(server_type)) {
             *above_min = above_min.saturating_sub(1);
         }

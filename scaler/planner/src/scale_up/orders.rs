@@ -1,9 +1,10 @@
 //! Whether a Machine that has no server yet is still worth ordering one for.
 
-use muster_model::{OrderState, ServerState, Verdict};
+use muster_model::{OrderState, ServerState, Settings, Verdict};
+use muster_shared::values::{Count, Money};
 
 use crate::{
-    machines::{PlannedMachine, PlannedMachines},
+    machines::{PlannedMachine, PlannedMachines, Usage},
     offers::Offers,
 };
 
@@ -29,6 +30,34 @@ pub fn review_orders(offers: &Offers, machines: &mut PlannedMachines) {
             machine.decision.verdict = Verdict::Withdraw;
         }
     }
+    withdraw_beyond_limits(machines);
+}
+
+/// A Machine whose write seemed to fail may turn up after another has taken its place under a limit.
+/// Or the limit has been lowered since.
+fn withdraw_beyond_limits(machines: &mut PlannedMachines) {
+    let snapshot = machines.snapshot;
+    let Settings { max_servers, monthly_budget, .. } = *snapshot.settings;
+    let mut in_cluster = machines.cluster_usage();
+    for (name, pool) in &snapshot.cluster.pools {
+        let mut in_pool = machines.usage(name);
+        for id in machines.ids_in(name).to_vec() {
+            let machine = &mut machines[id];
+            let is_unsent = matches!(machine.server.state, ServerState::Ordering(OrderState::Unsent));
+            let is_over = exceeds(in_pool, pool.spec.max, pool.spec.monthly_budget)
+                || exceeds(in_cluster, max_servers, monthly_budget);
+            if is_over && is_unsent && machine.counts() && machine.provider().stale.is_none() {
+                machine.decision.verdict = Verdict::Withdraw;
+                machine.decision.may_order = false;
+                in_pool.count_out(machine);
+                in_cluster.count_out(machine);
+            }
+        }
+    }
+}
+
+fn exceeds(usage: Usage, max: Option<Count>, budget: Option<Money>) -> bool {
+    max.is_some_and(|max| usage.machines > max.get()) || budget.is_some_and(|budget| usage.cost > budget)
 }
 
 fn can_be_bought(offers: &Offers, machine: &PlannedMachine) -> bool {

@@ -1,6 +1,7 @@
 //! Hetzner as a [`Provider`].
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use muster_model::{Act, Cloud, Cluster, Settings, Snapshot};
 use muster_shared::resources::Machine;
 use secrecy::SecretString;
@@ -23,9 +24,16 @@ pub struct HetznerProvider<H> {
     owner: Owner,
     state: State,
     poller: Poller,
-    /// Requests run on while the scaler plans. Each ends with the name of its Machine.
-    in_flight: JoinSet<(String, Outcome)>,
-    answers: Vec<(String, Outcome)>,
+    /// Requests run on while the scaler plans.
+    in_flight: JoinSet<Answer>,
+    answers: Vec<Answer>,
+}
+
+struct Answer {
+    /// Of the Machine that it is about.
+    name: String,
+    uid: Option<String>,
+    outcome: Outcome,
 }
 
 impl<H: Hetzner> HetznerProvider<H> {
@@ -35,15 +43,15 @@ impl<H: Hetzner> HetznerProvider<H> {
         Self { api, owner, state, poller: Poller::default(), in_flight: JoinSet::new(), answers: Vec::new() }
     }
 
-    fn send(&mut self, name: &str, request: impl Future<Output = Outcome> + Send + 'static) {
+    fn send(&mut self, name: &str, uid: Option<String>, request: impl Future<Output = Outcome> + Send + 'static) {
         let name = name.to_owned();
         if let Some(project) = &mut self.state.project {
             project.calls.insert(name.clone(), Call::InFlight);
         }
-        self.in_flight.spawn(async move { (name, request.await) });
+        self.in_flight.spawn(async move { Answer { name, uid, outcome: request.await } });
     }
 
-    fn keep(&mut self, ended: Result<(String, Outcome), JoinError>) {
+    fn keep(&mut self, ended: Result<Answer, JoinError>) {
         match ended {
             Ok(answer) => self.answers.push(answer),
             // Its Machine would wait for the answer for ever. No request is aborted but by dropping them all.
@@ -61,8 +69,12 @@ impl<H: Hetzner> Provider for HetznerProvider<H> {
         while let Some(ended) = self.in_flight.try_join_next() {
             self.keep(ended);
         }
-        for (machine, outcome) in self.answers.drain(..) {
-            self.poller.note(&mut self.state, cluster, &machine, outcome, now);
+        for Answer { name, uid, outcome } in self.answers.drain(..) {
+            self.poller.note(&mut self.state, cluster, &name, outcome, now);
+            // A member's next Machine has the same name, and nothing to do with the last one's request.
+            if cluster.machines.get(&name).is_some_and(|machine| machine.uid() != uid) {
+                self.poller.forget_call(&mut self.state, &name);
+            }
         }
         self.poller.refresh(&self.api, &mut self.state, cluster, settings, now).await
     }
@@ -78,7 +90,7 @@ impl<H: Hetzner> Provider for HetznerProvider<H> {
     fn prepare(&mut self, snapshot: &Snapshot, machines: &[&Machine]) -> Vec<PreparedOrder<OrderRequest>> {
         let (orders, group_step) = orders::prepare(snapshot, &self.state, machines);
         if let Some(step) = group_step.filter(|_| !snapshot.api_server.uninstalling) {
-            self.send(GROUP_CALL, requests::change_groups(self.api.clone(), step));
+            self.send(GROUP_CALL, None, requests::change_groups(self.api.clone(), step));
         }
         orders
     }
@@ -87,11 +99,19 @@ impl<H: Hetzner> Provider for HetznerProvider<H> {
         if let Some(project) = &mut self.state.project {
             project.order_limit.note_order(machine.name(), request.prepared_at);
         }
-        self.send(machine.name(), requests::order(self.api.clone(), request, user_data.unwrap_or_default()));
+        self.send(
+            machine.name(),
+            machine.uid(),
+            requests::order(self.api.clone(), request, user_data.unwrap_or_default()),
+        );
     }
 
     fn act(&mut self, machine: &Machine, server: i64, act: Act) {
-        self.send(machine.name(), requests::act(self.api.clone(), self.owner.clone(), machine.clone(), server, act));
+        self.send(
+            machine.name(),
+            machine.uid(),
+            requests::act(self.api.clone(), self.owner.clone(), machine.clone(), server, act),
+        );
     }
 
     async fn answered(&mut self) {

@@ -86,9 +86,15 @@ impl Poller {
         if let Some(call) = call {
             project.calls.insert(machine.into(), call);
         } else {
-            project.calls.remove(machine);
-            self.failing_calls.remove(machine);
+            self.forget_call(state, machine);
         }
+    }
+
+    pub fn forget_call(&mut self, state: &mut State, machine: &str) {
+        if let Some(project) = &mut state.project {
+            project.calls.remove(machine);
+        }
+        self.failing_calls.remove(machine);
     }
 
     fn note_created(

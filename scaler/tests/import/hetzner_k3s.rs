@@ -54,7 +54,7 @@ fn cluster_autoscalers_arguments_say_how_pools_shrink() {
         let arguments = "cluster_autoscaler_args: [--scale-down-unneeded-time 0, --max-nodes-total=5]";
         let (pool, _, notes) = burst(&format!("{POOL}{place}\n{arguments}"));
         assert_eq!(pool["scaleDown"], json!({"idleFor": "0s"}));
-        assert_mentions(&notes, &["scan_interval. Muster plans", "--max-nodes-total. Nothing limits"]);
+        assert_mentions(&notes, &["scan_interval. Muster plans", "--max-nodes-total. The scaler's --max-servers"]);
     }
 }
 

@@ -171,7 +171,7 @@ fn a_machine_that_was_ordered_twice_outlasts_its_server_until_no_second_can_appe
     let plan = case.plan();
     assert!(matches!(
         plan.steps[&name][..],
-        [Step::RevokeTickets, Step::ConfirmNoNode, Step::Act(1, Act::Delete { .. })]
+        [Step::RevokeTickets, Step::ConfirmNoNode, Step::ConfirmEmpty { .. }, Step::Act(1, Act::Delete { .. })]
     ));
 
     let project = case.hetzner.project.as_mut().unwrap();

@@ -12,6 +12,9 @@ const AWKWARD: &str = r#"0 -1 -0 +1 1.5 .5 1. 1e3 1e-400 1e400 1E18 0x10 010 NaN
     $ ${ ${} ${var.x} %{ $(A) ( ) [ ] { } <<EOT < > @ é ß İ ﬃ 𝟙 0.0.0.0/0 10.0.0.0/33 ::/0 https:// a=b:NoSchedule
     0:0:a:b:c 1:0 range(9999) format("%9999999s",1) 1/0 Gt Lt In Exists"#;
 
+/// Repeating what has been repeated would make gigabytes.
+const LONGEST_TO_REPEAT: usize = 100;
+
 pub fn mutate(text: &str, random: &mut Rng) -> String {
     let mut text: Vec<char> = text.chars().collect();
     for _ in 0..random.u8(1..=4) {
@@ -23,7 +26,7 @@ pub fn mutate(text: &str, random: &mut Rng) -> String {
             3 | 4 => (inside..inside, awkward),
             5 => (here.start..inside, Vec::new()),
             6 => (here, text[there].to_vec()),
-            7 => (inside..inside, text[here].repeat(random.usize(..300))),
+            7 if here.len() <= LONGEST_TO_REPEAT => (inside..inside, text[here].repeat(random.usize(..300))),
             8 => (line_of(&text, inside), Vec::new()),
             _ => {
                 let start = line_of(&text, inside).start;

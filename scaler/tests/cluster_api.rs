@@ -201,3 +201,14 @@ fn an_import_takes_the_annotated_ones_of_one_cluster_and_can_be_planned_with() {
     assert!(run(&["import", "cluster-api"], &two).unwrap_err().contains("-n prod --cluster blog"));
     assert!(!run(&["import", "cluster-api", "--cluster", "blog"], &two).unwrap().contains("small"));
 }
+
+#[test]
+fn a_machine_deployment_whose_topology_has_a_count_is_left_alone() {
+    let label = "labels: {topology.cluster.x-k8s.io/deployment-name: md-0}, annotations:";
+    let small = sized("small", 2, 0, "").replace("annotations:", label);
+    for (entry, expected) in [("{name: md-0, replicas: 0}", ""), ("{name: md-0}", "small")] {
+        let topology = format!("spec: {{topology: {{workers: {{machineDeployments: [{entry}]}}}}}}");
+        let cluster = object("Cluster", "shop", "", &topology);
+        assert_eq!(bought(&[pool("{name: small}", ""), small.clone(), cluster, pods(1, "cpu: 1", "")]), expected);
+    }
+}

@@ -89,6 +89,22 @@ async fn pods_of_many_sizes_land_as_planned_on_nodes_that_register_held() {
 }
 
 #[tokio::test]
+async fn a_hetzner_pool_and_one_of_machine_deployments_share_a_cluster() {
+    let cluster = ClusterApi::beside_hetzner(Version::V1Beta2).await.unwrap();
+    let lab = &cluster.lab;
+    cluster.give_rights().await;
+    cluster.add("small", 2).await;
+    lab.scaler.start().await.unwrap();
+    lab.apply(&(pool("workers", "{name: small, monthlyCost: 24}", "") + &manifest::pool("bought", ""))).await;
+    for name in ["workers", "bought"] {
+        let selector = format!("spec: {{nodeSelector: {{muster.k3s/pool: {name}}}}}");
+        lab.apply(&manifest::pod(name, "1", &selector)).await;
+        lab.running(name, 1).await;
+    }
+    assert_eq!((cluster.replicas("small").await, lab.orders().len()), (1, 1));
+}
+
+#[tokio::test]
 async fn a_scaler_that_is_killed_between_its_writes_removes_only_the_machine_that_it_had_marked() {
     let (cluster, [busy, _]) = busy_and_idle(Version::V1Beta1).await;
     let lab = &cluster.lab;

@@ -45,6 +45,12 @@ impl ClusterApi {
         Self::install(without_hetzner(options).start().await, None, version).await
     }
 
+    /// The same, but the scaler will have a Hetzner token too.
+    pub async fn beside_hetzner(version: Version) -> Result<Self> {
+        let options = Lab::options().cloud_controller(CloudController::None).without_scaler();
+        Self::install(options.start().await, None, version).await
+    }
+
     /// Two clusters, in which nothing of Muster is installed.
     pub async fn with_management_cluster(version: Version) -> Result<Self> {
         let start = async || without_hetzner(Lab::options().bare()).start().await;

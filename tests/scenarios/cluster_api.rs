@@ -70,8 +70,8 @@ async fn pods_of_many_sizes_land_as_planned_on_nodes_that_register_held() {
     let cluster = ClusterApi::start(Version::V1Beta2).await;
     let lab = &cluster.lab;
     lab.scaler.stop().await.unwrap();
-    let held = json!({"taints": [{"key": "muster.k3s/held", "effect": "NoSchedule"}]});
-    cluster.add_with("small", 2, &held).await;
+    let spec = json!({"held": true, "taints": [{"key": "muster.k3s/held", "effect": "NoSchedule"}]});
+    cluster.add_with("small", 2, &spec).await;
     // One heavy and two light pods fill a node. Left to itself, the scheduler gives the first node the light ones.
     let apps = [("light", 6, "400m"), ("solid", 3, "1100m")];
     for (app, replicas, cpu) in apps {
@@ -80,8 +80,18 @@ async fn pods_of_many_sizes_land_as_planned_on_nodes_that_register_held() {
     lab.apply(&pool("workers", "{name: small}", "")).await;
     lab.eventually("the plan has three machines", async || lab.plan(&[]).await["create"].items().len() == 3).await;
     lab.scaler.start().await.unwrap();
-    for (app, replicas, _) in apps {
-        lab.running(app, replicas).await;
+
+    // They boot one at a time, so each could take any of the pods that still wait.
+    let mut booted = 0;
+    while booted < 3 {
+        let is_off = |server: &Value| server["spec"]["held"] == true;
+        let next =
+            lab.eventually("a machine waits", async || lab.list(LAB_MACHINES).await.into_iter().find(is_off)).await;
+        lab.patch(LAB_MACHINES, &next.key(), json!({"spec": {"held": false}})).await;
+        booted += 1;
+        let ready = async |app: &str| lab.pods(app).await.iter().filter(|pod| pod.is_ready()).count();
+        let has_its_own = async || (ready("solid").await, ready("light").await) == (booted, 2 * booted);
+        lab.eventually("each node has its planned pods", has_its_own).await;
     }
     let is_open = |node: &Value| !node["spec"]["taints"].to_string().contains("muster.k3s/held");
     lab.eventually("no node is held", async || lab.list("nodes").await.iter().all(is_open)).await;

@@ -73,10 +73,13 @@ async fn pods_of_many_sizes_land_as_planned_on_nodes_that_register_held() {
     let spec = json!({"held": true, "taints": [{"key": "muster.k3s/held", "effect": "NoSchedule"}]});
     cluster.add_with("small", 2, &spec).await;
     // One heavy and two light pods fill a node. Left to itself, the scheduler gives the first node the light ones.
-    let apps = [("light", 6, "400m"), ("solid", 3, "1100m")];
-    for (app, replicas, cpu) in apps {
-        lab.apply(&manifest::deployment(app, replicas, cpu, "")).await;
-    }
+    let class = json!({
+        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "first"},
+        "value": 1, "preemptionPolicy": "Never",
+    });
+    lab.apply(&class.to_string()).await;
+    lab.apply(&manifest::deployment("light", 6, "400m", "spec: {priorityClassName: first}")).await;
+    lab.apply(&manifest::deployment("solid", 3, "1100m", "")).await;
     lab.apply(&pool("workers", "{name: small}", "")).await;
     lab.eventually("the plan has three machines", async || lab.plan(&[]).await["create"].items().len() == 3).await;
     lab.scaler.start().await.unwrap();

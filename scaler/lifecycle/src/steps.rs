@@ -108,11 +108,7 @@ fn is_order_due(machine: &MachineInfo) -> bool {
 fn set_up(machine: &MachineInfo) -> Option<Step> {
     let purchase = machine.purchase()?;
     let act = match &machine.server.state {
-        ServerState::Disowned(server)
-            if server.machine_uid.is_some() && server.machine_uid == purchase.reclaimed_from =>
-        {
-            Act::Relabel
-        }
+        _ if machine.is_being_taken_back() => Act::Relabel,
         ServerState::Exists(server) if server.power == Power::Off && machine.stored.stage().is_none() => {
             let subnet = purchase.to_attach.clone()?;
             if server.private_address.is_some() { Act::PowerOn } else { Act::Attach(subnet) }

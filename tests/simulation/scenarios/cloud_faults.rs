@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_simulation::{
-    Json, SCALER, Simulation,
+    Ailment, Json, SCALER, Simulation,
     cloud::{Act, Call, Error, Fault, Operation},
     hours, manifest, minutes, seconds,
 };
@@ -228,4 +228,21 @@ fn a_late_answer_about_a_members_last_server_does_not_hold_up_its_next() {
     sim.until("its server is being attached", || sim.history().iter().any(|line| line.contains("ArriveLate")));
     sim.delete_server("first");
     sim.within(minutes(5), "the member runs", || sim.get("nodes", "first").is_some_and(|node| node.is_ready()));
+}
+
+#[test]
+fn a_server_without_a_machine_counts_against_max_although_listings_miss_it() {
+    let (sim, [name]) = with_workers();
+    sim.afflict(&name, Ailment::Hung);
+    sim.advance(minutes(2));
+    sim.lose("machines", &name);
+    sim.patch("nodepools", "workers", "spec: {max: 1}");
+    sim.event("workers", "OrphanedServers");
+
+    sim.disturb_cloud(|operation| (*operation == Operation::ListServers).then_some(Fault::SkipRow(0)));
+    sim.advance(minutes(5));
+    assert_eq!((sim.orders().len(), sim.alarm("workers").as_deref()), (1, Some("OrphanedServers")));
+
+    sim.delete_server(&name);
+    assert_ne!(sim.settled("workers"), [name]);
 }

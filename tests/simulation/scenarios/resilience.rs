@@ -128,3 +128,14 @@ fn a_machine_that_turns_up_after_its_place_was_taken_is_not_ordered() {
         assert_eq!(sim.orders().len(), 2, "{limit}");
     }
 }
+
+#[test]
+fn nobody_is_told_to_give_up_a_server_that_is_being_taken_back() {
+    let (sim, [name]) = with_workers();
+    sim.lose("machines", &name);
+    sim.advance(minutes(2));
+
+    assert_eq!((sim.settled("workers"), sim.orders().len()), ([name.clone()], 1));
+    assert!(sim.event("workers", "OrphanedServers").contains("takes it back if its node is alive"));
+    assert!(sim.events(&name).iter().all(|event| !event.is_warning), "{:?}", sim.events(&name));
+}

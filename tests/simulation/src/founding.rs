@@ -50,6 +50,7 @@ pub fn new_world(seed: u64) -> World {
         before_boot: Box::new(|_| {}),
         schedules_at_random: false,
         lowered_by_people: 0,
+        edited_at: Default::default(),
         missing_nodes: Default::default(),
         violations: Vec::new(),
     };

@@ -1,5 +1,7 @@
 //! What Muster must never do. Each request is judged as it arrives, by the API server's and Hetzner's own records.
 
+use std::time::Duration;
+
 use muster_cluster_api::{
     DELETE_MACHINE, DEPLOYMENT_NAME, DEPLOYMENTS, MACHINES, SETS,
     manifest::{MAX_SIZE, MIN_SIZE},
@@ -9,10 +11,27 @@ use serde_json::Value;
 
 use crate::{
     api::{Object, Request, Verb},
+    clock::{self, minutes},
     cloud::{Act, Server},
     json::Json,
     world::{SCALER, World},
 };
+
+pub const PROTECTED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// In a storm a watch lags by up to 30 seconds, and a request to Hetzner arrives up to a minute late.
+const EDIT_IS_HEEDED_AFTER: Duration = minutes(2);
+
+fn was_just_edited(world: &World, name: &str) -> bool {
+    world.edited_at.get(name).is_some_and(|at| clock::since(*at) < EDIT_IS_HEEDED_AFTER)
+}
+
+fn check_not_paused(world: &mut World, server: &Server, what: &str) {
+    let name = server.labels.get(keys::POOL).cloned().unwrap_or_default();
+    let is_paused = world.api.store.get("nodepools", &name).is_some_and(|pool| pool["spec"]["paused"] == true);
+    if is_paused && !was_just_edited(world, &name) {
+        world.violate(format!("{what} {}, although its pool is paused", server.name));
+    }
+}
 
 /// `max` may be quoted, and a budget is in whole units.
 pub fn limit(field: &Value) -> Option<u64> {
@@ -26,7 +45,8 @@ pub fn check_purchase(world: &mut World, server: &Server) {
         return world.violate(format!("{} was bought without the labels of this cluster and of a pool", server.name));
     };
     let prices: Vec<_> = world.bought_for(&name).map(Server::cents).collect();
-    if limit(&pool["spec"]["max"]).is_some_and(|max| prices.len() as u64 > max) {
+    check_not_paused(world, server, "an order made");
+    if limit(&pool["spec"]["max"]).is_some_and(|max| prices.len() as u64 > max) && !was_just_edited(world, &name) {
         world.violate(format!("pool {name} is over its max"));
     }
     if limit(&pool["spec"]["monthlyBudget"]).is_some_and(|budget| prices.iter().sum::<u64>() > budget * 100) {
@@ -39,6 +59,9 @@ pub fn check_act(world: &mut World, id: i64, act: Act) {
     let name = &server.name;
     if !world.is_ours(&server.labels) {
         return world.violate(format!("{act:?} was done to the foreign server {name}"));
+    }
+    if matches!(act, Act::Delete | Act::PowerOff | Act::Reset) {
+        check_not_paused(world, &server, &format!("{act:?} was done to"));
     }
     if !matches!(act, Act::Delete | Act::PowerOff) {
         return;
@@ -65,8 +88,11 @@ fn reason_to_keep(world: &World, server: &Server, machine: &Value) -> Option<&'s
     machine["spec"]["joinedAt"].as_str()?;
     let pool = world.api.store.get("nodepools", machine["spec"]["pool"].text()).filter(|pool| !pool.is_deleting());
     let is_it = |member: &Value| member["name"] == machine["spec"]["member"];
+    let is_protected = world.api.store.get("nodes", &server.name).is_some_and(|it| it.annotation(PROTECTED).is_some());
     if pool.is_some_and(|pool| pool["spec"]["members"].items().iter().any(is_it)) {
         Some("it is a member")
+    } else if is_protected && !was_just_edited(world, &server.name) {
+        Some("its Node is protected")
     } else if !server.is_on && !server.is_off_on_request {
         Some("a person powered it off")
     } else {

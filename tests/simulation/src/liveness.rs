@@ -76,9 +76,12 @@ fn why_amiss(sim: &Simulation, machine: &Value) -> Option<String> {
     Some(format!("{} {fault}", machine.name()))
 }
 
-/// Whether even its cheapest type would exceed a limit.
+/// Whether it may not buy even its cheapest type.
 fn is_full(sim: &Simulation, pool: &str) -> bool {
     let prices: Vec<_> = sim.world.lock().bought_for(pool).map(Server::cents).collect();
+    if sim.pool(pool).is_deleting() {
+        return true;
+    }
     let spec = &sim.pool(pool)["spec"];
     if spec["clusterAPI"].is_object() {
         let is_paused = sim.list(DEPLOYMENTS).iter().any(|deployment| deployment.annotation(PAUSED).is_some());
@@ -105,5 +108,8 @@ fn is_reported(sim: &Simulation, server: &Server) -> bool {
     let status = &sim.pool(&server.labels[keys::POOL])["status"];
     let failing = status["conditions"].items().iter().filter(|condition| condition["status"] == "False");
     let mut complaints = failing.map(|condition| &condition["message"]).chain(status["warnings"].items());
-    has_event || complaints.any(|complaint| complaint.text().contains(&server.name))
+    // A pool shows only its gravest alarm. The log and `muster status` name every server without a Machine.
+    let is_behind_alarm =
+        sim.get("machines", &server.name).is_none() && sim.alarm(&server.labels[keys::POOL]).is_some();
+    has_event || is_behind_alarm || complaints.any(|complaint| complaint.text().contains(&server.name))
 }

@@ -97,6 +97,10 @@ impl Simulation {
         self.replicas.borrow()[identity].terminate.cancel();
     }
 
+    pub fn terminate_all_scalers(&self) {
+        self.replicas.borrow().values().for_each(|process| process.terminate.cancel());
+    }
+
     pub fn scaler_runs(&self) -> bool {
         self.replicas.borrow().values().any(|process| !process.kill.is_cancelled())
     }
@@ -139,6 +143,11 @@ impl Simulation {
     pub fn delete(&self, resource: &str, name: &str) {
         let key = self.key(resource, name);
         self.as_person(|store| store.delete(resource, &key));
+    }
+
+    /// As a restore of etcd would: no finalizer holds it.
+    pub fn lose(&self, resource: &str, name: &str) {
+        self.as_person(|store| store.remove(resource, name));
     }
 
     pub fn scale(&self, replica_set: &str, replicas: usize) {

@@ -200,6 +200,12 @@ impl<'a> MachineInfo<'a> {
         }
     }
 
+    /// Whether its server still has the labels of the Machine that was lost.
+    pub fn is_being_taken_back(&self) -> bool {
+        let ServerState::Disowned(server) = &self.server.state else { return false };
+        server.machine_uid.is_some() && self.purchase().is_some_and(|it| it.reclaimed_from == server.machine_uid)
+    }
+
     pub fn created(&self) -> Timestamp {
         self.stored.creation_timestamp().map_or(self.snapshot.now, |time| time.0)
     }

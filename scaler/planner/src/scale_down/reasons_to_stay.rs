@@ -48,6 +48,9 @@ pub fn in_doubt(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
         ServerState::Unconfirmed => {
             KeepReason::ViewIncomplete.because(format!("its server is missing from {}'s listing", provider.name))
         }
+        ServerState::Disowned(server) if machine.is_being_taken_back() => {
+            KeepReason::Starting.because(format!("it is being taken back, and server {} is yet to be labelled", server.id))
+        }
         ServerState::Disowned(server) => KeepReason::NotOurs.because(format!(
             "the labels of server {} no longer name this cluster and this Machine: restore them, or remove its label muster.k3s/cluster and delete the Machine to let the server be",
             server.id

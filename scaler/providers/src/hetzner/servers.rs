@@ -204,8 +204,8 @@ pub fn orphans(
         machine_uid: server.labels.get(keys::MACHINE_UID).cloned(),
         has_foreign_node: has_foreign_node(snapshot, &server.name, Some(server.id)),
         warning: format!(
-            "server {} has this cluster's label but no Machine, and costs {} a month. Muster leaves it alone; \
-             to delete it: hcloud server delete {}",
+            "server {} has this cluster's label but no Machine, and costs {} a month. Muster takes it back if \
+             its node is alive and its pool exists, and otherwise leaves it to you: hcloud server delete {}",
             server.name,
             state.price_of(server),
             server.id

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -8,6 +8,8 @@ use super::backoff::Backoff;
 #[derive(Default)]
 pub struct Poller {
     pub(super) listed_at: Option<Timestamp>,
+    /// This cluster's servers that have dropped out of the listing, until each has been asked for by its id.
+    pub(super) unlisted: BTreeSet<i64>,
     pub(super) catalog_at: Option<Timestamp>,
     pub(super) discovered_at: Option<Timestamp>,
     pub(super) groups_at: Option<Timestamp>,

@@ -1,6 +1,6 @@
 //! Reads from Hetzner whatever is due.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use muster_model::{Absence, Cluster, Settings};
@@ -174,7 +174,7 @@ impl<H: Hetzner> Reading<'_, H> {
         self.project.actions.retain(|_, server| self.project.servers.contains_key(server));
         let ids: Vec<_> = self.project.actions.keys().copied().collect();
         let Ok(actions) = self.hetzner.actions(&ids).await else { return };
-        let mut running = std::collections::BTreeMap::new();
+        let mut running = BTreeMap::new();
         for action in actions {
             match (self.project.actions.get(&action.id), action.outcome) {
                 (Some(&server), None) => {
@@ -192,7 +192,10 @@ impl<H: Hetzner> Reading<'_, H> {
     async fn list(&mut self) -> Result<(), Fault> {
         let mut servers = self.hetzner.servers(Filter::Labelled(self.project.owner.labels())).await?;
         servers.retain(|server| self.project.absent.get(&server.id) != Some(&Absence::DeletedByUs));
-        self.project.servers = servers.into_iter().map(|server| (server.id, server)).collect();
+        let listed: BTreeMap<_, _> = servers.into_iter().map(|server| (server.id, server)).collect();
+        let known = self.project.own_servers().map(|server| server.id);
+        self.poller.unlisted.extend(known.filter(|id| !listed.contains_key(id)));
+        self.project.servers = listed;
         self.project.absent.retain(|id, _| !self.project.servers.contains_key(id));
         self.poller.listed_at = Some(self.now);
         let is_scarce = self.hetzner.usage().requests_left.is_some_and(|left| left <= RESERVE);
@@ -201,8 +204,9 @@ impl<H: Hetzner> Reading<'_, H> {
     }
 
     /// Pages shift when a server is deleted meanwhile, so a missing row proves nothing.
+    /// That holds for a server without a Machine too, which counts against the limits.
     async fn confirm_by_id(&mut self) -> Result<(), Fault> {
-        for id in self.cluster.machines.values().filter_map(server_of) {
+        for id in self.cluster.machines.values().filter_map(server_of).chain(self.poller.unlisted.clone()) {
             if !(self.project.servers.contains_key(&id) || self.project.absent.contains_key(&id)) {
                 match self.hetzner.server(id).await? {
                     Some(server) => {
@@ -213,6 +217,7 @@ impl<H: Hetzner> Reading<'_, H> {
                     }
                 }
             }
+            self.poller.unlisted.remove(&id);
         }
         Ok(())
     }

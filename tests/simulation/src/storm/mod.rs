@@ -1,5 +1,8 @@
 //! A seeded run of a small cluster under every kind of fault, and the calm after it.
 
+mod faults;
+mod operator;
+
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     time::Duration,
@@ -9,11 +12,11 @@ use fastrand::Rng;
 use muster_cluster_api::{DEPLOYMENTS, MACHINES, PAUSED, SETS};
 use muster_model::Settings;
 use muster_shared::{keys, values::Period};
+use serde_json::Value;
 
 use crate::{
-    api::{self, Break, Request, Verb},
+    api::Break,
     clock::{self, minutes, seconds},
-    cloud::{self, Error, Operation},
     history,
     host::Ailment,
     json::Json,
@@ -25,6 +28,8 @@ use crate::{
 const STORM_LASTS: Duration = minutes(8);
 /// Long enough for the pause after failed joins, and for the cap on purchases, to end.
 const CALM_AT_MOST: Duration = minutes(150);
+const POOL_A: &str =
+    "max: 5, monthlyBudget: 32, hetzner: {serverTypes: [cx23, cx33], locations: [fsn1, nbg1], spread: true}";
 const MEMBER: &str = "first";
 const WATCHED: [&str; 6] = ["machines", "nodes", "pods", "leases", "nodepools", "poddisruptionbudgets"];
 
@@ -43,7 +48,14 @@ pub fn run(seed: u64, keeps_history: bool) -> Report {
         Settings { join_deadline: Period::minutes(4), drain_timeout: Period::minutes(2), ..Settings::default() };
     let mut sim = Simulation::start_with(seed, settings);
     sim.shows_history = false;
-    let mut storm = Storm { sim: &sim, random: Rng::with_seed(seed), restarts: 0, has_cluster_api: seed % 2 == 1 };
+    let mut storm = Storm {
+        sim: &sim,
+        random: Rng::with_seed(seed),
+        restarts: 0,
+        has_cluster_api: seed % 2 == 1,
+        has_operator: seed % 4 >= 2,
+        lost_machines: Vec::new(),
+    };
     let failure =
         catch_unwind(AssertUnwindSafe(|| storm.play())).err().map(|_| history::last_panic().unwrap_or_default());
     let history = if keeps_history { sim.history() } else { Vec::new() };
@@ -55,17 +67,23 @@ struct Storm<'s> {
     random: Rng,
     restarts: u32,
     has_cluster_api: bool,
+    has_operator: bool,
+    lost_machines: Vec<Value>,
 }
 
 impl Storm<'_> {
     fn play(&mut self) {
         self.set_up();
-        self.start_faults();
+        faults::start(self.sim, &mut self.random);
         let began = clock::now();
         while clock::since(began) < STORM_LASTS {
             self.mishap();
             if self.has_cluster_api {
                 self.mishap_in_cluster_api();
+            }
+            if self.has_operator {
+                operator::act(self.sim, &mut self.random, &mut self.lost_machines);
+                self.bring_back_pool_a();
             }
             for _ in 0..self.random.u8(1..6) {
                 self.sim.advance(Duration::from_millis(self.random.u64(1..10_000)));
@@ -75,24 +93,23 @@ impl Storm<'_> {
         self.sim.stop_faults();
         self.sim.cloud(|project| project.stock.clear());
         self.sim.before_boot(|_| {});
+        if self.has_operator {
+            operator::tidy_up(self.sim);
+        }
         self.wait_for(liveness::unattended);
         self.undo_mishaps();
+        operator::delete_remains(self.sim, &self.lost_machines);
         self.wait_for(liveness::at_peace);
     }
 
     fn set_up(&mut self) {
         let sim = self.sim;
         // A paid hour takes long to simulate.
-        let uses_paid_hour = self.random.u8(..16) == 0;
-        let rules = format!(
-            "scaleDown: {{idleFor: 1m, maxAtOnce: 2, usePaidHour: {uses_paid_hour}}}, repair: {{notReadyFor: 1m, afterReset: 1m}}"
-        );
-        let a =
-            "max: 5, monthlyBudget: 32, hetzner: {serverTypes: [cx23, cx33], locations: [fsn1, nbg1], spread: true}";
+        let rules = rules(self.random.u8(..16) == 0);
         let b = format!(
             "max: 3, members: [{{name: {MEMBER}}}], hetzner: {{serverTypes: [cx23, cx33], subnet: 10.0.1.0/24}}"
         );
-        sim.apply(manifest::pool("a", &format!("{a}, {rules}")));
+        sim.apply(manifest::pool("a", &format!("{POOL_A}, {rules}")));
         sim.apply(manifest::pool("b", &format!("{b}, {rules}")));
         if self.random.bool() {
             // It begins during the storm, and ends after it.
@@ -122,19 +139,6 @@ impl Storm<'_> {
         let name = if self.random.bool() { MEMBER } else { "other" };
         sim.cloud(|project| project.add_server(name, labels()));
         sim.cloud(|project| project.create_group("theirs", labels())).unwrap();
-    }
-
-    fn start_faults(&mut self) {
-        let trouble = self.random.f64() * 0.15;
-        let mut random = self.random.fork();
-        self.sim.disturb_cloud(move |operation| cloud_fault(&mut random, trouble, operation));
-        let (mut random, api_trouble) = (self.random.fork(), self.random.f64() * 0.15);
-        self.sim.disturb_api(move |request| api_fault(&mut random, api_trouble, request));
-        let mut random = self.random.fork();
-        self.sim.before_boot(move |host| {
-            host.boot_takes = Some(seconds(random.u64(10..90))).filter(|_| random.f64() >= trouble);
-            host.is_cured_by_reset = random.bool();
-        });
     }
 
     fn mishap(&mut self) {
@@ -177,6 +181,14 @@ impl Storm<'_> {
                 let how = random.choice([Break::Closed, Break::ConnectionReset, Break::Expired]).unwrap();
                 sim.break_watches(random.choice(WATCHED).filter(|_| random.u8(..4) > 0), how);
             }
+            (20, ..) => {
+                // A rolling update, whose old replica may stay as a standby.
+                if random.bool() {
+                    sim.terminate_all_scalers();
+                }
+                self.restarts += 1;
+                sim.start_scaler(&format!("{SCALER}-{}", self.restarts));
+            }
             _ => {}
         }
     }
@@ -201,6 +213,13 @@ impl Storm<'_> {
             }
             (15, ..) => sim.break_watches(random.choice([DEPLOYMENTS, SETS, MACHINES]), Break::Expired),
             _ => {}
+        }
+    }
+
+    /// As a GitOps tool would, once its deletion has ended.
+    fn bring_back_pool_a(&self) {
+        if self.sim.get("nodepools", "a").is_none() {
+            self.sim.apply(manifest::pool("a", &format!("{POOL_A}, {}", rules(false))));
         }
     }
 
@@ -236,7 +255,9 @@ impl Storm<'_> {
 
     fn wait_for(&mut self, amiss: fn(&Simulation) -> Option<String>) {
         let began = clock::now();
-        while let Some(what) = amiss(self.sim) {
+        loop {
+            self.bring_back_pool_a();
+            let Some(what) = amiss(self.sim) else { return };
             assert!(clock::since(began) < CALM_AT_MOST, "{CALM_AT_MOST:?} after the faults, {what}");
             self.restart_dead_scaler();
             self.sim.advance(seconds(20));
@@ -244,46 +265,12 @@ impl Storm<'_> {
     }
 }
 
+fn rules(uses_paid_hour: bool) -> String {
+    let scale_down = format!("scaleDown: {{idleFor: 1m, maxAtOnce: 2, usePaidHour: {uses_paid_hour}}}");
+    format!("{scale_down}, repair: {{notReadyFor: 1m, afterReset: 1m}}")
+}
+
 fn set_paused(sim: &Simulation, deployment: &str, is_paused: bool) {
     let value = if is_paused { "''" } else { "null" };
     sim.patch(DEPLOYMENTS, &format!("prod/{deployment}"), &format!("metadata: {{annotations: {{{PAUSED}: {value}}}}}"));
-}
-
-fn cloud_fault(random: &mut Rng, trouble: f64, operation: &Operation) -> Option<cloud::Fault> {
-    if random.f64() >= 3.0 * trouble {
-        return None;
-    }
-    // The scaler's client gives up on a read after 15 seconds, and on a write after 60.
-    let delay = seconds(random.u64(1..if operation.is_write() { 60 } else { 15 }));
-    Some(match random.u8(..12) {
-        0..3 => cloud::Fault::Refuse(random.choice([Error::RATE_LIMIT, Error::UNAVAILABLE, Error::LOCKED])?),
-        3..6 => cloud::Fault::LoseAnswer,
-        6 | 7 if operation.is_order() => cloud::Fault::ArriveLate(delay),
-        8 | 9 if operation.is_order() => cloud::Fault::FailAction,
-        6..10 if *operation == Operation::ListServers => cloud::Fault::SkipRow(random.usize(..)),
-        10 if operation.is_write() => cloud::Fault::KillSender,
-        _ => cloud::Fault::AnswerLate(delay),
-    })
-}
-
-fn api_fault(random: &mut Rng, trouble: f64, request: &Request) -> Option<api::Fault> {
-    // The scaler lists 18 resources, and does nothing until it has them all.
-    let chance = if matches!(request.verb, Verb::List | Verb::Watch) || request.resource == "leases" {
-        trouble / 4.0
-    } else {
-        trouble
-    };
-    // A scaler that cannot read this at its start exits.
-    if random.f64() >= chance || (request.verb == Verb::Get && request.resource == "namespaces") {
-        return None;
-    }
-    let (delay, is_scaler) = (Duration::from_millis(random.u64(1..5000)), request.user.starts_with(SCALER));
-    Some(match random.u8(..12) {
-        0..3 => api::Fault::Refuse(random.choice([429, 500, 503, 504])?),
-        3..6 => api::Fault::LoseAnswer,
-        6 | 7 if request.is_write() && request.verb != Verb::Create => api::Fault::Conflict,
-        8 if is_scaler && request.is_write() => api::Fault::KillSender,
-        9 => api::Fault::ArriveLate(delay),
-        _ => api::Fault::AnswerLate(delay),
-    })
 }

@@ -1,0 +1,84 @@
+//! What goes wrong with single requests during a storm.
+
+use std::{ops::Range, time::Duration};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+
+use crate::{
+    api::{self, Request, Verb},
+    clock::{self, seconds},
+    cloud::{self, Error, Operation},
+    simulation::Simulation,
+    world::SCALER,
+};
+
+pub fn start(sim: &Simulation, random: &mut Rng) {
+    let (mut own, trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random));
+    sim.disturb_cloud(move |operation| {
+        if outage.contains(&clock::now()) {
+            return Some(cloud::Fault::Refuse(Error::UNAVAILABLE));
+        }
+        cloud_fault(&mut own, trouble, operation)
+    });
+    let (mut own, api_trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random));
+    sim.disturb_api(move |request| {
+        // A scaler that cannot read this at its start exits.
+        if request.verb == Verb::Get && request.resource == "namespaces" {
+            return None;
+        }
+        if outage.contains(&clock::now()) {
+            return Some(api::Fault::Refuse(503));
+        }
+        api_fault(&mut own, api_trouble, request)
+    });
+    let mut own = random.fork();
+    sim.before_boot(move |host| {
+        host.boot_takes = Some(seconds(own.u64(10..90))).filter(|_| own.f64() >= trouble);
+        host.is_cured_by_reset = own.bool();
+    });
+}
+
+/// A time in which every request is refused. Most fall after the storm's end.
+fn outage_of(random: &mut Rng) -> Range<Timestamp> {
+    let start = clock::now() + seconds(random.u64(..4 * super::STORM_LASTS.as_secs()));
+    start..start + seconds(random.u64(5..150))
+}
+
+fn cloud_fault(random: &mut Rng, trouble: f64, operation: &Operation) -> Option<cloud::Fault> {
+    if random.f64() >= 3.0 * trouble {
+        return None;
+    }
+    // The scaler's client gives up on a read after 15 seconds, and on a write after 60.
+    let delay = seconds(random.u64(1..if operation.is_write() { 60 } else { 15 }));
+    Some(match random.u8(..12) {
+        0..3 => cloud::Fault::Refuse(random.choice([Error::RATE_LIMIT, Error::UNAVAILABLE, Error::LOCKED])?),
+        3..6 => cloud::Fault::LoseAnswer,
+        6 | 7 if operation.is_order() => cloud::Fault::ArriveLate(delay),
+        8 | 9 if operation.is_order() => cloud::Fault::FailAction,
+        6..10 if *operation == Operation::ListServers => cloud::Fault::SkipRow(random.usize(..)),
+        10 if operation.is_write() => cloud::Fault::KillSender,
+        _ => cloud::Fault::AnswerLate(delay),
+    })
+}
+
+fn api_fault(random: &mut Rng, trouble: f64, request: &Request) -> Option<api::Fault> {
+    // The scaler lists 18 resources, and does nothing until it has them all.
+    let chance = if matches!(request.verb, Verb::List | Verb::Watch) || request.resource == "leases" {
+        trouble / 4.0
+    } else {
+        trouble
+    };
+    if random.f64() >= chance {
+        return None;
+    }
+    let (delay, is_scaler) = (Duration::from_millis(random.u64(1..5000)), request.user.starts_with(SCALER));
+    Some(match random.u8(..12) {
+        0..3 => api::Fault::Refuse(random.choice([429, 500, 503, 504])?),
+        3..6 => api::Fault::LoseAnswer,
+        6 | 7 if request.is_write() && request.verb != Verb::Create => api::Fault::Conflict,
+        8 if is_scaler && request.is_write() => api::Fault::KillSender,
+        9 => api::Fault::ArriveLate(delay),
+        _ => api::Fault::AnswerLate(delay),
+    })
+}

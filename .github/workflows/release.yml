@@ -9,8 +9,6 @@ permissions:
 jobs:
   release:
     runs-on: ubuntu-24.04
-    env:
-      GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -22,10 +20,16 @@ jobs:
           sudo apt-get update
           sudo apt-get install --yes crossbuild-essential-arm64 qemu-user-static skopeo
           rustup update stable
+      - name: Allow the lab's user namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test
       - name: Build
         run: make release arm64-test "REPOSITORY=ghcr.io/${GITHUB_REPOSITORY,,}"
       - name: Publish
+        # Only here, where no dependency's build script runs.
+        env:
+          GH_TOKEN: ${{ github.token }}
+          REGISTRY_AUTH_FILE: ${{ runner.temp }}/registry.json
         run: |
           echo "$GH_TOKEN" | skopeo login ghcr.io --username "$GITHUB_ACTOR" --password-stdin
           make push "REPOSITORY=ghcr.io/${GITHUB_REPOSITORY,,}"

@@ -2,6 +2,7 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -99,6 +100,10 @@ impl Lab {
     /// Its path is fixed, so from now on `muster` runs in a mount namespace of its own.
     async fn mount_service_account(&self, pod: &Value) -> Result<()> {
         ensure!(pod["spec"]["automountServiceAccountToken"] != false, "the pod has no service account token");
+        ensure!(
+            Command::new("unshare").args(["-rm", "true"]).status().context("cannot run unshare")?.success(),
+            "cannot make a user namespace; on Ubuntu, run sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+        );
         let namespace = pod["metadata"]["namespace"].text();
         let account = self.cluster.service_account(namespace, pod["spec"]["serviceAccountName"].text()).await?;
         let Credential::Token(token) = account else { bail!("a service account has no token") };

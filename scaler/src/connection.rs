@@ -3,10 +3,17 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use hyper_util::rt::TokioExecutor;
 use kube::{
     Client, Config,
+    client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use tower::{BoxError, ServiceBuilder};
+
+/// In bytes. Each of some twenty connections keeps the largest that it has needed, by default up to 400 KiB.
+/// It also limits the headers of an answer.
+const READ_BUFFER: usize = 32 * 1024;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Connection {
@@ -38,11 +45,24 @@ impl Connection {
     }
 }
 
-fn connect(mut config: Config) -> Result<Client> {
-    // A refused eviction would be retried for minutes. And a proxy in the environment is meant for Hetzner.
-    (config.default_retry, config.proxy_url) = (false, None);
-    let client = Client::try_from(config).context("cannot set up a connection to the cluster: check the kubeconfig")?;
+fn connect(config: Config) -> Result<Client> {
+    let client = plain_client(config).context("cannot set up a connection to the cluster: check the kubeconfig")?;
     Ok(muster_daemon::cluster::with_timeouts(client))
+}
+
+/// Unlike kube's own, it retries nothing, since a refused eviction would be retried for minutes.
+/// Nor does it use a proxy, since one in the environment is meant for Hetzner.
+fn plain_client(config: Config) -> kube::Result<Client> {
+    let connections = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .http1_max_buf_size(READ_BUFFER)
+        .build(config.rustls_https_connector()?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(connections);
+    Ok(Client::new(service, config.default_namespace))
 }
 
 #[derive(Clone, Debug, clap::Args)]

@@ -11,7 +11,10 @@
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::{
+    api::core::v1::{Node, Pod},
+    apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, Patch, PatchParams, PostParams},
@@ -112,6 +115,11 @@ pub enum IgnoresCordon {
     NamesItsNode,
 }
 
+/// A node that the scheduler chose is in nobody's managed fields.
+pub fn sets_node_name(entry: &ManagedFieldsEntry) -> bool {
+    entry.fields_v1.as_ref().is_some_and(|fields| fields.0["f:spec"].get("f:nodeName").is_some())
+}
+
 impl IgnoresCordon {
     pub fn of(pod: &Pod) -> Option<Self> {
         let tolerates = |key: &str| {
@@ -121,11 +129,9 @@ impl IgnoresCordon {
                 toleration.key.as_deref().unwrap_or_default() == key && ["", "NoSchedule"].contains(&effect)
             })
         };
-        // A node that the scheduler chose is in nobody's managed fields.
-        let mut managed = pod.managed_fields().iter().filter_map(|entry| entry.fields_v1.as_ref());
         if tolerates("") {
             Some(Self::ToleratesEveryTaint)
-        } else if managed.any(|fields| fields.0["f:spec"].get("f:nodeName").is_some()) {
+        } else if pod.managed_fields().iter().any(sets_node_name) {
             Some(Self::NamesItsNode)
         } else if tolerates(UNSCHEDULABLE) {
             Some(Self::ToleratesIt)

@@ -15,6 +15,7 @@ use futures::{
 use jiff::Timestamp;
 use kube::{
     Api, Client, Resource,
+    api::ApiResource,
     runtime::{
         WatchStreamExt,
         watcher::{self, Config, Event},
@@ -24,7 +25,7 @@ use muster_model::{Cluster, Kind};
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
-use super::{custom_resources, timeouts::Silence};
+use super::{custom_resources, timeouts::Silence, trimmed::Trimmed};
 
 /// One page of full objects of each kind is in memory at a time, and a decoded pod takes tens of KiB.
 const PAGE: u32 = 25;
@@ -78,17 +79,18 @@ impl Listed {
     }
 }
 
-pub fn of_built_in<K: Kind>(api: Api<K>, config: Config) -> BoxStream<'static, Change> {
+pub fn of_built_in<K: Kind>(api: Api<Trimmed<K>>, config: Config) -> BoxStream<'static, Change> {
     changes::<K, _>(api, config, Cluster::apply, Cluster::apply, K::is_urgent)
 }
 
 pub fn of_custom<K: Kind>(client: &Client) -> BoxStream<'static, Change> {
-    use custom_resources::{apply, apply_listed, untyped};
-    changes::<K, _>(untyped::<K>(client), Config::default(), apply_listed::<K>, apply::<K>, |_| true)
+    use custom_resources::{apply, apply_listed};
+    let untyped = Api::all_with(client.clone(), &ApiResource::erase::<K>(&()));
+    changes::<K, _>(untyped, Config::default(), apply_listed::<K>, apply::<K>, |_| true)
 }
 
 fn changes<K: Kind, Object>(
-    api: Api<Object>,
+    api: Api<Trimmed<Object>>,
     config: Config,
     apply_listed: Apply<Object>,
     apply: Apply<Object>,
@@ -97,12 +99,12 @@ fn changes<K: Kind, Object>(
 where
     Object: Resource + DeserializeOwned + Clone + Debug + Send + 'static,
 {
-    let edit = move |object: Object, apply: Apply<Object>| {
+    let edit = move |Trimmed(object): Trimmed<Object>, apply: Apply<Object>| {
         let news = if is_urgent(&object) { News::Urgent } else { News::Routine };
         Change::Object(Box::new(move |cluster, now| apply(cluster, object, now).then_some(news)))
     };
     let mut listed = Listed::default();
-    let change = move |event: watcher::Result<Event<Object>>| match event {
+    let change = move |event: watcher::Result<Event<Trimmed<Object>>>| match event {
         Ok(Event::Init) => {
             listed = Listed::default();
             Change::ListBegan { clear: |cluster| cluster.retain::<K>(|_| false) }

@@ -12,13 +12,9 @@ use muster_shared::resources::Machine;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-pub fn untyped<K: Kind>(client: &Client) -> Api<DynamicObject> {
-    Api::all_with(client.clone(), &ApiResource::erase::<K>(&()))
-}
-
 /// A ticket's holder can write a status that fits none of our types.
 pub fn loose_machines(client: &Client) -> Api<DynamicObject> {
-    untyped::<Machine>(client)
+    Api::all_with(client.clone(), &ApiResource::erase::<Machine>(&()))
 }
 
 /// A status that cannot be read is dropped: a machine writes its own, and must not be able to hide its spec by that.

@@ -6,6 +6,7 @@ mod election;
 mod inquiries;
 mod retries;
 mod timeouts;
+mod trimmed;
 mod watches;
 
 use anyhow::{Context, Result};

@@ -19,7 +19,10 @@ use muster_shared::{
     values::Period,
 };
 
-use super::changes::{self, Change, News};
+use super::{
+    changes::{self, Change, News},
+    trimmed::Trimmed,
+};
 use crate::clock::Clock;
 
 /// Idle and repair timers run on through a gap of up to this long. After a longer one they start again.
@@ -75,7 +78,7 @@ impl Watches {
             leases_extended_at: clock.now(),
             clock,
         };
-        let leases = Api::<Lease>::namespaced(client.clone(), "kube-node-lease");
+        let leases = Api::<Trimmed<Lease>>::namespaced(client.clone(), "kube-node-lease");
         let renewals = changes::of_built_in(leases, Config::default().timeout(LEASE_WATCH_SECONDS));
         watches.add::<Lease>(changes::in_batches(renewals, LEASE_PAUSE));
         watches.add_all::<core::Node>(client);
@@ -102,7 +105,7 @@ impl Watches {
         self.add_some::<K>(Api::all(client.clone()), Config::default());
     }
 
-    fn add_some<K: Kind>(&mut self, api: Api<K>, config: Config) {
+    fn add_some<K: Kind>(&mut self, api: Api<Trimmed<K>>, config: Config) {
         self.add::<K>(changes::of_built_in(api, config));
     }
 

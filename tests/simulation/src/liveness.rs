@@ -48,6 +48,12 @@ pub fn at_peace(sim: &Simulation) -> Option<String> {
     {
         return Some(format!("{} is still being removed", machine.name()));
     }
+    if let Some(node) = nodes.iter().find(|node| is_closed(node)) {
+        return Some(format!("{} stays, but is still closed to pods or to load balancers", node.name()));
+    }
+    if let Some(ticket) = sim.list("secrets").first() {
+        return Some(format!("the ticket {} is still valid", ticket.name()));
+    }
     for member in sim.list("nodepools").iter().flat_map(|pool| pool["spec"]["members"].items()) {
         let count = machines.iter().filter(|machine| machine["spec"]["member"] == member["name"]).count();
         if count != 1 {
@@ -57,6 +63,12 @@ pub fn at_peace(sim: &Simulation) -> Option<String> {
     let runs = |pod: &&Value| pod.is_ready() && !pod.is_deleting();
     let lacks_pods = |set: &Value| set["spec"]["replicas"] != sim.pods(set.name()).iter().filter(runs).count();
     sim.list("replicasets").into_iter().find(lacks_pods).map(|set| format!("not every pod of {} runs", set.name()))
+}
+
+fn is_closed(node: &Value) -> bool {
+    let is_tainted = [keys::HELD, "ToBeDeletedByClusterAutoscaler"].iter().any(|key| node.taint(key).is_some());
+    let is_excluded = node.label("node.kubernetes.io/exclude-from-external-load-balancers").is_some();
+    is_tainted || is_excluded || node.is_cordoned()
 }
 
 /// For one of Cluster API's Machines.

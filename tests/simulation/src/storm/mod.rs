@@ -17,6 +17,7 @@ use serde_json::Value;
 use crate::{
     api::Break,
     clock::{self, minutes, seconds},
+    cluster::STOP_SECONDS,
     history,
     host::Ailment,
     json::Json,
@@ -54,6 +55,7 @@ pub fn run(seed: u64, keeps_history: bool) -> Report {
         restarts: 0,
         has_cluster_api: seed % 2 == 1,
         has_operator: seed % 4 >= 2,
+        has_mixed_load: seed % 8 >= 4,
         lost_machines: Vec::new(),
     };
     let failure =
@@ -68,6 +70,7 @@ struct Storm<'s> {
     restarts: u32,
     has_cluster_api: bool,
     has_operator: bool,
+    has_mixed_load: bool,
     lost_machines: Vec<Value>,
 }
 
@@ -80,6 +83,9 @@ impl Storm<'_> {
             self.mishap();
             if self.has_cluster_api {
                 self.mishap_in_cluster_api();
+            }
+            if self.has_mixed_load && self.random.u8(..4) == 0 {
+                self.sim.scale("light", self.random.usize(0..9));
             }
             if self.has_operator {
                 operator::act(self.sim, &mut self.random, &mut self.lost_machines);
@@ -94,6 +100,7 @@ impl Storm<'_> {
         self.sim.cloud(|project| project.stock.clear());
         self.sim.before_boot(|_| {});
         if self.has_operator {
+            self.bring_back_pool_a();
             operator::tidy_up(self.sim);
         }
         self.wait_for(liveness::unattended);
@@ -124,10 +131,17 @@ impl Storm<'_> {
             sim.apply(manifest::cluster_api_pool("c", offers, &format!("max: 5, {rules}")));
             apps.push(("api", "900m", "c"));
         }
+        if self.has_mixed_load {
+            apps.push(("light", "400m", "a"));
+            sim.apply(manifest::daemon_set("logs", "50m"));
+            sim.apply(manifest::budget("web", "maxUnavailable: 2"));
+        }
+        let stop_seconds = if self.has_mixed_load { 25 } else { 2 };
         for (app, cpu, pool) in apps {
             let patience = "tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 30}]";
             let spec = format!("spec: {{nodeSelector: {{{}: {pool}}}, {patience}}}", keys::POOL);
-            sim.apply(manifest::replica_set(app, 1, cpu, &spec));
+            let metadata = format!("metadata: {{annotations: {{{STOP_SECONDS}: '{stop_seconds}'}}}}");
+            sim.apply(manifest::replica_set(app, 1, cpu, &format!("{metadata}, {spec}")));
         }
         sim.apply(manifest::budget("db", "maxUnavailable: 1"));
         sim.world.lock().schedules_at_random = self.random.bool();
@@ -236,6 +250,10 @@ impl Storm<'_> {
         history::note("people undo what they did");
         for (deployment, _) in MACHINE_DEPLOYMENTS.into_iter().filter(|_| self.has_cluster_api) {
             set_paused(self.sim, deployment, false);
+        }
+        // Pool `a` has room for all of `web`, but not always for both.
+        if self.has_mixed_load {
+            self.sim.scale("light", 0);
         }
         let world = &mut *self.sim.world.lock();
         // No rollout ends while one of its machines never boots.

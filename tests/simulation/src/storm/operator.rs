@@ -49,6 +49,10 @@ pub fn tidy_up(sim: &Simulation) {
     for pool in sim.list("nodepools") {
         edit(sim, "nodepools", pool.name(), "spec: {max: 5}");
     }
+    // Its pods have nowhere to go, so their budget would hold the pool for ever.
+    if sim.pool("a").is_deleting() {
+        sim.delete("poddisruptionbudgets", "web");
+    }
     for node in sim.list("nodes") {
         sim.patch("nodes", node.name(), &annotation(PROTECTED, "null"));
         if node.annotation(keys::CORDON).is_none() {

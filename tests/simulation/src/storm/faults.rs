@@ -13,15 +13,15 @@ use crate::{
     world::SCALER,
 };
 
-pub fn start(sim: &Simulation, random: &mut Rng) {
-    let (mut own, trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random));
+pub fn start(sim: &Simulation, random: &mut Rng, storm_lasts: Duration) {
+    let (mut own, trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random, storm_lasts));
     sim.disturb_cloud(move |operation| {
         if outage.contains(&clock::now()) {
             return Some(cloud::Fault::Refuse(Error::UNAVAILABLE));
         }
         cloud_fault(&mut own, trouble, operation)
     });
-    let (mut own, api_trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random));
+    let (mut own, api_trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random, storm_lasts));
     sim.disturb_api(move |request| {
         // A scaler that cannot read this at its start exits.
         if request.verb == Verb::Get && request.resource == "namespaces" {
@@ -40,8 +40,8 @@ pub fn start(sim: &Simulation, random: &mut Rng) {
 }
 
 /// A time in which every request is refused. Most fall after the storm's end.
-fn outage_of(random: &mut Rng) -> Range<Timestamp> {
-    let start = clock::now() + seconds(random.u64(..4 * super::STORM_LASTS.as_secs()));
+fn outage_of(random: &mut Rng, storm_lasts: Duration) -> Range<Timestamp> {
+    let start = clock::now() + seconds(random.u64(..4 * storm_lasts.as_secs()));
     start..start + seconds(random.u64(5..150))
 }
 

@@ -77,7 +77,7 @@ struct Storm<'s> {
 impl Storm<'_> {
     fn play(&mut self) {
         self.set_up();
-        faults::start(self.sim, &mut self.random);
+        faults::start(self.sim, &mut self.random, STORM_LASTS);
         let began = clock::now();
         while clock::since(began) < STORM_LASTS {
             self.mishap();

@@ -80,6 +80,7 @@ fn steps(machine: &MachineInfo, decision: &Decision, many_down: Option<&String>)
             Some(Repair::Reset(_)) => steps.extend(act_on(machine, Act::Reset)),
             _ => steps.extend(set_up(machine)),
         },
+        Phase::Tainted(_) if machine.is_being_taken_back() => steps.extend(set_up(machine)),
         Phase::Tainted(removal) => steps.extend(removal::take_over(machine, removal, &decision.steering)),
         Phase::Draining(removal) => steps.extend(removal::drain_steps(machine, removal)),
         Phase::Deleting { .. } | Phase::PoweringOff { .. } | Phase::Releasing { .. } => {

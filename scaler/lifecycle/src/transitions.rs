@@ -45,6 +45,8 @@ pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
 
             // Going out. None of it happens while the provider cannot be read.
             _ if is_halted => return phase,
+            // If it were released, its server would only be taken back again.
+            (Phase::Tainted(_), _) if machine.is_being_taken_back() => return phase,
             (Phase::Tainted(removal) | Phase::Draining(removal), _) if machine.is_disowned() => {
                 Phase::Releasing { removal, drained_at: now }
             }

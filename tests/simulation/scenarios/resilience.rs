@@ -139,3 +139,17 @@ fn nobody_is_told_to_give_up_a_server_that_is_being_taken_back() {
     assert!(sim.event("workers", "OrphanedServers").contains("takes it back if its node is alive"));
     assert!(sim.events(&name).iter().all(|event| !event.is_warning), "{:?}", sim.events(&name));
 }
+
+#[test]
+fn a_machine_that_is_deleted_while_it_is_being_taken_back_takes_its_server_with_it() {
+    let (sim, [name]) = with_workers();
+    sim.disturb_cloud(|operation| operation.is_write().then_some(cloud::Fault::Refuse(cloud::Error::LOCKED)));
+    sim.lose("machines", &name);
+    sim.until("it has a Machine again", || sim.get("machines", &name));
+    sim.delete("machines", &name);
+    sim.advance(seconds(10));
+
+    sim.stop_faults();
+    sim.within(minutes(5), "its server is deleted", || sim.server(&name).is_none());
+    sim.gone(&name);
+}

@@ -99,7 +99,7 @@ pub struct Server {
     /// When billing began.
     pub created: Timestamp,
     pub private_address: Option<String>,
-    /// The Machine that its labels name.
+    /// The Machine that its labels name, if they name this cluster too.
     pub machine_uid: Option<String>,
     /// How to lift its delete protection, if it has that.
     pub delete_protection: Option<String>,

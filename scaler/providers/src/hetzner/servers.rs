@@ -140,7 +140,7 @@ fn for_model(project: &Project, server: &Server) -> model::Server {
         power: server.power,
         created: server.created,
         private_address: server.private_address.clone(),
-        machine_uid: server.labels.get(keys::MACHINE_UID).cloned(),
+        machine_uid: server.labels.get(keys::MACHINE_UID).filter(|_| project.owner.has(server)).cloned(),
         delete_protection: server
             .delete_protected
             .then(|| format!("hcloud server disable-protection {id} delete rebuild")),

@@ -128,9 +128,11 @@ fn undrained(record: &Record) -> Vec<Violation> {
     for (server, gone) in deleted_by_scaler(record) {
         let placed_there =
             |it: &&Write| it.resource == "pods/binding" && it.succeeded() && it.body["target"]["name"] == server.name;
-        for pod in record.audit.iter().filter(placed_there).map(|binding| binding.name.as_str()) {
+        // A scheduler whose watch of Nodes is broken goes on binding pods to one that has gone.
+        for binding in record.audit.iter().filter(placed_there).filter(|binding| binding.at <= gone) {
+            let (pod, bound) = (binding.name.as_str(), binding.at);
             if !pod.starts_with(DAEMON) && endings.get(pod).is_none_or(|ending| ending.at > gone) {
-                let detail = format!("{} was deleted at {gone} under the pod {pod}", server.name);
+                let detail = format!("{} was deleted at {gone} under the pod {pod}, bound at {bound}", server.name);
                 found.extend(pod.starts_with(GUARDED).then(|| Invariant::BudgetsRespected.broken(detail.clone())));
                 found.push(Invariant::DrainedFirst.broken(detail));
             }

@@ -157,7 +157,17 @@ fn warnings(snapshot: &Snapshot, pool: &NodePool, offers: Option<&PoolOffers>) -
     warnings.into_iter().map(|why| format!("{}: {}", why.reason.as_str(), why.detail)).collect()
 }
 
+/// A server without a Machine has no object of its own to be reported on, so no graver alert may hide it.
 fn alert(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
+    let orphans: Vec<_> = machines.orphans_in(pool).take(MOST_NAMED).map(|orphan| orphan.warning.as_str()).collect();
+    match (alert_about_nodes(machines, pool), orphans.join("; ")) {
+        (alert, orphans) if orphans.is_empty() => alert,
+        (Some(why), orphans) => Some(why.reason.because(format!("{}; {orphans}", why.detail))),
+        (None, orphans) => Some(PoolAlert::OrphanedServers.because(orphans)),
+    }
+}
+
+fn alert_about_nodes(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
     if let Some(cause) = machines.observed.many_down.get(pool) {
         return Some(PoolAlert::ManyNodesDown.because(cause));
     }
@@ -167,11 +177,7 @@ fn alert(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
         }
     }
     let down: Vec<_> = machines.in_pool(pool).filter_map(why_down).take(MOST_NAMED).collect();
-    if !down.is_empty() {
-        return Some(PoolAlert::NodesNotReady.because(down.join("; ")));
-    }
-    let orphans: Vec<_> = machines.orphans_in(pool).take(MOST_NAMED).map(|orphan| orphan.warning.as_str()).collect();
-    if orphans.is_empty() { None } else { Some(PoolAlert::OrphanedServers.because(orphans.join("; "))) }
+    if down.is_empty() { None } else { Some(PoolAlert::NodesNotReady.because(down.join("; "))) }
 }
 
 fn why_down(machine: &PlannedMachine) -> Option<String> {

@@ -153,3 +153,17 @@ fn a_machine_that_is_deleted_while_it_is_being_taken_back_takes_its_server_with_
     sim.within(minutes(5), "its server is deleted", || sim.server(&name).is_none());
     sim.gone(&name);
 }
+
+#[test]
+fn a_graver_alarm_does_not_hide_a_server_without_a_machine() {
+    let (sim, names) = with_workers::<3>();
+    names.iter().for_each(|name| sim.wreck(name, Ailment::Hung));
+    sim.advance(minutes(2));
+    sim.lose("machines", &names[0]);
+    sim.advance(minutes(2));
+
+    let pool = sim.pool("workers");
+    let healthy = pool.condition("Healthy").unwrap();
+    assert_eq!(healthy["reason"], "ManyNodesDown");
+    assert!(healthy["message"].text().contains(&format!("server {} has this cluster's label", names[0])), "{healthy}");
+}

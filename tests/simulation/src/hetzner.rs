@@ -1,12 +1,6 @@
 //! The project in memory behind the scaler's `Hetzner` trait. No other file knows the scaler's types for Hetzner.
 
-use std::{
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::LazyLock, time::Duration};
 
 use muster_model::{Act, Power};
 use muster_providers::hetzner::{
@@ -38,8 +32,6 @@ static PARSED: LazyLock<Catalog> = LazyLock::new(|| serde_json::from_value(CATAL
 pub struct Client {
     pub world: Shared,
     pub process: CancellationToken,
-    /// Whether a listing has been answered.
-    pub has_listed: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -50,7 +42,7 @@ impl Client {
         requests: usize,
         serve: impl FnOnce(&mut World, Option<cloud::Fault>) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Fault> {
-        let Self { world, process, .. } = self.clone();
+        let Self { world, process } = self.clone();
         if process.is_cancelled() {
             return std::future::pending().await;
         }
@@ -136,8 +128,7 @@ impl Hetzner for Client {
             Filter::Named(name) => (Operation::FindServer { name: name.clone() }, 1),
             _ => (Operation::ListServers, self.world.lock().bought().count().div_ceil(PAGE).max(1)),
         };
-        let (is_listing, has_listed) = (operation == Operation::ListServers, self.has_listed.load(Relaxed));
-        let list = move |world: &mut World, fault| {
+        self.send(operation, pages, move |world, fault| {
             let matches = |server: &&cloud::Server| match &filter {
                 Filter::Having(key) => server.labels.contains_key(*key),
                 Filter::Named(name) => server.name == *name,
@@ -146,17 +137,11 @@ impl Hetzner for Client {
             };
             let mut servers: Vec<_> = visible(&world.cloud).filter(matches).map(show).collect();
             if let (Some(cloud::Fault::SkipRow(row)), 1..) = (fault, servers.len()) {
-                // No scaler could know of a server that has no Machine and that it was never shown.
-                let row = row % servers.len();
-                if has_listed || world.api.store.get("machines", &servers[row].name).is_some() {
-                    servers.remove(row);
-                }
+                servers.remove(row % servers.len());
             }
             Ok(servers)
-        };
-        let servers = self.send(operation, pages, list).await?;
-        self.has_listed.fetch_or(is_listing, Relaxed);
-        Ok(servers)
+        })
+        .await
     }
 
     async fn server(&self, id: i64) -> Result<Option<Server>, Fault> {

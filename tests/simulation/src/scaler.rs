@@ -1,7 +1,5 @@
 //! One replica of the real scaler, as `muster run` would start it.
 
-use std::sync::Arc;
-
 use muster_daemon::{
     Clock, Daemon, cluster::with_timeouts, download::AgentDownload, executor::Joining, metrics::Metrics,
 };
@@ -28,12 +26,12 @@ pub struct Process {
 
 pub async fn run(world: Shared, identity: String, settings: Settings, process: Process) {
     history::note(format!("{identity} starts"));
+    let api = hetzner::Client { world: world.clone(), process: process.kill.clone() };
     let client = connection::connect(&world, &identity, &process.kill);
     let new_provider = |cluster_uid: &str| {
-        let api = hetzner::Client { world: world.clone(), process: process.kill.clone(), has_listed: Arc::default() };
         let owner = Owner { cluster_name: CLUSTER_NAME.into(), cluster_uid: cluster_uid.into() };
         Providers {
-            hetzner: Some(HetznerProvider::new(api, Defaults::default(), owner)),
+            hetzner: Some(HetznerProvider::new(api.clone(), Defaults::default(), owner)),
             cluster_api: ClusterApiProvider::new(with_timeouts(client.clone())),
         }
     };

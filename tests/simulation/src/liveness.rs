@@ -120,8 +120,5 @@ fn is_reported(sim: &Simulation, server: &Server) -> bool {
     let status = &sim.pool(&server.labels[keys::POOL])["status"];
     let failing = status["conditions"].items().iter().filter(|condition| condition["status"] == "False");
     let mut complaints = failing.map(|condition| &condition["message"]).chain(status["warnings"].items());
-    // A pool shows only its gravest alarm. The log and `muster status` name every server without a Machine.
-    let is_behind_alarm =
-        sim.get("machines", &server.name).is_none() && sim.alarm(&server.labels[keys::POOL]).is_some();
-    has_event || is_behind_alarm || complaints.any(|complaint| complaint.text().contains(&server.name))
+    has_event || complaints.any(|complaint| complaint.text().contains(&server.name))
 }

@@ -128,8 +128,7 @@ fn undrained(record: &Record) -> Vec<Violation> {
     for (server, gone) in deleted_by_scaler(record) {
         let placed_there =
             |it: &&Write| it.resource == "pods/binding" && it.succeeded() && it.body["target"]["name"] == server.name;
-        // A scheduler whose watch of Nodes is broken goes on binding pods to one that has gone.
-        for binding in record.audit.iter().filter(placed_there).filter(|binding| binding.at <= gone) {
+        for binding in record.audit.iter().filter(placed_there) {
             let (pod, bound) = (binding.name.as_str(), binding.at);
             if !pod.starts_with(DAEMON) && endings.get(pod).is_none_or(|ending| ending.at > gone) {
                 let detail = format!("{} was deleted at {gone} under the pod {pod}, bound at {bound}", server.name);

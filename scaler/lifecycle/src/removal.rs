@@ -28,9 +28,9 @@ pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
     let removal = machine.phase.removal().filter(|_| !machine.is_disowned());
 
     let mut edit = NodeEdit::default();
-    if let Some(removal) = removal {
+    if removal.is_some() {
         if !node.has_taint(TO_BE_DELETED) {
-            edit.add_taints.push(taint(removal.since.as_second().to_string()));
+            edit.add_taints.push(taint(machine.snapshot.now.as_second().to_string()));
         }
         if exclusion.is_none() {
             edit.labels.insert(NO_LOAD_BALANCERS.into(), Some(OURS.into()));

@@ -1,12 +1,14 @@
 //! Every change of phase. `docs/architecture.md` draws them.
 
+use jiff::Timestamp;
 use muster_model::{MachineInfo, Phase, Removal, ServerState, TO_BE_DELETED, Verdict};
 use muster_shared::{resources::RemovalReason, values::Period};
 
 use crate::{drain::Drain, volumes};
 
-/// Time for the scheduler to see the taint, and for the scaler to see what it placed before that.
-pub const TAINT_TAKES_HOLD: Period = Period::seconds(2);
+/// Time for the scheduler to see the taint, and for the scaler to see what it placed before that. It counts from the
+/// start of a second, so at least two are left.
+const TAINT_TAKES_HOLD: Period = Period::seconds(3);
 
 /// The phase in which a machine comes to rest, given what is seen of it and what is to become of it.
 pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
@@ -89,8 +91,16 @@ pub fn has_node_to_drain(machine: &MachineInfo, removal: Removal) -> bool {
 }
 
 fn taint_has_taken_hold(machine: &MachineInfo, removal: Removal) -> bool {
-    let is_tainted = machine.node.is_some_and(|node| node.has_taint(TO_BE_DELETED));
-    is_tainted && machine.snapshot.has_lasted(TAINT_TAKES_HOLD, removal.since)
+    taint_holds_at(machine, removal).is_some_and(|moment| machine.snapshot.has_passed(moment))
+}
+
+/// `None` until the Node has the taint. Its value is the time of its writing, which may have failed for a while.
+pub fn taint_holds_at(machine: &MachineInfo, removal: Removal) -> Option<Timestamp> {
+    let taint = machine.node?.taints.iter().find(|taint| taint.key == TO_BE_DELETED)?;
+    let written = taint.value.parse().ok().and_then(|second| Timestamp::from_second(second).ok());
+    // Somebody else's taint can say anything, and must not put off the drain.
+    let written = written.filter(|time| (removal.since..=machine.snapshot.now).contains(time));
+    Some(TAINT_TAKES_HOLD.after(written.unwrap_or(removal.since)))
 }
 
 fn is_empty(machine: &MachineInfo, removal: Removal) -> bool {

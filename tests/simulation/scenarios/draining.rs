@@ -189,3 +189,21 @@ fn a_server_whose_node_is_deleted_during_its_removal_outlasts_its_pods() {
         sim.within(minutes(2), "the server goes", || sim.server(&name).is_none());
     }
 }
+
+#[test]
+fn the_scheduler_gets_its_time_to_see_a_taint_that_was_written_late() {
+    let (sim, [name]) = with_workers();
+    sim.disturb_api(|request| {
+        let is_the_scalers = request.user.starts_with(SCALER) && request.is_write();
+        (is_the_scalers && request.resource == "nodes").then_some(Fault::Refuse(503))
+    });
+    sim.delete("machines", &name);
+    sim.advance(seconds(20));
+    sim.stop_faults();
+    sim.gone(&name);
+
+    let mut writes = sim.audit();
+    writes.retain(|write| write.code == 200);
+    let first_with = |text: &str| writes.iter().find(|write| write.request.body.to_string().contains(text)).unwrap().at;
+    assert!(first_with("Draining") >= first_with(LEAVING) + seconds(2));
+}

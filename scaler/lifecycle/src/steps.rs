@@ -110,7 +110,7 @@ fn set_up(machine: &MachineInfo) -> Option<Step> {
     let purchase = machine.purchase()?;
     let act = match &machine.server.state {
         _ if machine.is_being_taken_back() => Act::Relabel,
-        ServerState::Exists(server) if server.power == Power::Off && machine.stored.stage().is_none() => {
+        ServerState::Exists(server) if server.power == Power::Off && !machine.stored.has_heard_from(server.id) => {
             let subnet = purchase.to_attach.clone()?;
             if server.private_address.is_some() { Act::PowerOn } else { Act::Attach(subnet) }
         }

@@ -307,4 +307,10 @@ impl Machine {
     pub fn stage(&self) -> Option<super::Stage> {
         self.status.as_ref()?.stage
     }
+
+    /// Whether the agent on this server has reported. An order that is sent again can make a second server after the
+    /// first was deleted, and the first one's report stays until the second has booted.
+    pub fn has_heard_from(&self, server: i64) -> bool {
+        self.status.as_ref().is_some_and(|it| it.stage.is_some() && it.hetzner_id.is_none_or(|id| id == server))
+    }
 }

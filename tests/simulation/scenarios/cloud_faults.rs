@@ -246,3 +246,39 @@ fn a_server_without_a_machine_counts_against_max_although_listings_miss_it() {
     sim.delete_server(&name);
     assert_ne!(sim.settled("workers"), [name]);
 }
+
+#[test]
+fn a_new_scaler_counts_a_server_without_a_machine_that_its_first_listing_misses() {
+    let (sim, [name]) = with_workers();
+    sim.patch("nodepools", "workers", "spec: {max: 1}");
+    sim.afflict(&name, Ailment::Hung);
+    sim.advance(minutes(2));
+    sim.kill_scaler();
+    sim.lose("machines", &name);
+
+    let mut once = Some(Fault::SkipRow(0));
+    sim.disturb_cloud(move |operation| once.take_if(|_| *operation == Operation::ListServers));
+    sim.start_scaler("next");
+    sim.event("workers", "OrphanedServers");
+    assert_eq!(sim.orders().len(), 1);
+}
+
+#[test]
+fn a_second_server_that_never_starts_is_not_kept_for_what_the_first_has_reported() {
+    let sim = Simulation::start();
+    let mut has_ordered = false;
+    sim.disturb_cloud(move |operation| {
+        has_ordered |= operation.is_order();
+        has_ordered.then_some(if operation.is_order() { Fault::LoseAnswer } else { Fault::Refuse(Error::UNAVAILABLE) })
+    });
+    sim.apply(manifest::pool("workers", "members: [{name: first}]"));
+    sim.until("the scaler knows no server, but its agent reports", || {
+        sim.get("machines", "first").is_some_and(|machine| machine["status"]["stage"] == "WaitingForNetwork")
+    });
+    sim.delete_server("first");
+
+    let mut once = Some(Fault::FailAction);
+    sim.disturb_cloud(move |operation| once.take_if(|_| operation.is_order()));
+    sim.within(minutes(30), "the member runs", || sim.get("nodes", "first").is_some_and(|node| node.is_ready()));
+    assert_eq!((sim.orders().len(), sim.servers().len()), (3, 1));
+}

@@ -14,7 +14,8 @@ impl MachineInfo<'_> {
     pub fn protection(&self) -> Option<Why<KeepReason>> {
         let name = self.name;
         // A new server passes through `off`, and one that stays there has never run.
-        if self.is_powered_off() && (self.has_joined() || self.stored.stage().is_some()) {
+        let has_reported = self.own_server().is_some_and(|server| self.stored.has_heard_from(server.id));
+        if self.is_powered_off() && (self.has_joined() || has_reported) {
             let detail =
                 format!("somebody powered it off; it is billed all the same, until `kubectl delete mm {name}`");
             return Some(KeepReason::PoweredOff.because(detail));

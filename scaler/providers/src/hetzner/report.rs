@@ -36,7 +36,7 @@ impl Report {
         let is_unusual = |server: &&Server| match cluster.machines.get(&server.name) {
             Some(machine) if machine.spec.server.is_none() => false,
             Some(machine) if project.owner.bought(server, machine) => {
-                server.delete_protected || (server.power == Power::Off && machine.stage().is_some())
+                server.delete_protected || (server.power == Power::Off && machine.has_heard_from(server.id))
             }
             _ => true,
         };

@@ -123,6 +123,7 @@ async fn drain_step(shared: &Shared, client: &Client, machine: &Machine) -> kube
 fn report(world: &mut World, name: &str, stage: &str, progress: Value) {
     let Some((machine, node)) = objects_of(world, name) else { return };
     let ready_when = world.host(name).and_then(|host| host.ready_when);
+    let server = world.host(name).and_then(|host| host.server);
     let old = &machine["status"];
     if old["stage"] == stage && old["drain"] == progress {
         return;
@@ -134,6 +135,7 @@ fn report(world: &mut World, name: &str, stage: &str, progress: Value) {
         "stage": stage,
         "since": if old["stage"] == stage { old["since"].clone() } else { json!(clock::stamp(clock::now())) },
         "providerID": node["spec"]["providerID"],
+        "hetznerID": server,
         "k3sVersion": node["status"]["nodeInfo"]["kubeletVersion"],
         "capacity": capacity,
         "drain": progress,

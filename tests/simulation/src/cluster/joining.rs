@@ -67,7 +67,8 @@ pub fn join(world: &mut World) {
         let awaits_address = machine.spec.private_network.as_ref().is_some_and(|network| network.address.is_none());
         // k3s refuses a name that another machine has registered.
         if awaits_address || world.api.store.get("nodes", &host.name).is_some() {
-            world.api.store.merge("machines", &host.name, &json!({"status": {"stage": "WaitingForNetwork"}}));
+            let status = json!({"stage": "WaitingForNetwork", "hetznerID": host.server});
+            world.api.store.merge("machines", &host.name, &json!({"status": status}));
             continue;
         }
         let node = node_for(host, &machine);

@@ -8,6 +8,8 @@ use super::backoff::Backoff;
 #[derive(Default)]
 pub struct Poller {
     pub(super) listed_at: Option<Timestamp>,
+    /// Whether there is an earlier listing of this project to compare the next one with.
+    pub(super) has_listed: bool,
     /// This cluster's servers that have dropped out of the listing, until each has been asked for by its id.
     pub(super) unlisted: BTreeSet<i64>,
     pub(super) catalog_at: Option<Timestamp>,

@@ -60,6 +60,7 @@ impl Poller {
             project.lookups.clear();
             self.failing_calls.clear();
             self.listed_at = None;
+            self.has_listed = false;
             self.groups_at = None;
             self.discovered_at = None;
             self.retry = None;
@@ -124,6 +125,10 @@ impl<H: Hetzner> Reading<'_, H> {
         }
         if self.is_listing_due() {
             self.follow_actions().await;
+            // Only another listing shows that one has missed a server without a Machine.
+            if !self.poller.has_listed {
+                self.list().await?;
+            }
             self.list().await?;
         }
         self.confirm_by_id().await?;
@@ -198,6 +203,7 @@ impl<H: Hetzner> Reading<'_, H> {
         self.project.servers = listed;
         self.project.absent.retain(|id, _| !self.project.servers.contains_key(id));
         self.poller.listed_at = Some(self.now);
+        self.poller.has_listed = true;
         let is_scarce = self.hetzner.usage().requests_left.is_some_and(|left| left <= RESERVE);
         self.poller.thrifty_until = is_scarce.then(|| THRIFT.after(self.now));
         Ok(())

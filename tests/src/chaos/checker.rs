@@ -15,14 +15,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use super::names::{DAEMON, GUARDED};
+use super::names::{DAEMON, GUARDED, LEAVING};
 use super::record::{Record, is_foreign};
 use crate::api::USER_AGENT;
 use crate::cluster::Write;
 use crate::hetzner::Server;
 use crate::{Json, SCALER};
+
+/// client-go waits up to 30 seconds before it watches again, and as much again at random.
+const LONGEST_WATCH_PAUSE: SignedDuration = SignedDuration::from_secs(60);
+/// The least time that the scaler has to leave the scheduler to see a taint.
+const TAINT_NOTICE: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
@@ -130,6 +135,9 @@ fn undrained(record: &Record) -> Vec<Violation> {
             |it: &&Write| it.resource == "pods/binding" && it.succeeded() && it.body["target"]["name"] == server.name;
         for binding in record.audit.iter().filter(placed_there) {
             let (pod, bound) = (binding.name.as_str(), binding.at);
+            if is_bound_by_stale_scheduler(record, server, gone, bound) {
+                continue;
+            }
             if !pod.starts_with(DAEMON) && endings.get(pod).is_none_or(|ending| ending.at > gone) {
                 let detail = format!("{} was deleted at {gone} under the pod {pod}, bound at {bound}", server.name);
                 found.extend(pod.starts_with(GUARDED).then(|| Invariant::BudgetsRespected.broken(detail.clone())));
@@ -138,6 +146,18 @@ fn undrained(record: &Record) -> Vec<Violation> {
         }
     }
     found
+}
+
+/// After the API server has restarted, the scheduler can watch pods again well before it watches Nodes, and binds them
+/// to one that has gone. The scaler has done its part if it tainted the Node in time.
+fn is_bound_by_stale_scheduler(record: &Record, server: &Server, gone: Timestamp, bound: Timestamp) -> bool {
+    let follows_restart = record.api_restarts.iter().any(|&back| (back..back + LONGEST_WATCH_PAUSE).contains(&bound));
+    let edits_taints = |it: &&Write| {
+        it.user == SCALER && it.name == server.name && it.succeeded() && it.body["spec"].get("taints").is_some()
+    };
+    let last_edit = record.audit.iter().rfind(edits_taints);
+    let was_tainted = last_edit.is_some_and(|it| it.body.taint(LEAVING).is_some() && it.at + TAINT_NOTICE <= gone);
+    bound > gone && follows_restart && was_tainted
 }
 
 /// The API server holds evictions to the budget, so only going round them can break it.

@@ -58,7 +58,11 @@ async fn changes_made_while_its_watches_were_down_are_caught_up_with() {
     })
     .await;
     lab.settled("late", 1).await;
-    assert!(!lab.scaler.log().contains("panicked") && lab.orders().len() == 2);
+    let log = lab.scaler.log();
+    assert!(!log.contains("panicked") && lab.orders().len() == 2);
+    let is_dump =
+        |line: &&str| line.contains("eof in poll") || (line.contains("cannot watch") && line.contains("Status {"));
+    assert_eq!(log.lines().find(is_dump), None);
 }
 
 #[tokio::test]

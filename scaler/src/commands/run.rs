@@ -9,6 +9,10 @@ use muster_providers::{
     hetzner::{Access, Defaults, HetznerProvider, NO_TOKEN, Owner},
 };
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 use crate::{connection::Connection, flags::SettingsFlags};
 
@@ -61,11 +65,7 @@ pub async fn run(args: Args) -> Result<()> {
         agent_dir,
         log_format,
     } = args;
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    match log_format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
+    start_log(log_format);
     muster_daemon::exit_on_panic();
     let settings = flags.settings_over(Settings::default());
     let hetzner = hetzner.connect()?;
@@ -115,4 +115,18 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     Daemon { client, new_provider, settings, joining, metrics, namespace, identity, clock }.run(stop).await
+}
+
+fn start_log(format: LogFormat) {
+    // kube dumps the insides of every broken connection, and whole replies that it cannot read. The scaler says in its
+    // own words what has failed.
+    let wanted = Targets::new()
+        .with_default(LevelFilter::INFO)
+        .with_target("kube_client::client", LevelFilter::OFF)
+        .with_target("kube_client::client::tls", LevelFilter::WARN);
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).finish().with(wanted).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(wanted).init(),
+    }
 }

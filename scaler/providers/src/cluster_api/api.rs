@@ -12,6 +12,7 @@ use super::{
     keys,
     objects::{InfrastructureTemplate, Kind, Namespace, Reference},
 };
+use crate::kube_error::explain;
 
 /// The better first.
 const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
@@ -115,20 +116,6 @@ impl Management {
             Err(error) => InfrastructureTemplate { error: Some(explain(&error)), ..InfrastructureTemplate::default() },
         }
     }
-}
-
-/// Without the repetition and the debug output that kube adds to an API server's message.
-pub fn explain(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        match cause.downcast_ref() {
-            Some(kube::Error::Api(status)) => return [parts, vec![status.message.clone()]].concat().join(": "),
-            _ if cause.is::<kube::runtime::watcher::Error>() && cause.source().is_some() => {}
-            _ => parts.push(cause.to_string()),
-        }
-    }
-    parts.dedup_by(|later, earlier| earlier.ends_with(later.as_str()));
-    parts.join(": ")
 }
 
 /// What the pools of this namespace say while it cannot be read.

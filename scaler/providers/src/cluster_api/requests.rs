@@ -12,13 +12,14 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::{
-    api::{Management, explain},
+    api::Management,
     deployment::{self, Deployment},
     experience::Outcome,
     keys,
     objects::{Kind, MachineDeployment, Namespace},
     ties::server_id,
 };
+use crate::kube_error::explain;
 
 /// The MachineSet's controller learns of the mark and of the count by different watches, and must see the mark first.
 const MARK_TAKES_HOLD: Duration = Duration::from_secs(1);

@@ -128,24 +128,45 @@ fn deleted_by_scaler(record: &Record) -> impl Iterator<Item = (&Server, Timestam
     })
 }
 
-fn undrained(record: &Record) -> Vec<Violation> {
+/// A pod that was bound to a server, and had not ended when the scaler deleted that.
+struct Stranded<'r> {
+    pod: &'r str,
+    detail: String,
+    is_excused: bool,
+}
+
+fn stranded(record: &Record) -> Vec<Stranded<'_>> {
     let (endings, mut found) = (endings(record), Vec::new());
     for (server, gone) in deleted_by_scaler(record) {
         let placed_there =
             |it: &&Write| it.resource == "pods/binding" && it.succeeded() && it.body["target"]["name"] == server.name;
         for binding in record.audit.iter().filter(placed_there) {
             let (pod, bound) = (binding.name.as_str(), binding.at);
-            if is_bound_by_stale_scheduler(record, server, gone, bound) {
-                continue;
-            }
             if !pod.starts_with(DAEMON) && endings.get(pod).is_none_or(|ending| ending.at > gone) {
                 let detail = format!("{} was deleted at {gone} under the pod {pod}, bound at {bound}", server.name);
-                found.extend(pod.starts_with(GUARDED).then(|| Invariant::BudgetsRespected.broken(detail.clone())));
-                found.push(Invariant::DrainedFirst.broken(detail));
+                found.push(Stranded {
+                    pod,
+                    detail,
+                    is_excused: is_bound_by_stale_scheduler(record, server, gone, bound),
+                });
             }
         }
     }
     found
+}
+
+fn undrained(record: &Record) -> Vec<Violation> {
+    let mut found = Vec::new();
+    for Stranded { pod, detail, .. } in stranded(record).into_iter().filter(|it| !it.is_excused) {
+        found.extend(pod.starts_with(GUARDED).then(|| Invariant::BudgetsRespected.broken(detail.clone())));
+        found.push(Invariant::DrainedFirst.broken(detail));
+    }
+    found
+}
+
+/// What [`harm`] lets pass, so that a run can still show it.
+pub fn excused(record: &Record) -> Vec<String> {
+    stranded(record).into_iter().filter(|it| it.is_excused).map(|it| it.detail).collect()
 }
 
 /// After the API server has restarted, the scheduler can watch pods again well before it watches Nodes, and binds them

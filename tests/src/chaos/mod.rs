@@ -66,6 +66,9 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
         }
     };
 
+    for detail in checker::excused(&record) {
+        say(&format!("the scheduler was behind: {detail}"));
+    }
     // Harm ends the run early, before the cluster has had its time to settle.
     let violations =
         Some(checker::harm(&record)).filter(|harm| !harm.is_empty()).unwrap_or_else(|| checker::loose_ends(&record));

@@ -103,6 +103,10 @@ async fn a_binding_is_excused_only_after_a_restart_a_timely_taint_and_the_deleti
             "web-1",
             json!({"target": {"name": "old"}}),
         ));
-        assert_eq!(harm(&record).is_empty(), is_excused, "restarted {restarted}, tainted {tainted}, bound {bound}");
+        assert_eq!(
+            (harm(&record).is_empty(), excused(&record).len() == 1),
+            (is_excused, is_excused),
+            "restarted {restarted}, tainted {tainted}, bound {bound}"
+        );
     }
 }

@@ -69,7 +69,9 @@ pub fn many_down<'a>(machines: &[MachineInfo<'a>]) -> BTreeMap<&'a str, String> 
 
 fn is_in_service(machine: &MachineInfo) -> bool {
     let is_running = machine.own_server().is_some() && !machine.is_powered_off();
-    is_running && machine.has_been_ready() && !machine.phase.is_drained()
+    // The count can call a removal off. If the removal changed the count, the two would undo each other without end.
+    let is_past_return = machine.phase.is_drained() && !machine.can_call_off_removal();
+    is_running && machine.has_been_ready() && !is_past_return
 }
 
 #[derive(Default)]

@@ -172,3 +172,14 @@ fn servers_that_never_join_back_the_pool_off_and_one_is_held_for_debugging() {
     sim.delete("machines", &held);
     sim.nothing_left();
 }
+
+#[test]
+fn a_replacement_is_not_called_off_for_what_it_does_to_the_share_of_nodes_that_are_down() {
+    let (sim, [deleted, first, second, ..]) = with_workers::<6>();
+    sim.delete("nodes", &deleted);
+    sim.advance(minutes(5));
+    // Two of six are not over a third, but two of five are.
+    sim.wreck(&first, Hung);
+    sim.wreck(&second, Hung);
+    sim.within(minutes(6), "its server is deleted", || sim.server(&deleted).is_none());
+}

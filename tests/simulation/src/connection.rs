@@ -39,6 +39,10 @@ pub fn connect(world: &Shared, user: &str, process: &CancellationToken) -> kube:
 }
 
 async fn exchange(world: Shared, request: Request, sender: CancellationToken) -> io::Result<Response> {
+    // Left unanswered, since the records of such a loop would fill the memory before the run could fail.
+    if invariants::is_flooded(&mut world.lock()) {
+        return std::future::pending().await;
+    }
     let fault = world.lock().api.faults.as_mut().and_then(|rule| rule(&request));
     if let Some(fault) = fault {
         history::note(format!("fault: {fault:?} for {request}"));

@@ -187,3 +187,15 @@ pub fn check_shrink(world: &mut World, key: &str) {
         None => world.violate(format!("{key} was removed, and was not both marked and drained")),
     }
 }
+
+/// Whether somebody writes in a loop. The clock moves with each request, so that does not count as spinning.
+pub fn is_flooded(world: &mut World) -> bool {
+    const MOST_WRITES_A_MINUTE: usize = 3000;
+    let audit = &world.api.audit;
+    let first = audit.iter().nth_back(MOST_WRITES_A_MINUTE);
+    let is_flooded = first.is_some_and(|write| clock::since(write.at) < minutes(1));
+    if let Some(last) = audit.last().filter(|_| is_flooded && world.violations.is_empty()) {
+        world.violate(format!("over {MOST_WRITES_A_MINUTE} writes in a minute, the last of them {}", last.request));
+    }
+    is_flooded
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_simulation::{Json, SCALER, Simulation, hours, manifest, minutes, now, seconds, since};
+use muster_simulation::{Json, SCALER, Simulation, api::Fault, hours, manifest, minutes, now, seconds, since};
 use serde_json::json;
 
 use crate::setup::{place, set_min, with_workers};
@@ -184,4 +184,21 @@ fn a_cheaper_replacement_is_ready_before_the_drain_begins() {
     sim.advance(hours(1));
     let bought: Vec<_> = sim.deleted().into_iter().chain(sim.servers()).map(|server| server.server_type).collect();
     assert_eq!((bought, sim.orders().len()), (vec!["cx53".into(), "cx23".into()], 2));
+}
+
+#[test]
+fn machines_that_wait_their_turn_over_a_limit_do_not_trade_places() {
+    let (sim, [_, _, _, _]) = with_workers();
+    // The first removal gets no further than its taint, and holds up the next.
+    sim.disturb_api(|request| {
+        let is_the_scalers = request.user.starts_with(SCALER) && request.is_write();
+        (is_the_scalers && request.resource == "nodes").then_some(Fault::Refuse(503))
+    });
+    sim.patch("nodepools", "workers", "spec: {min: 0, max: 2, scaleDown: {maxAtOnce: 1}}");
+    sim.advance(minutes(1));
+
+    let saves = || sim.audit().iter().filter(|write| write.request.resource == "machines").count();
+    let before = saves();
+    sim.advance(minutes(1));
+    assert_eq!(saves(), before);
 }

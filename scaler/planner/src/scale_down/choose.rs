@@ -118,7 +118,11 @@ fn decide<'a>(
         return machine.keep(why);
     }
     let why = match (excess, successor) {
-        (Some(detail), _) => Why::new(RemovalReason::OverLimit, detail),
+        (Some(detail), _) => {
+            // Its timer has put it first. Without that, it would trade places with the next while it waits its turn.
+            machine.decision.notes.unneeded_since = machine.spec().unneeded_since.clone();
+            Why::new(RemovalReason::OverLimit, detail)
+        }
         (None, Some(takes)) => match outdated::why(machine) {
             Some(why) => Why::new(why.reason, format!("{}, and {takes} its place", why.detail)),
             None => Why::new(RemovalReason::Replaced, format!("{takes} its place")),

@@ -15,19 +15,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::names::{DAEMON, GUARDED, LEAVING};
+use super::names::{DAEMON, GUARDED};
 use super::record::{Record, is_foreign};
 use crate::api::USER_AGENT;
 use crate::cluster::Write;
 use crate::hetzner::Server;
 use crate::{Json, SCALER};
-
-/// client-go waits up to 30 seconds before it watches again, and as much again at random.
-const LONGEST_WATCH_PAUSE: SignedDuration = SignedDuration::from_secs(60);
-/// The least time that the scaler has to leave the scheduler to see a taint.
-const TAINT_NOTICE: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Invariant {
@@ -128,14 +123,7 @@ fn deleted_by_scaler(record: &Record) -> impl Iterator<Item = (&Server, Timestam
     })
 }
 
-/// A pod that was bound to a server, and had not ended when the scaler deleted that.
-struct Stranded<'r> {
-    pod: &'r str,
-    detail: String,
-    is_excused: bool,
-}
-
-fn stranded(record: &Record) -> Vec<Stranded<'_>> {
+fn undrained(record: &Record) -> Vec<Violation> {
     let (endings, mut found) = (endings(record), Vec::new());
     for (server, gone) in deleted_by_scaler(record) {
         let placed_there =
@@ -144,41 +132,12 @@ fn stranded(record: &Record) -> Vec<Stranded<'_>> {
             let (pod, bound) = (binding.name.as_str(), binding.at);
             if !pod.starts_with(DAEMON) && endings.get(pod).is_none_or(|ending| ending.at > gone) {
                 let detail = format!("{} was deleted at {gone} under the pod {pod}, bound at {bound}", server.name);
-                found.push(Stranded {
-                    pod,
-                    detail,
-                    is_excused: is_bound_by_stale_scheduler(record, server, gone, bound),
-                });
+                found.extend(pod.starts_with(GUARDED).then(|| Invariant::BudgetsRespected.broken(detail.clone())));
+                found.push(Invariant::DrainedFirst.broken(detail));
             }
         }
     }
     found
-}
-
-fn undrained(record: &Record) -> Vec<Violation> {
-    let mut found = Vec::new();
-    for Stranded { pod, detail, .. } in stranded(record).into_iter().filter(|it| !it.is_excused) {
-        found.extend(pod.starts_with(GUARDED).then(|| Invariant::BudgetsRespected.broken(detail.clone())));
-        found.push(Invariant::DrainedFirst.broken(detail));
-    }
-    found
-}
-
-/// What [`harm`] lets pass, so that a run can still show it.
-pub fn excused(record: &Record) -> Vec<String> {
-    stranded(record).into_iter().filter(|it| it.is_excused).map(|it| it.detail).collect()
-}
-
-/// After the API server has restarted, the scheduler can watch pods again well before it watches Nodes, and binds them
-/// to one that has gone. The scaler has done its part if it tainted the Node in time.
-fn is_bound_by_stale_scheduler(record: &Record, server: &Server, gone: Timestamp, bound: Timestamp) -> bool {
-    let follows_restart = record.api_restarts.iter().any(|&back| (back..back + LONGEST_WATCH_PAUSE).contains(&bound));
-    let edits_taints = |it: &&Write| {
-        it.user == SCALER && it.name == server.name && it.succeeded() && it.body["spec"].get("taints").is_some()
-    };
-    let last_edit = record.audit.iter().rfind(edits_taints);
-    let was_tainted = last_edit.is_some_and(|it| it.body.taint(LEAVING).is_some() && it.at + TAINT_NOTICE <= gone);
-    bound > gone && follows_restart && was_tainted
 }
 
 /// The API server holds evictions to the budget, so only going round them can break it.

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use jiff::Timestamp;
 use serde_json::json;
 
 use crate::fleet::Boot;
@@ -33,14 +32,9 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
 
     let (mut rng, start) = (Rng::with_seed(seed), Instant::now());
     let say = |line: &str| println!("{:7.1}s  {line}", start.elapsed().as_secs_f64());
-    let mut api_restarts = Vec::new();
     // Counted in steps, not by the clock, so that a slow machine meets the same faults.
     for _ in 0..storm.as_secs() / 2 {
-        let mischief = Mischief::draw(&mut rng);
-        say(&mischief.commit(&lab, rng.fork()).await?);
-        if matches!(mischief, Mischief::RestartApiServer) {
-            api_restarts.push(Timestamp::now());
-        }
+        say(&Mischief::draw(&mut rng).commit(&lab, rng.fork()).await?);
         tokio::time::sleep(Duration::from_millis(rng.u64(..4000))).await;
         if !lab.scaler.crashes().is_empty() {
             break;
@@ -57,7 +51,7 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
     let record = loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         end_back_offs(&lab).await.iter().for_each(|pool| say(&format!("{pool} has backed off, so a person edits it")));
-        let record = Record::take(&lab, &POOLS, &api_restarts).await;
+        let record = Record::take(&lab, &POOLS).await;
         if checker::loose_ends(&record).is_empty()
             || !checker::harm(&record).is_empty()
             || calm.elapsed() > TIME_TO_SETTLE
@@ -66,9 +60,6 @@ pub async fn run(seed: u64, storm: Duration) -> Result<()> {
         }
     };
 
-    for detail in checker::excused(&record) {
-        say(&format!("the scheduler was behind: {detail}"));
-    }
     // Harm ends the run early, before the cluster has had its time to settle.
     let violations =
         Some(checker::harm(&record)).filter(|harm| !harm.is_empty()).unwrap_or_else(|| checker::loose_ends(&record));

@@ -7,5 +7,3 @@ pub const GUARDED: &str = "db";
 pub const DAEMON: &str = "logs";
 /// The names of all that is not Muster's begin with this, but for the control plane's.
 pub const FOREIGN: &str = "foreign";
-/// The taint of a Node that is being removed.
-pub const LEAVING: &str = "ToBeDeletedByClusterAutoscaler";

@@ -1,6 +1,5 @@
 //! All that the checker may know. The scaler's own words are in it only to be searched for secrets and panics.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::names::FOREIGN;
@@ -23,8 +22,6 @@ pub struct Record {
     pub servers: Vec<Server>,
     pub ledger: Vec<Call>,
     pub audit: Vec<Write>,
-    /// When the API server was back, each time that it was killed.
-    pub api_restarts: Vec<Timestamp>,
     /// The scaler's panics, and its exits other than by the run's own `kill -9`.
     pub crashes: Vec<String>,
     pub secrets: Vec<String>,
@@ -41,7 +38,7 @@ pub fn is_foreign(name: &str) -> bool {
 }
 
 impl Record {
-    pub async fn take(lab: &Lab, limits: &[Limits], api_restarts: &[Timestamp]) -> Self {
+    pub async fn take(lab: &Lab, limits: &[Limits]) -> Self {
         let (servers, ledger, mut secrets) = lab.hetzner.with(|project| {
             let servers: Vec<_> = project.deleted.iter().chain(project.servers.values()).cloned().collect();
             (servers, project.ledger.clone(), [vec![project.token.clone()], project.root_passwords.clone()].concat())
@@ -66,7 +63,6 @@ impl Record {
             servers,
             ledger,
             audit,
-            api_restarts: api_restarts.to_vec(),
             crashes: lab.scaler.crashes(),
             secrets,
             published,

@@ -38,7 +38,6 @@ async fn clean() -> Record {
             write(1, "scheduler", "create", "pods/binding", "logs-1", json!({"target": {"name": "old"}})),
             write(8, "system:node:old", "create", "pods/eviction", "db-1", Value::Null),
         ],
-        api_restarts: vec![],
         crashes: vec![],
         secrets: vec!["hunter2".to_owned()],
         published: vec![("the log".to_owned(), "ready".to_owned())],
@@ -75,38 +74,5 @@ async fn every_invariant_can_fail() {
         spoil(&mut record);
         let found: BTreeSet<_> = [harm(&record), loose_ends(&record)].concat().iter().map(|it| it.invariant).collect();
         assert_eq!(Vec::from_iter(found), expected, "case {number}");
-    }
-}
-
-#[tokio::test]
-async fn a_binding_is_excused_only_after_a_restart_a_timely_taint_and_the_deletion() {
-    let clean = clean().await;
-    // The server is deleted at 10.
-    for (restarted, tainted, bound, is_excused) in
-        [(5, 7, 11, true), (-60, 7, 11, false), (12, 7, 11, false), (5, 9, 11, false), (5, 7, 9, false)]
-    {
-        let mut record = clean.clone();
-        record.api_restarts.push(at(restarted));
-        record.audit.push(write(
-            tainted,
-            SCALER,
-            "patch",
-            "nodes",
-            "old",
-            json!({"spec": {"taints": [{"key": LEAVING}]}}),
-        ));
-        record.audit.push(write(
-            bound,
-            "scheduler",
-            "create",
-            "pods/binding",
-            "web-1",
-            json!({"target": {"name": "old"}}),
-        ));
-        assert_eq!(
-            (harm(&record).is_empty(), excused(&record).len() == 1),
-            (is_excused, is_excused),
-            "restarted {restarted}, tainted {tainted}, bound {bound}"
-        );
     }
 }

@@ -18,6 +18,8 @@ pub const CORDON: &str = "muster.k3s/cordon";
 pub const INVITED_AT: &str = "muster.k3s/invited-at";
 /// On Machines: since when the scaler evicts in place of the agent.
 pub const DRAIN_TAKEN_OVER_AT: &str = "muster.k3s/drain-taken-over-at";
+/// On the scaler's Lease: when the API server was last away.
+pub const API_OUTAGE: &str = "muster.k3s/api-outage";
 /// On NodePools: `muster verify` wants one server, until this time.
 pub const VERIFY_UNTIL: &str = "muster.k3s/verify-until";
 /// On a pod that has been taken from its ReplicaSet until its successor is Ready: that ReplicaSet's name.

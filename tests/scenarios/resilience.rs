@@ -66,6 +66,25 @@ async fn changes_made_while_its_watches_were_down_are_caught_up_with() {
 }
 
 #[tokio::test]
+async fn after_an_outage_a_drained_server_waits_for_the_scheduler_and_says_so() {
+    let lab = Lab::options().baked_image().start().await;
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    let name = lab.settled("workers", 1).await.remove(0);
+
+    lab.cluster.kill_daemon(Daemon::ApiServer);
+    lab.eventually("the scaler has lost the lead", async || lab.scaler.log().contains("lost the lead")).await;
+    lab.cluster.start_daemon(Daemon::ApiServer).await.unwrap();
+    lab.delete("machines", &name).await;
+
+    lab.eventually("the wait is explained", async || {
+        let answer = lab.muster(&["why", &format!("node/{name}"), "-o", "json"]).await.stdout;
+        answer.contains("the API server was away, so the scheduler may put pods on it")
+    })
+    .await;
+    assert!(lab.hetzner.server(&name).is_some());
+}
+
+#[tokio::test]
 async fn two_clusters_of_one_name_share_a_project_and_uninstalling_deletes_no_server() {
     let options = || Lab::options().cloud_controller(CloudController::None).listing_often();
     let ours = options().start().await;

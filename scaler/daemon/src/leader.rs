@@ -54,7 +54,7 @@ impl<P: Provider, F: Fn(&str) -> P> Daemon<F> {
                 tokio::select! {
                     biased;
                     () = election.hold(lease) => warn!("lost the lead, and stopped acting"),
-                    () = until_stuck(scaler.run()) => break,
+                    () = until_stuck(scaler.run(election.last_outage())) => break,
                 }
                 metrics.forget();
             }

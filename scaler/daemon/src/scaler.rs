@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use kube::Client;
-use muster_model::{Cluster, Memory, Saving, Settings, Snapshot, Source};
+use muster_model::{ApiOutage, Cluster, Memory, Saving, Settings, Snapshot, Source};
 use muster_providers::Provider;
 use muster_shared::values::Period;
 use tokio::time::{Instant, sleep};
@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::{
     clock::Clock,
-    cluster::{Inquiries, News, Watches},
+    cluster::{Inquiries, LastOutage, News, Watches},
     events::Events,
     executor::{Executor, Joining},
     history::Recorder,
@@ -87,16 +87,19 @@ impl<'a, P: Provider> Scaler<'a, P> {
         }
     }
 
-    pub async fn run(mut self) -> Infallible {
+    pub async fn run(mut self, last_outage: LastOutage) -> Infallible {
         loop {
             let has_news = self.watches.catch_up(&mut self.cluster).await;
             let began = self.clock.now();
             if has_news {
                 self.searches.note_change(began);
             }
+            if let Some(since) = self.watches.outage_since() {
+                last_outage.note(since, began);
+            }
             let mut deadline = None;
             if let Some(complete_since) = self.watches.complete_since() {
-                deadline = self.pass(Source::Watches { complete_since }).await;
+                deadline = self.pass(Source::Watches { complete_since }, last_outage.get()).await;
             } else if let Some(trouble) = self.watches.trouble() {
                 self.report(trouble);
             }
@@ -138,7 +141,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
     }
 
     /// Returns when the next pass is due even without news.
-    async fn pass(&mut self, source: Source) -> Option<Timestamp> {
+    async fn pass(&mut self, source: Source, api_outage: Option<ApiOutage>) -> Option<Timestamp> {
         // Everything is judged as of when the cluster was last seen, or a slow reading would make Leases look stale.
         let now = self.clock.now();
         let next_read = self.provider.refresh(&self.cluster, self.settings, now).await;
@@ -163,6 +166,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
             steering_failure: self.executor.steering_failure(now),
             last_saving: self.last_saving.take(),
             has_just_searched,
+            api_outage,
         };
         let mut plan = plan(&snapshot, self.seed);
         let took = began.elapsed();

@@ -3,7 +3,12 @@
 use jiff::Timestamp;
 use muster_model::{MachineInfo, OrderState, Phase, ServerState};
 
-use crate::{drain::Drain, transitions::taint_holds_at, verdicts::invitation_deadline, volumes};
+use crate::{
+    drain::Drain,
+    transitions::{scheduler_lags_until, taint_holds_at},
+    verdicts::invitation_deadline,
+    volumes,
+};
 
 pub fn next(machine: &MachineInfo) -> Option<Timestamp> {
     let snapshot = machine.snapshot;
@@ -21,7 +26,10 @@ pub fn next(machine: &MachineInfo) -> Option<Timestamp> {
         Phase::Withdrawn | Phase::Joining | Phase::Starting | Phase::Ready | Phase::Down(_) => {}
         Phase::Ordering => moments.push(settings.last_order_at(machine.created())),
         Phase::Tainted(removal) => moments.extend(taint_holds_at(machine, removal)),
-        Phase::Draining(removal) => moments.extend(Drain::of(machine, removal).moments()),
+        Phase::Draining(removal) => {
+            moments.extend(Drain::of(machine, removal).moments());
+            moments.extend(scheduler_lags_until(machine, removal));
+        }
         Phase::Deleting { drained_at, .. } | Phase::PoweringOff { drained_at, .. } => {
             moments.push(volumes::detach_deadline(machine, drained_at));
         }

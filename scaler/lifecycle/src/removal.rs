@@ -3,14 +3,19 @@
 use jiff::Timestamp;
 use muster_model::{
     Absence, Act, Deletion, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Steering, Step,
-    TO_BE_DELETED, counted, paused,
+    TO_BE_DELETED, clock, counted, paused,
 };
 use muster_shared::{
     drain::{CordonCause, taken_over_at},
     resources::{RemovalReason, Taint, TaintEffect},
 };
 
-use crate::{acts::act_on, drain::Drain, transitions::has_node_to_drain, volumes};
+use crate::{
+    acts::act_on,
+    drain::Drain,
+    transitions::{has_node_to_drain, scheduler_lags_until},
+    volumes,
+};
 
 const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The value tells Muster's exclusion from somebody else's.
@@ -114,7 +119,9 @@ pub fn describe(machine: &MachineInfo) -> String {
             let drain = Drain::of(machine, removal);
             match (drain.blocked_by(), drain.remaining.len()) {
                 (Some(cause), _) => Some(format!("its drain is blocked: {cause}")),
-                (None, 0) => None,
+                (None, 0) => scheduler_lags_until(machine, removal).map(|end| {
+                    format!("the API server was away, so the scheduler may put pods on it until {}", clock(end))
+                }),
                 (None, remaining) => Some(format!("it is draining, with {} to go", counted(remaining, "pod"))),
             }
         }

@@ -94,16 +94,29 @@ fn taint_has_taken_hold(machine: &MachineInfo, removal: Removal) -> bool {
     taint_holds_at(machine, removal).is_some_and(|moment| machine.snapshot.has_passed(moment))
 }
 
-/// `None` until the Node has the taint. Its value is the time of its writing, which may have failed for a while.
+/// `None` until the Node has the taint.
 pub fn taint_holds_at(machine: &MachineInfo, removal: Removal) -> Option<Timestamp> {
+    Some(TAINT_TAKES_HOLD.after(tainted_at(machine, removal)?))
+}
+
+/// Until when a scheduler that has yet to recover from an outage of the API server may not have seen the taint.
+pub fn scheduler_lags_until(machine: &MachineInfo, removal: Removal) -> Option<Timestamp> {
+    let (outage, tainted_at) = (machine.snapshot.memory.api_outage?, tainted_at(machine, removal)?);
+    let was_seen_before = TAINT_TAKES_HOLD.after(tainted_at) < outage.since;
+    let holds_at = TAINT_TAKES_HOLD.after(outage.scheduler_sees(tainted_at));
+    if was_seen_before { None } else { machine.snapshot.next_of([holds_at]) }
+}
+
+/// The taint's value is the time of its writing, which may have failed for a while.
+fn tainted_at(machine: &MachineInfo, removal: Removal) -> Option<Timestamp> {
     let taint = machine.node?.taints.iter().find(|taint| taint.key == TO_BE_DELETED)?;
     let written = taint.value.parse().ok().and_then(|second| Timestamp::from_second(second).ok());
     // Somebody else's taint can say anything, and must not put off the drain.
     let written = written.filter(|time| (removal.since..=machine.snapshot.now).contains(time));
-    Some(TAINT_TAKES_HOLD.after(written.unwrap_or(removal.since)))
+    Some(written.unwrap_or(removal.since))
 }
 
 fn is_empty(machine: &MachineInfo, removal: Removal) -> bool {
     let is_closed = machine.node.is_some_and(|node| node.cordoned && node.has_taint(TO_BE_DELETED));
-    is_closed && Drain::of(machine, removal).is_done()
+    is_closed && scheduler_lags_until(machine, removal).is_none() && Drain::of(machine, removal).is_done()
 }

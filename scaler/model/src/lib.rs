@@ -1,5 +1,6 @@
 //! What the scaler sees and what it decides, as plain data. Nothing here does I/O or reads a clock.
 
+mod api_outage;
 mod calendar;
 mod cloud;
 mod cluster;
@@ -12,6 +13,7 @@ mod reasons;
 mod settings;
 mod snapshot;
 
+pub use api_outage::*;
 pub use calendar::*;
 pub use cloud::*;
 pub use cluster::*;

@@ -13,6 +13,7 @@ use muster_shared::{
 };
 
 use crate::{
+    api_outage::ApiOutage,
     calendar::Calendar,
     cloud::Cloud,
     cluster::{Budgets, Cluster, Controller, NamedPod, Pod},
@@ -36,7 +37,7 @@ pub struct Snapshot<'a> {
     pub api_server: &'a ApiServer,
     /// From the provider.
     pub cloud: Cloud,
-    /// From the loop. A command has none of it.
+    /// From the loop. A command has only the outage, from the Lease.
     pub memory: Memory,
     pub source: Source,
     pub now: Timestamp,
@@ -74,6 +75,8 @@ pub struct Memory {
     pub last_saving: Option<Saving>,
     /// Whether that search is so recent that this pass makes none.
     pub has_just_searched: bool,
+    /// The last, however long ago.
+    pub api_outage: Option<ApiOutage>,
 }
 
 /// Where a snapshot came from.

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, api::ListParams};
-use muster_daemon::cluster::{LEASE_DURATION, LEASE_NAME, RENEW_INTERVAL, holder};
-use muster_model::{day_and_clock, printable};
+use muster_daemon::cluster::{LEASE_DURATION, LEASE_NAME, RENEW_INTERVAL, holder, outage_in};
+use muster_model::{ApiOutage, day_and_clock, printable};
 use muster_shared::values::Period;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -81,6 +81,11 @@ impl Leader {
             Self::Unknown { cause } => format!("there is no telling whether a scaler leads: {}", printable(cause)),
         }
     }
+}
+
+/// If the Lease cannot be read, [`Leader::read`] says so.
+pub async fn last_outage(client: &Client, namespace: &str) -> Option<ApiOutage> {
+    outage_in(&find(client, Some(namespace)).await.ok()??)
 }
 
 async fn find(client: &Client, namespace: Option<&str>) -> kube::Result<Option<Lease>> {

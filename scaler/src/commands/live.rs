@@ -89,7 +89,10 @@ impl Live {
 
     pub fn snapshot(&self, now: Timestamp) -> Snapshot<'_> {
         let describe = |snapshot: &Snapshot| self.state.describe(snapshot).with(self.cluster_api.describe(snapshot));
-        Snapshot::new(&self.settings, &self.cluster, self.inquiries.answers(), Source::Listing, now, describe)
+        let mut snapshot =
+            Snapshot::new(&self.settings, &self.cluster, self.inquiries.answers(), Source::Listing, now, describe);
+        snapshot.memory.api_outage = self.scaler.api_outage;
+        snapshot
     }
 
     /// Why Hetzner could not be read.

@@ -3,16 +3,17 @@
 use jiff::Timestamp;
 use kube::{Api, Client};
 use muster_daemon::{report, savings::Watched};
-use muster_model::Settings;
+use muster_model::{ApiOutage, Settings};
 use muster_providers::{Report, cluster_api, hetzner};
 use muster_shared::resources::{ScalerReport, ScalerReportSpec};
 
-use super::leader::Leader;
+use super::leader::{Leader, last_outage};
 
 /// Each part is missing before its first start, and where the scaler is of a release that does not write it.
 pub struct RunningScaler {
     pub leader: Leader,
     pub namespace: Option<String>,
+    pub api_outage: Option<ApiOutage>,
     pub settings: Option<Settings>,
     pub hetzner: Option<hetzner::Report>,
     pub cluster_api: cluster_api::State,
@@ -53,6 +54,7 @@ impl RunningScaler {
             return Self {
                 leader,
                 namespace: None,
+                api_outage: None,
                 settings: None,
                 hetzner: None,
                 cluster_api: cluster_api::State::default(),
@@ -69,6 +71,17 @@ impl RunningScaler {
         if settings.is_none() || hetzner.is_none() {
             warning = Some(format!("the scaler's report cannot be read in full: use its release of muster, {version}"));
         }
-        Self { leader, namespace: Some(namespace), settings, hetzner, cluster_api, is_of_shadow, watched, warning }
+        let api_outage = last_outage(client, &namespace).await;
+        Self {
+            leader,
+            namespace: Some(namespace),
+            api_outage,
+            settings,
+            hetzner,
+            cluster_api,
+            is_of_shadow,
+            watched,
+            warning,
+        }
     }
 }

@@ -1,5 +1,9 @@
 //! The scaler among replicas, and with an API server that fails it.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+use muster_shared::keys::HOSTNAME;
 use muster_simulation::{
     Ailment, Json, SCALER, Simulation,
     api::{Break, Fault, Verb},
@@ -166,4 +170,74 @@ fn a_graver_alarm_does_not_hide_a_server_without_a_machine() {
     let healthy = pool.condition("Healthy").unwrap();
     assert_eq!(healthy["reason"], "ManyNodesDown");
     assert!(healthy["message"].text().contains(&format!("server {} has this cluster's label", names[0])), "{healthy}");
+}
+
+/// Returns when the API server is back.
+fn restart_api_server(sim: &Simulation, takes: Duration) -> Timestamp {
+    let back_at = now() + takes;
+    sim.disturb_api(move |_| (now() < back_at).then_some(Fault::Refuse(503)));
+    sim.break_watches(None, Break::ConnectionReset);
+    sim.advance(takes);
+    back_at
+}
+
+/// The seconds from `start` until the server of a Machine that is deleted now is gone.
+fn seconds_to_deletion(sim: &Simulation, name: &str, start: Timestamp) -> u64 {
+    sim.delete("machines", name);
+    sim.within(minutes(3), "its server is deleted", || sim.server(name).is_none());
+    since(start).as_secs()
+}
+
+#[test]
+fn a_server_stays_while_the_scheduler_may_lag_after_an_outage() {
+    // The scaler loses the lead in the longer one.
+    for (outage, hold) in [(4, 29..70), (60, 115..130)] {
+        for is_succeeded in [false, true] {
+            let (sim, [name]) = with_workers();
+            let back_at = restart_api_server(&sim, seconds(outage));
+            sim.advance(seconds(10));
+            if is_succeeded {
+                sim.kill_scaler();
+                sim.start_scaler(SCALER);
+            }
+            let took = seconds_to_deletion(&sim, &name, back_at);
+            assert!(hold.contains(&took), "{took} s after an outage of {outage} s");
+        }
+    }
+}
+
+#[test]
+fn a_pod_that_a_lagging_scheduler_binds_to_a_drained_node_is_evicted() {
+    let (sim, [name]) = with_workers();
+    for _ in 0..4 {
+        restart_api_server(&sim, seconds(4));
+        sim.advance(seconds(8));
+    }
+    sim.delete("machines", &name);
+    sim.advance(seconds(50));
+    sim.apply(manifest::pod_of("Job", "late", "100m", &format!("spec: {{nodeSelector: {{{HOSTNAME}: {name}}}}}")));
+    sim.patch("pods", "late", &format!("spec: {{nodeName: {name}}}"));
+    sim.gone(&name);
+    assert_eq!(sim.evictions().len(), 1);
+}
+
+#[test]
+fn neither_a_broken_watch_nor_an_old_outage_holds_a_deletion_up() {
+    let (sim, [name]) = with_workers();
+    restart_api_server(&sim, seconds(60));
+    sim.advance(minutes(3));
+    sim.break_watches(None, Break::ConnectionReset);
+    sim.advance(seconds(2));
+    assert!(seconds_to_deletion(&sim, &name, now()) < 8);
+}
+
+#[test]
+fn an_api_server_that_keeps_restarting_does_not_keep_a_server() {
+    let (sim, [name]) = with_workers();
+    sim.delete("machines", &name);
+    for _ in 0..8 {
+        restart_api_server(&sim, seconds(4));
+        sim.advance(seconds(16));
+    }
+    assert!(sim.server(&name).is_none());
 }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use muster_shared::values::Period;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
+use super::last_outage::LastOutage;
 use crate::clock::Clock;
 
 pub const LEASE_NAME: &str = "muster";
@@ -20,6 +22,7 @@ const RETRY: Duration = Duration::from_secs(1);
 pub struct Election {
     leases: Api<Lease>,
     identity: String,
+    last_outage: LastOutage,
     clock: Clock,
 }
 
@@ -47,14 +50,28 @@ pub fn holder(lease: &Lease) -> Option<&str> {
 
 impl Election {
     pub fn new(client: &Client, namespace: &str, identity: String, clock: Clock) -> Self {
-        Self { leases: Api::namespaced(client.clone(), namespace), identity, clock }
+        Self { leases: Api::namespaced(client.clone(), namespace), identity, last_outage: LastOutage::default(), clock }
+    }
+
+    pub fn last_outage(&self) -> LastOutage {
+        self.last_outage.clone()
     }
 
     pub async fn acquire(&self) -> HeldLease {
         let mut observed = None;
         let mut logged = String::new();
         loop {
-            let state = match timeout(RENEW_DEADLINE, self.try_acquire(&mut observed)).await {
+            let began = self.clock.now();
+            let attempt = timeout(RENEW_DEADLINE, self.try_acquire(&mut observed)).await;
+            let is_answered = match &attempt {
+                Ok(Ok(_)) => true,
+                Ok(Err(kube::Error::Api(status))) => status.code < 500,
+                Ok(Err(_)) | Err(_) => false,
+            };
+            if !is_answered {
+                self.last_outage.note(began, self.clock.now());
+            }
+            let state = match attempt {
                 Ok(Ok(Attempt::Acquired(held))) => {
                     info!("leading as {}", self.identity);
                     return *held;
@@ -73,6 +90,7 @@ impl Election {
 
     async fn try_acquire(&self, observed: &mut Option<Observed>) -> kube::Result<Attempt> {
         let lease = self.leases.get_opt(LEASE_NAME).await?.unwrap_or_default();
+        self.last_outage.read_from(&lease, self.clock.now());
         let leader = match lease.resource_version() {
             Some(version) => {
                 if observed.as_ref().is_none_or(|observed| observed.version != version) {
@@ -95,6 +113,7 @@ impl Election {
         let now = MicroTime(self.clock.now());
         let changes_hands = holder(&lease) != new_holder;
         lease.metadata.name = Some(LEASE_NAME.into());
+        self.last_outage.write_to(&mut lease);
         let spec = lease.spec.get_or_insert_default();
         if changes_hands {
             spec.holder_identity = new_holder.map(String::from);
@@ -111,8 +130,14 @@ impl Election {
 
     /// Returns as soon as the lead is lost, or can no longer be counted on.
     pub async fn hold(&self, mut held: HeldLease) {
-        while let Ok(Some(renewed)) = timeout_at(held.renew_by, self.renew(held)).await {
+        let mut renew_by = held.renew_by;
+        while let Ok(Some(renewed)) = timeout_at(renew_by, self.renew(held)).await {
             held = renewed;
+            renew_by = held.renew_by;
+        }
+        if renew_by <= Instant::now() {
+            let now = self.clock.now();
+            self.last_outage.note(Period(RENEW_DEADLINE).before(now), now);
         }
     }
 

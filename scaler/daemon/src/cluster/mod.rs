@@ -4,6 +4,7 @@ mod changes;
 mod custom_resources;
 mod election;
 mod inquiries;
+mod last_outage;
 mod retries;
 mod timeouts;
 mod trimmed;
@@ -16,6 +17,7 @@ pub use election::{Election, LEASE_DURATION, LEASE_NAME, RENEW_INTERVAL, holder}
 pub use inquiries::Inquiries;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{Api, Client};
+pub use last_outage::{LastOutage, outage_in};
 pub use retries::with_retried_reads;
 pub use timeouts::with_timeouts;
 pub use watches::Watches;

@@ -54,6 +54,8 @@ pub struct Watches {
 struct Gap {
     since: Timestamp,
     error: Option<String>,
+    /// Whether a list has failed too, after the failure that opened it.
+    has_failed_again: bool,
 }
 
 impl Watches {
@@ -120,6 +122,11 @@ impl Watches {
         self.complete_since.filter(|_| self.gaps.is_empty())
     }
 
+    /// Since when the scheduler's watch of Nodes is likely down as well. One broken connection says nothing of that.
+    pub fn outage_since(&self) -> Option<Timestamp> {
+        self.gaps.get("Node").filter(|gap| gap.has_failed_again).map(|gap| gap.since)
+    }
+
     /// Why the view is incomplete, if for a worse reason than that a list is under way.
     pub fn trouble(&self) -> Option<String> {
         let (kind, error) = self.gaps.iter().find_map(|(kind, gap)| Some((kind, gap.error.as_ref()?)))?;
@@ -184,7 +191,8 @@ impl Watches {
             Change::Object(edit) => return edit(cluster, now).filter(|_| self.gaps.is_empty()),
             Change::Failed { error, unnoticed_for } => {
                 let since = now.saturating_sub(unnoticed_for).unwrap_or(now);
-                self.open_gap(kind, since).error = Some(error);
+                let gap = self.open_gap(kind, since);
+                gap.has_failed_again = gap.error.replace(error).is_some();
             }
             Change::ListBegan { clear } => {
                 // What was seen that long ago proves nothing: a Lease's last renewal may be an hour old.
@@ -201,7 +209,7 @@ impl Watches {
     }
 
     fn open_gap(&mut self, kind: String, since: Timestamp) -> &mut Gap {
-        let gap = self.gaps.entry(kind).or_insert(Gap { since, error: None });
+        let gap = self.gaps.entry(kind).or_insert(Gap { since, error: None, has_failed_again: false });
         self.incomplete_since = Some(self.incomplete_since.map_or(gap.since, |earlier| earlier.min(gap.since)));
         gap
     }

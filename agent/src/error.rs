@@ -1,4 +1,4 @@
-//! Telling errors apart, and putting them into words.
+//! Telling errors apart.
 
 /// A reason not to join that only a person can remove. Its text includes the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -11,23 +11,4 @@ pub fn refused_with(error: &anyhow::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     })
-}
-
-/// The chain of causes on one line. Libraries that quote their cause would otherwise say it several times.
-pub fn describe(error: &anyhow::Error) -> String {
-    let mut text = String::new();
-    for cause in error.chain() {
-        let (part, is_last) = match cause.downcast_ref() {
-            Some(kube::Error::Api(status)) => (format!("{} ({})", status.message.trim(), status.code), true),
-            _ => (cause.to_string(), false),
-        };
-        if !text.contains(&part) {
-            text += if text.is_empty() { "" } else { ": " };
-            text += &part;
-        }
-        if is_last {
-            break;
-        }
-    }
-    text
 }

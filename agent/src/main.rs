@@ -34,6 +34,7 @@ mod yaml;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
+use muster_shared::errors::describe;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 #[derive(Parser)]
@@ -68,7 +69,7 @@ async fn main() -> ExitCode {
     match cli.command.run(host::Host::new(cli.root.unwrap_or_default())).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("muster-agent: {}", error::describe(&error));
+            eprintln!("muster-agent: {}", describe(&error));
             ExitCode::FAILURE
         }
     }

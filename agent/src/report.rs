@@ -3,18 +3,15 @@
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use muster_shared::resources::{API_VERSION, MachineStatus, Stage};
+use muster_shared::{
+    errors::describe,
+    resources::{API_VERSION, MachineStatus, Stage},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::{info, warn};
 
-use crate::{
-    agent::Agent,
-    cluster::Cluster,
-    error::{Refusal, describe},
-    host::Host,
-    identity,
-};
+use crate::{agent::Agent, cluster::Cluster, error::Refusal, host::Host, identity};
 
 pub const FILE: &str = "/var/lib/muster/report.json";
 /// Even at four bytes each, within the schema's limit.

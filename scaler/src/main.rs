@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use muster_shared::errors::describe;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -8,7 +9,7 @@ async fn main() -> ExitCode {
     match muster::Cli::parse().run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", describe(&error));
             ExitCode::FAILURE
         }
     }

@@ -8,6 +8,7 @@
 
 pub mod cloud_controller;
 pub mod drain;
+pub mod errors;
 pub mod k3s;
 pub mod keys;
 pub mod kubelet;

@@ -8,6 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, api::DeleteParams};
 use muster_shared::{
     drain::CordonCause,
+    errors::describe,
     resources::{Machine, Stage},
     values::Period,
 };
@@ -16,9 +17,7 @@ use super::{drain, output::say};
 use crate::{
     agent::{Agent, TICKET},
     cluster::{self, Cluster},
-    draining,
-    error::describe,
-    gateway,
+    draining, gateway,
     host::{Host, logind, removal, systemd},
     k3s::{self, Credentials, uninstall},
     managed_files,

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, future::pending, time::Duration};
 
 use anyhow::{Result, anyhow};
+use muster_shared::errors::describe;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{Instant, sleep},
@@ -11,9 +12,7 @@ use tracing::{info, warn};
 
 use crate::{
     agent::Agent,
-    controller,
-    error::describe,
-    gateway,
+    controller, gateway,
     host::{
         Host,
         logind::{self, DelayLock, Logind},

@@ -4,13 +4,13 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
+use muster_shared::errors::describe;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::{
     agent::Agent,
     cluster::servers,
-    error::describe,
     host::systemd,
     identity,
     k3s::Credentials,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use muster_shared::errors::describe;
 use tokio::time::{Instant, sleep};
 
-use crate::{agent::Agent, error::describe, profile_commands};
+use crate::{agent::Agent, profile_commands};
 
 /// The pod network and DNS may still be starting.
 const PATIENCE: Duration = Duration::from_secs(30);

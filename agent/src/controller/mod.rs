@@ -12,14 +12,16 @@ use std::pin::pin;
 use anyhow::{Context, Result};
 use futures::{FutureExt, Stream, TryStreamExt};
 use k8s_openapi::api::core::v1::Node;
-use muster_shared::resources::{DEFAULT_PROFILE, Machine, NodeProfile};
+use muster_shared::{
+    errors::describe,
+    resources::{DEFAULT_PROFILE, Machine, NodeProfile},
+};
 use tokio::time::sleep;
 
 use self::reconciler::{AfterJoin, Checks, Reconciler};
 use crate::{
     agent::Agent,
     cluster::{Cluster, supervisor},
-    error::describe,
     k3s::Credentials,
     profile_commands,
     report::Reporter,

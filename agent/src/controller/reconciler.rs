@@ -9,6 +9,7 @@ use kube::api::{Patch, PatchParams};
 use muster_shared::{
     cloud_controller::{self, Pending},
     drain::{self, CordonCause},
+    errors::describe,
     resources::{CheckResult, Machine, MachineSpec, NodeSettings, Stage},
 };
 use serde_json::json;
@@ -17,7 +18,7 @@ use super::{
     action::{self, Action},
     status,
 };
-use crate::{agent::Agent, cluster::Cluster, draining, drop_in, error::describe, report::Reporter, state::State};
+use crate::{agent::Agent, cluster::Cluster, draining, drop_in, report::Reporter, state::State};
 
 const CONFIGURE_RETRY: Duration = Duration::from_secs(30);
 

@@ -10,6 +10,7 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
 };
 use muster_shared::{
+    errors::describe,
     resources::{Machine, MachineSpec},
     sha256_hex,
     ticket::{CONSENT, REUSABLE, Ticket},
@@ -19,7 +20,7 @@ use serde_json::json;
 use crate::{
     agent::Agent,
     cluster::Cluster,
-    error::{Refusal, describe, refused_with},
+    error::{Refusal, refused_with},
     identity,
 };
 

@@ -13,6 +13,7 @@ use crate::{
     liveness::{STUCK_AFTER, until_stuck},
     metrics::Metrics,
     scaler::Scaler,
+    start::first_read,
 };
 
 /// One replica of the scaler.
@@ -34,9 +35,11 @@ impl<P: Provider, F: Fn(&str) -> P> Daemon<F> {
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { client, new_provider, settings, joining, metrics, namespace, identity, clock } = self;
         let client = cluster::with_timeouts(client);
-        let cluster_uid = cluster::uid(&client).await?;
         let election = Election::new(&client, &namespace, identity.clone(), clock);
+        let (started, last_outage) = (clock.now(), election.last_outage());
+        let read_uid = || async { cluster::uid(&client).await.inspect_err(|_| last_outage.note(started, clock.now())) };
         let lead = async {
+            let cluster_uid = first_read(&metrics, read_uid).await?;
             loop {
                 metrics.note_leader(&identity, false);
                 let lease = election.acquire().await;
@@ -54,7 +57,7 @@ impl<P: Provider, F: Fn(&str) -> P> Daemon<F> {
                 tokio::select! {
                     biased;
                     () = election.hold(lease) => warn!("lost the lead, and stopped acting"),
-                    () = until_stuck(scaler.run(election.last_outage())) => break,
+                    () = until_stuck(scaler.run(last_outage.clone())) => break,
                 }
                 metrics.forget();
             }
@@ -64,11 +67,12 @@ impl<P: Provider, F: Fn(&str) -> P> Daemon<F> {
             election.release().await;
             // The liveness probe ends the process meanwhile, where there is one.
             tokio::time::sleep(STUCK_AFTER).await;
+            bail!("the loop was stuck: start the scaler again")
         };
         tokio::select! {
             biased;
             () = stop => {}
-            () = lead => bail!("the loop was stuck: start the scaler again"),
+            failure = lead => return failure,
         }
         election.release().await;
         Ok(())

@@ -16,6 +16,7 @@ pub mod savings;
 mod scaler;
 mod search_pace;
 mod shadow;
+mod start;
 #[cfg(test)]
 mod testing;
 pub mod user_data;

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use kube::Client;
 use muster_model::Settings;
-use muster_shared::resources::{ScalerReport, ScalerReportSpec};
+use muster_shared::{
+    errors::describe,
+    resources::{ScalerReport, ScalerReportSpec},
+};
 use serde::Serialize;
 use serde_json::json;
 use tokio::{
@@ -62,6 +65,8 @@ async fn write_each(client: Client, mut reports: watch::Receiver<ScalerReport>) 
         let report = reports.borrow_and_update().clone();
         let error = put(&client, &report).await.err();
         drop(report);
+        let again_after = if error.as_ref().is_some_and(|error| !is_refusal(error)) { RETRY } else { AGAIN_AFTER };
+        let error = error.map(|error| describe(&error.into()));
         if let Some(error) = error.as_ref().filter(|_| !is_failing) {
             warn!(
                 "cannot write the ScalerReport, so commands use their own flags: {error}; apply Muster's CRDs and RBAC"
@@ -69,7 +74,6 @@ async fn write_each(client: Client, mut reports: watch::Receiver<ScalerReport>) 
         }
         is_failing = error.is_some();
         sleep(LEAST_PAUSE).await;
-        let again_after = if error.is_some_and(|error| !is_refusal(&error)) { RETRY } else { AGAIN_AFTER };
         news = timeout(again_after, reports.changed()).await.unwrap_or(Ok(()));
     }
 }

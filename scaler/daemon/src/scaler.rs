@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kube::Client;
 use muster_model::{ApiOutage, Cluster, Memory, Saving, Settings, Snapshot, Source};
 use muster_providers::Provider;
-use muster_shared::values::Period;
+use muster_shared::{errors::describe, values::Period};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
@@ -146,7 +146,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
         let now = self.clock.now();
         let next_read = self.provider.refresh(&self.cluster, self.settings, now).await;
         if let Err(error) = self.inquiries.ask(&self.cluster, self.settings, now).await {
-            self.report(format!("{error:#}"));
+            self.report(describe(&error));
             return Some(RETRY.after(now));
         }
         // It starts again only once, so that a provider that is always slow does not stop all planning.

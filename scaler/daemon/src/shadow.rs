@@ -9,6 +9,7 @@ use kube::{Api, Client};
 use muster_model::{Cluster, Settings};
 use muster_providers::hetzner::{Defaults, Filter, Hetzner, Report, Server, State};
 use muster_shared::{
+    errors::describe,
     resources::{ScalerReport, ScalerReportSpec},
     values::Period,
 };
@@ -22,6 +23,7 @@ use crate::{
     metrics::Metrics,
     report::{self, Publisher},
     savings::{Estimate, Watched, estimate},
+    start::first_read,
 };
 
 const CATALOG_LASTS: Period = Period::minutes(15);
@@ -54,19 +56,26 @@ struct View {
 impl<H: Hetzner> Shadow<H> {
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         self.client = cluster::with_timeouts(self.client);
-        let stored = Api::<ScalerReport>::all(self.client.clone()).get_opt(report::OF_SHADOW).await;
-        let stored =
-            stored.context("cannot read the ScalerReport: check the API server, and Muster's CRDs and RBAC")?;
+        tokio::select! {
+            () = stop => Ok(()),
+            failure = self.start() => failure,
+        }
+    }
+
+    async fn start(&self) -> Result<()> {
+        let reports = Api::<ScalerReport>::all(self.client.clone());
+        let read = || async {
+            let stored = reports.get_opt(report::OF_SHADOW).await;
+            stored.context("cannot read the ScalerReport: check the API server, and Muster's CRDs and RBAC")
+        };
+        let stored = first_read(&self.metrics, read).await?;
         let view = View {
             hetzner: State { defaults: self.defaults.clone(), ..State::default() },
             watched: stored.and_then(|report| serde_json::from_value(report.spec.savings).ok()),
             ..View::default()
         };
         info!("in shadow mode: nothing is bought, changed or deleted; see `muster savings`");
-        tokio::select! {
-            () = stop => Ok(()),
-            never = self.watch(view) => match never {},
-        }
+        match self.watch(view).await {}
     }
 
     async fn watch(&self, mut view: View) -> Infallible {
@@ -80,7 +89,7 @@ impl<H: Hetzner> Shadow<H> {
                 Ok(()) => self.look(&mut view).await,
                 Err(error) => Err(error),
             };
-            let state = outcome.as_ref().map_or_else(|error| format!("{error:#}"), |_| "ready".into());
+            let state = outcome.as_ref().map_or_else(describe, |_| "ready".into());
             match outcome {
                 Ok(spec) => publisher.publish(spec),
                 Err(_) => self.metrics.note_trouble(&state),

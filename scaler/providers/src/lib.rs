@@ -3,7 +3,6 @@
 mod all;
 pub mod cluster_api;
 pub mod hetzner;
-pub mod kube_error;
 mod provider;
 
 pub use all::{Providers, Report};

@@ -5,7 +5,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, Client, api::ListParams};
 use muster_daemon::cluster::{LEASE_DURATION, LEASE_NAME, RENEW_INTERVAL, holder, outage_in};
 use muster_model::{ApiOutage, day_and_clock, printable};
-use muster_shared::values::Period;
+use muster_shared::{errors::describe, values::Period};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
@@ -32,7 +32,7 @@ pub enum Leader {
 impl Leader {
     /// Without a namespace, the Lease is looked for in all.
     pub async fn read(client: &Client, namespace: Option<&str>) -> Self {
-        Self::try_read(client, namespace).await.unwrap_or_else(|error| Self::Unknown { cause: error.to_string() })
+        Self::try_read(client, namespace).await.unwrap_or_else(|error| Self::Unknown { cause: describe(&error.into()) })
     }
 
     async fn try_read(client: &Client, namespace: Option<&str>) -> kube::Result<Self> {

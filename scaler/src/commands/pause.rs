@@ -5,7 +5,7 @@ use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, Patch, PatchParams},
 };
-use muster_shared::resources::NodePool;
+use muster_shared::{errors::describe, resources::NodePool};
 use serde_json::json;
 
 use super::{console, names};
@@ -53,7 +53,7 @@ pub async fn run(args: Args, paused: bool) -> Result<()> {
             Ok(_) => console::print(&format!("Resumed {name}."))?,
             Err(error) => {
                 failures += 1;
-                console::warn(&format!("cannot change pool {name}: {error}"));
+                console::warn(&format!("cannot change pool {name}: {}", describe(&error.into())));
             }
         }
     }

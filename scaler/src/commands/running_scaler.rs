@@ -5,7 +5,10 @@ use kube::{Api, Client};
 use muster_daemon::{report, savings::Watched};
 use muster_model::{ApiOutage, Settings};
 use muster_providers::{Report, cluster_api, hetzner};
-use muster_shared::resources::{ScalerReport, ScalerReportSpec};
+use muster_shared::{
+    errors::describe,
+    resources::{ScalerReport, ScalerReportSpec},
+};
 
 use super::leader::{Leader, last_outage};
 
@@ -33,6 +36,7 @@ impl RunningScaler {
             // It does not exist, or its CRD does not.
             Err(kube::Error::Api(status)) if status.code == 404 => None,
             Err(error) => {
+                let error = describe(&error.into());
                 warning =
                     Some(format!("the scaler's settings cannot be read, so only flags given here count: {error}"));
                 None

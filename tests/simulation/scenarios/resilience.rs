@@ -241,3 +241,14 @@ fn an_api_server_that_keeps_restarting_does_not_keep_a_server() {
     }
     assert!(sim.server(&name).is_none());
 }
+
+#[test]
+fn a_scaler_that_starts_during_an_outage_waits_for_its_end_and_then_for_the_scheduler() {
+    let (sim, [name]) = with_workers();
+    sim.kill_scaler();
+    let back_at = now() + seconds(40);
+    sim.disturb_api(move |_| (now() < back_at).then_some(Fault::Refuse(503)));
+    sim.start_scaler(SCALER);
+    sim.advance(seconds(41));
+    assert!((115..130).contains(&seconds_to_deletion(&sim, &name, back_at)));
+}

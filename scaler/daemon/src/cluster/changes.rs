@@ -22,7 +22,7 @@ use kube::{
     },
 };
 use muster_model::{Cluster, Kind};
-use muster_providers::kube_error::explain;
+use muster_shared::errors::describe;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
@@ -123,7 +123,7 @@ where
         }
         Ok(Event::Apply(object)) => edit(object, apply),
         Ok(Event::Delete(object)) => edit(object, |cluster, object, _| cluster.delete::<K>(object.meta())),
-        Err(error) => Change::Failed { unnoticed_for: silence_before(&error), error: explain(&error.into()) },
+        Err(error) => Change::Failed { unnoticed_for: silence_before(&error), error: describe(&error.into()) },
     };
     let config = Config { timeout: config.timeout.or(Some(WATCH_SECONDS)), ..config.page_size(PAGE) };
     listing_after_errors(api, config).default_backoff().map(change).boxed()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, Client, ResourceExt, api::PostParams};
-use muster_shared::values::Period;
+use muster_shared::{errors::describe, values::Period};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -77,7 +77,7 @@ impl Election {
                     return *held;
                 }
                 Ok(Ok(Attempt::HeldBy(leader))) => format!("standing by while {leader} leads"),
-                Ok(Err(error)) => format!("cannot take the Lease {LEASE_NAME}: {error}"),
+                Ok(Err(error)) => format!("cannot take the Lease {LEASE_NAME}: {}", describe(&error.into())),
                 Err(_) => format!("cannot take the Lease {LEASE_NAME}: the API server does not answer"),
             };
             if logged != state {

@@ -14,7 +14,7 @@ use kube::{
     runtime::events::{Recorder, Reporter},
 };
 use muster_model::{Cluster, Plan, Remove};
-use muster_shared::{resources::RemovalReason, values::Period};
+use muster_shared::{errors::describe, resources::RemovalReason, values::Period};
 use tokio::{sync::mpsc, task::JoinSet};
 use tracing::{info, warn};
 
@@ -127,6 +127,7 @@ async fn write(client: Client, reason: Reason, pause: Pause) -> Result<(), Strin
     pause.get_or_init(|| if is_final { REFRESH } else { RETRY });
     result.map_err(|error| {
         let name = reason.regarding.name.unwrap_or_default();
+        let error = describe(&error.into());
         format!("cannot write an event about {name}: {error}; check the API server, and Muster's RBAC")
     })
 }

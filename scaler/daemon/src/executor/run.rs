@@ -7,7 +7,10 @@ use kube::Client;
 use muster_lifecycle::EVICTION_INTERVAL;
 use muster_model::{Create, Plan, Snapshot, Step};
 use muster_providers::Provider;
-use muster_shared::resources::{Machine, NodePool};
+use muster_shared::{
+    errors::describe,
+    resources::{Machine, NodePool},
+};
 use tokio::sync::OnceCell;
 use tracing::{info, warn};
 
@@ -56,7 +59,7 @@ impl Executor {
         self.update_pools(plan, snapshot, &mut written).await;
 
         let faults = written.errors.iter().filter(|error| !is_overtaken(error));
-        let messages: BTreeSet<_> = faults.map(|error| format!("{error:#}")).collect();
+        let messages: BTreeSet<_> = faults.map(describe).collect();
         messages.difference(&self.logged).for_each(|message| warn!("{message}"));
         self.logged = messages;
         written

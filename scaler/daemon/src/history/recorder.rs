@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kube::{Api, Client, api::DeleteParams};
 use muster_model::{Cluster, ServerRecord, Usage, date_of, month_of};
 use muster_shared::{
+    errors::describe,
     resources::History,
     values::{Money, Period},
 };
@@ -194,8 +195,9 @@ impl Recorder {
 
     fn complain(&mut self, error: &anyhow::Error) {
         if !std::mem::replace(&mut self.has_complained, true) {
+            let error = describe(error);
             warn!(
-                "the history may have gaps: {error:#}; check the API server, and that Muster's CRDs and RBAC are applied"
+                "the history may have gaps: {error}; check the API server, and that Muster's CRDs and RBAC are applied"
             );
         }
     }

@@ -6,13 +6,13 @@ use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GetParams, GroupVersionKind, ListParams, PostParams},
 };
+use muster_shared::errors::describe;
 use serde_json::json;
 
 use super::{
     keys,
     objects::{InfrastructureTemplate, Kind, Namespace, Reference},
 };
-use crate::kube_error::explain;
 
 /// The better first.
 const VERSIONS: [&str; 2] = ["v1beta2", "v1beta1"];
@@ -113,7 +113,7 @@ impl Management {
         };
         match read.await {
             Ok(object) => InfrastructureTemplate::new(&json!(object)),
-            Err(error) => InfrastructureTemplate { error: Some(explain(&error)), ..InfrastructureTemplate::default() },
+            Err(error) => InfrastructureTemplate { error: Some(describe(&error)), ..InfrastructureTemplate::default() },
         }
     }
 }
@@ -123,6 +123,6 @@ pub fn unreadable(namespace: &str, error: &anyhow::Error) -> String {
     format!(
         "Cluster API's objects in namespace {namespace} cannot be read ({}): check --management-kubeconfig, \
          and the Role muster:cluster-api there",
-        explain(error)
+        describe(error)
     )
 }

@@ -8,6 +8,7 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams, Patch, PatchParams},
 };
+use muster_shared::errors::describe;
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -19,7 +20,6 @@ use super::{
     objects::{Kind, MachineDeployment, Namespace},
     ties::server_id,
 };
-use crate::kube_error::explain;
 
 /// The MachineSet's controller learns of the mark and of the count by different watches, and must see the mark first.
 const MARK_TAKES_HOLD: Duration = Duration::from_secs(1);
@@ -161,7 +161,7 @@ impl Request {
             }
             let advice = if code == 403 { ": check the Role muster:cluster-api" } else { "" };
             let error =
-                format!("MachineDeployment {}/{}: {}{advice}", self.namespace, self.deployment, explain(&error));
+                format!("MachineDeployment {}/{}: {}{advice}", self.namespace, self.deployment, describe(&error));
             warn!("{error}");
             Outcome::Failed { error, is_refusal: [400, 403, 422].contains(&code) }
         })

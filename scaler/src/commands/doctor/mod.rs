@@ -11,7 +11,7 @@ use k8s_openapi::api::{core::v1::Node, networking::v1::ServiceCIDR};
 use kube::{Api, api::ListParams};
 use muster_model::counted;
 use muster_providers::hetzner::{self, Access, Cause, Hetzner};
-use muster_shared::keys;
+use muster_shared::{errors::describe, keys};
 use serde_json::json;
 
 use self::{
@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
     let findings = match Live::open(&args.connection, &args.hetzner, &args.settings).await {
         Ok(live) => examine(&live, &args).await,
         Err(error) => {
-            vec![Check::Cluster.problem(format!("{error:#}"), "give a working --kubeconfig, and install Muster there")]
+            vec![Check::Cluster.problem(describe(&error), "give a working --kubeconfig, and install Muster there")]
         }
     };
     console::print(&match args.output {
@@ -113,7 +113,7 @@ async fn check_hetzner(live: &Live) -> Vec<Finding> {
         (_, Some(cause)) => Err(Check::Token.problem(cause, NEW_TOKEN)),
         (Some(hetzner), None) => examine_project(live, hetzner)
             .await
-            .map_err(|error| Check::Token.problem(format!("{error:#}"), "run this again once that is resolved")),
+            .map_err(|error| Check::Token.problem(describe(&error), "run this again once that is resolved")),
     };
     of_project.unwrap_or_else(|cause| {
         let skipped = Check::OF_PROJECT.map(|check| check.skipped("Hetzner cannot be read", "see Token"));
@@ -124,12 +124,12 @@ async fn check_hetzner(live: &Live) -> Vec<Finding> {
 async fn check_rights_and_rivals(live: &Live, args: &Args) -> Vec<Finding> {
     let namespace = args.namespace.as_deref().or(live.scaler.namespace.as_deref()).unwrap_or(rights::SHIPPED_NAMESPACE);
     let rights = rights::check(&live.client, namespace, &args.service_account).await;
-    let mut findings = rights.unwrap_or_else(|error| vec![Check::Rbac.skipped(format!("{error:#}"), AS_ADMIN)]);
+    let mut findings = rights.unwrap_or_else(|error| vec![Check::Rbac.skipped(describe(&error), AS_ADMIN)]);
     match autoscalers::deployments(&live.client).await {
         Ok(all) => findings.extend(autoscalers::running(&all).map(|rival| {
             Check::Autoscalers.problem(format!("{}, and buys for the same pods", rival.describe()), rival.how_to_stop())
         })),
-        Err(error) => findings.push(Check::Autoscalers.skipped(format!("{error:#}"), AS_ADMIN)),
+        Err(error) => findings.push(Check::Autoscalers.skipped(describe(&error), AS_ADMIN)),
     }
     findings
 }

@@ -11,6 +11,7 @@ use muster_daemon::{
 };
 use muster_model::{ServerRecord, Usage};
 use muster_shared::{
+    errors::describe,
     resources::{Machine, ScalerReport},
     values::Period,
 };
@@ -45,7 +46,7 @@ impl Past {
                 past.usage.entry(day).or_default().add(&usage, 1.0);
                 past.usage_until = past.usage_until.max(Some(until));
             }
-            Err(error) => console::warn(&format!("{error:#}")),
+            Err(error) => console::warn(&describe(&error)),
         };
         let advice = "cannot read the history: check that Muster's CRDs are applied, and that you have the ClusterRole muster:viewer";
         read_each(client, take).await.context(advice)?;

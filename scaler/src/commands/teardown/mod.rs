@@ -11,7 +11,7 @@ use kube::{
 use muster_daemon::cluster;
 use muster_model::{Act, counted};
 use muster_providers::hetzner::{Access, Cause, Filter, Group, GroupStep, Hetzner, NO_TOKEN, Owner, Server};
-use muster_shared::keys;
+use muster_shared::{errors::describe, keys};
 
 use self::{
     choice::{Clues, has_machine},
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
         Ok((_, uid)) if args.cluster_uid.as_ref().is_some_and(|meant| *meant != uid) => None,
         Ok(reached) => Some(reached),
         Err(error) => {
-            eprintln!("warning: {error:#}");
+            eprintln!("warning: {}", describe(&error));
             None
         }
     };
@@ -195,7 +195,7 @@ async fn delete(
         Ok(()) => console::print(&format!("Deleted {what}")),
         Err(error) => {
             left += 1;
-            eprintln!("warning: {what} stays: {error:#}");
+            eprintln!("warning: {what} stays: {}", describe(&error));
             Ok(())
         }
     };

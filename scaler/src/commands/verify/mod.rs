@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use muster_model::Cluster;
 use muster_planner::Quote;
 use muster_providers::hetzner::{self, Access};
-use muster_shared::values::Period;
+use muster_shared::{errors::describe, values::Period};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::{checks::Checks, report::Report, server::Request, steps::Steps};
@@ -118,7 +118,7 @@ async fn verify(args: &Args, steps: &mut Steps, report: &mut Report) -> Result<(
     checks.delete_pods().await;
     if let Err(error) = returned {
         steps.failed(&error);
-        bail!("pool {pool}'s server may still be billed: {error:#}. {}", request.what_follows());
+        bail!("pool {pool}'s server may still be billed: {}. {}", describe(&error), request.what_follows());
     }
     outcome.with_context(|| format!("pool {pool} is not verified, and no server of this run is left"))?;
     console::print(&format!("Pool {pool} works."))

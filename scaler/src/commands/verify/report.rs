@@ -5,7 +5,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Node;
 use muster_model::{Addresses, ControlPlane};
-use muster_shared::resources::{Machine, NodeProfileSpec};
+use muster_shared::{
+    errors::describe,
+    resources::{Machine, NodeProfileSpec},
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -85,7 +88,7 @@ impl Report {
 
     pub fn conclude(&mut self, steps: Vec<Record>, outcome: &Result<()>) {
         self.versions.muster = env!("CARGO_PKG_VERSION");
-        self.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        self.error = outcome.as_ref().err().map(describe);
         // A dry run has checked nothing.
         self.passed = outcome.is_ok() && !steps.is_empty();
         self.steps = steps;

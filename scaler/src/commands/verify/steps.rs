@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use clap::builder::styling::AnsiColor;
 use muster_model::printable;
-use muster_shared::values::Period;
+use muster_shared::{errors::describe, values::Period};
 use serde::Serialize;
 
 use crate::commands::console::{self, Palette};
@@ -95,7 +95,7 @@ impl Steps {
 
     /// An error that has been shown already is not shown again.
     pub fn failed(&mut self, error: &anyhow::Error) {
-        let detail = format!("{error:#}");
+        let detail = describe(error);
         if !self.records.iter().any(|record| record.outcome == Outcome::Failed && record.detail == detail) {
             self.show(Outcome::Failed, &detail);
         }
@@ -120,7 +120,7 @@ impl Steps {
                     Ok(Look::Done(value)) => return Ok(value),
                     Ok(Look::Failed(cause)) => return Err(anyhow!(cause)),
                     Ok(Look::Waiting(state)) => state,
-                    Err(error) => format!("{error:#}"),
+                    Err(error) => describe(&error),
                 };
                 if state != last {
                     self.show(Outcome::Progress, &state);

@@ -23,11 +23,9 @@ pub fn start(sim: &Simulation, random: &mut Rng, storm_lasts: Duration) {
     });
     let (mut own, api_trouble, outage) = (random.fork(), random.f64() * 0.15, outage_of(random, storm_lasts));
     sim.disturb_api(move |request| {
-        // A scaler that cannot read this at its start exits.
-        if request.verb == Verb::Get && request.resource == "namespaces" {
-            return None;
-        }
-        if outage.contains(&clock::now()) {
+        // A scaler exits if it cannot read this for the first minute, and an outage can last longer.
+        let is_first_read = request.verb == Verb::Get && request.resource == "namespaces";
+        if outage.contains(&clock::now()) && !is_first_read {
             return Some(api::Fault::Refuse(503));
         }
         api_fault(&mut own, api_trouble, request)

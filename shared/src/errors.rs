@@ -1,0 +1,44 @@
+//! An error as people should read it.
+
+use kube::runtime::watcher;
+
+/// The chain of causes on one line, without the repetition and the debug output that libraries add.
+pub fn describe(error: &anyhow::Error) -> String {
+    let mut text = String::new();
+    for cause in error.chain() {
+        let (part, is_last) = match (cause.downcast_ref(), cause.downcast_ref()) {
+            (Some(kube::Error::Api(status)), _) | (_, Some(watcher::Error::WatchError(status))) => {
+                (format!("{} ({})", status.message.trim(), status.code), true)
+            }
+            // It only quotes its cause, debug output and all.
+            (_, Some(_)) if cause.source().is_some() => continue,
+            _ => (cause.to_string(), false),
+        };
+        if !text.contains(&part) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &part;
+        }
+        if is_last {
+            break;
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_watch_reads_as_the_api_servers_message() {
+        let status = || Status::failure("nodes is forbidden", "Forbidden").with_code(403).boxed();
+        let failures =
+            [watcher::Error::InitialListFailed(kube::Error::Api(status())), watcher::Error::WatchError(status())];
+        for failure in failures {
+            let error = anyhow::Error::from(failure).context("watching Nodes");
+            assert_eq!(describe(&error), "watching Nodes: nodes is forbidden (403)");
+        }
+    }
+}

@@ -264,6 +264,17 @@ fn a_new_scaler_counts_a_server_without_a_machine_that_its_first_listing_misses(
 }
 
 #[test]
+fn a_new_scaler_finds_a_server_by_its_node_if_every_listing_misses_it() {
+    let (sim, [name]) = with_workers();
+    sim.kill_scaler();
+    sim.lose("machines", &name);
+
+    sim.disturb_cloud(|operation| (*operation == Operation::ListServers).then_some(Fault::SkipRow(0)));
+    sim.start_scaler("next");
+    assert_eq!((sim.settled("workers"), sim.orders().len()), ([name], 1));
+}
+
+#[test]
 fn a_second_server_that_never_starts_is_not_kept_for_what_the_first_has_reported() {
     let sim = Simulation::start();
     let mut has_ordered = false;

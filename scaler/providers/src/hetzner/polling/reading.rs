@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use muster_model::{Absence, Cluster, Settings};
-use muster_shared::{resources::Machine, values::Period};
+use muster_shared::{keys, resources::Machine, values::Period};
 use tokio::time::Instant;
 
 use super::{discovery, poller::Poller};
@@ -125,11 +125,13 @@ impl<H: Hetzner> Reading<'_, H> {
         }
         if self.is_listing_due() {
             self.follow_actions().await;
-            // Only another listing shows that one has missed a server without a Machine.
+            // Only its Node, or another listing, shows that one has missed a server without a Machine.
             if !self.poller.has_listed {
                 self.list().await?;
+                self.find_by_nodes().await?;
             }
             self.list().await?;
+            self.poller.has_listed = true;
         }
         self.confirm_by_id().await?;
         self.search_by_name().await?;
@@ -203,9 +205,23 @@ impl<H: Hetzner> Reading<'_, H> {
         self.project.servers = listed;
         self.project.absent.retain(|id, _| !self.project.servers.contains_key(id));
         self.poller.listed_at = Some(self.now);
-        self.poller.has_listed = true;
         let is_scarce = self.hetzner.usage().requests_left.is_some_and(|left| left <= RESERVE);
         self.poller.thrifty_until = is_scarce.then(|| THRIFT.after(self.now));
+        Ok(())
+    }
+
+    async fn find_by_nodes(&mut self) -> Result<(), Fault> {
+        for (name, node) in &self.cluster.nodes {
+            let may_be_orphan = node.labels.contains_key(keys::POOL) && self.cluster.machine_of_node(name).is_none();
+            if let Some(id) = keys::cloud_server(&node.provider_id)
+                && may_be_orphan
+                && !self.project.servers.contains_key(&id)
+                && let Some(server) = self.hetzner.server(id).await?
+                && self.project.owner.has(&server)
+            {
+                self.project.servers.insert(id, server);
+            }
+        }
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_shared::keys::HOSTNAME;
+use muster_shared::keys::{HOSTNAME, MACHINE_UID};
 use muster_simulation::{
     Ailment, Json, SCALER, Simulation,
     api::{Break, Fault, Verb},
@@ -156,6 +156,23 @@ fn a_machine_that_is_deleted_while_it_is_being_taken_back_takes_its_server_with_
     sim.stop_faults();
     sim.within(minutes(5), "its server is deleted", || sim.server(&name).is_none());
     sim.gone(&name);
+}
+
+#[test]
+fn a_server_is_taken_back_although_it_was_labelled_for_a_machine_that_is_lost_too() {
+    let (sim, [name]) = with_workers();
+    let mut once = Some(cloud::Fault::AnswerLate(seconds(30)));
+    sim.disturb_cloud(move |operation| once.take_if(|_| operation.is_write()));
+    for _ in 0..2 {
+        sim.lose("machines", &name);
+        sim.until("it has a Machine again", || sim.get("machines", &name));
+        sim.advance(seconds(2));
+    }
+    sim.advance(minutes(3));
+
+    let label = sim.server(&name).unwrap().labels[MACHINE_UID].clone();
+    assert_eq!(sim.machine(&name)["metadata"]["uid"], label);
+    assert_eq!((sim.settled("workers"), sim.orders().len()), ([name], 1));
 }
 
 #[test]

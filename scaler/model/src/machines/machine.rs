@@ -200,10 +200,11 @@ impl<'a> MachineInfo<'a> {
         }
     }
 
-    /// Whether its server still has the labels of the Machine that was lost.
+    /// Whether its server still has the labels of a Machine that was lost. That need not be the one in `reclaimedFrom`:
+    /// another may have been lost since, while its labels were on their way.
     pub fn is_being_taken_back(&self) -> bool {
         let ServerState::Disowned(server) = &self.server.state else { return false };
-        server.machine_uid.is_some() && self.purchase().is_some_and(|it| it.reclaimed_from == server.machine_uid)
+        server.machine_uid.is_some() && self.purchase().is_some_and(|it| it.reclaimed_from.is_some())
     }
 
     pub fn created(&self) -> Timestamp {

@@ -74,10 +74,9 @@ pub async fn act(api: impl Hetzner, owner: Owner, machine: Machine, id: i64, act
 
 /// The listing may be a minute old, so this is asked again of the server as it is at the last moment.
 fn suits(act: &Act, server: &Server, owner: &Owner, machine: &Machine) -> bool {
-    let reclaimed_from = machine.spec.server.as_ref().and_then(|purchase| purchase.reclaimed_from.as_ref());
-    let is_reclaimed = reclaimed_from.is_some() && server.labels.get(keys::MACHINE_UID) == reclaimed_from;
+    let is_reclaimed = machine.spec.server.as_ref().is_some_and(|purchase| purchase.reclaimed_from.is_some());
     match act {
-        Act::Relabel => owner.has(server) && is_reclaimed,
+        Act::Relabel => is_reclaimed && owner.has(server) && server.labels.contains_key(keys::MACHINE_UID),
         _ if !owner.bought(server, machine) => false,
         Act::Attach(_) => server.private_address.is_none(),
         Act::PowerOn => server.power == Power::Off,

@@ -40,7 +40,9 @@ pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
             (_, Verdict::CallOff) if phase.is_leaving() => staying,
 
             // A server without a Node counts as drained, but may still join and be given pods.
-            (Phase::Deleting { removal, .. }, _) if stored.is_drained() && has_just_joined(machine, removal) => {
+            (Phase::Deleting { removal, drained_at }, _)
+                if stored.is_drained() && has_joined_since(machine, removal, drained_at) =>
+            {
                 Phase::Tainted(removal)
             }
             (Phase::Releasing { removal, .. }, _) if machine.own_server().is_some() => Phase::Tainted(removal),
@@ -80,8 +82,11 @@ fn with_reason(mut phase: Phase, reason: RemovalReason) -> Phase {
     phase
 }
 
-fn has_just_joined(machine: &MachineInfo, removal: Removal) -> bool {
-    machine.own_server().is_some() && machine.spec().joined_at.is_none() && has_node_to_drain(machine, removal)
+/// The provider may not show the server in the pass that first sees its Node.
+fn has_joined_since(machine: &MachineInfo, removal: Removal, drained_at: Timestamp) -> bool {
+    let may_run = machine.is_bought() && !matches!(machine.server.state, ServerState::Gone(_));
+    let is_new = machine.spec().joined_at.as_ref().is_none_or(|joined_at| joined_at.0 > drained_at);
+    may_run && is_new && has_node_to_drain(machine, removal)
 }
 
 pub fn has_node_to_drain(machine: &MachineInfo, removal: Removal) -> bool {

@@ -1,6 +1,6 @@
 //! How a node is emptied, and by whom.
 
-use muster_simulation::{Json, SCALER, Simulation, api::Fault, hours, manifest, minutes, now, seconds, since};
+use muster_simulation::{Json, SCALER, Simulation, api::Fault, cloud, hours, manifest, minutes, now, seconds, since};
 
 use crate::setup::{place, set_min, with_workers};
 
@@ -173,6 +173,30 @@ fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other()
     sim.delete("machines", &name);
     sim.gone(&name);
     assert!(sim.list("nodes").iter().all(|node| node.name() != name));
+}
+
+#[test]
+fn a_node_that_is_first_seen_while_hetzner_cannot_be_read_is_drained_all_the_same() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "max: 1"));
+    sim.pool_reports("workers", "Ready");
+    sim.lag("nodes", seconds(30));
+    sim.apply(manifest::replica_set("web", 2, "100m", ""));
+    sim.apply(manifest::budget("web", "minAvailable: 2"));
+    let name = sim.running("web", 2)[0].node().to_owned();
+    sim.delete("machines", &name);
+    sim.until("it counts as drained", || sim.machine(&name)["spec"]["removal"]["drainedAt"].is_string());
+
+    sim.kill_scaler();
+    sim.disturb_cloud(|_| Some(cloud::Fault::Refuse(cloud::Error::UNAVAILABLE)));
+    sim.start_scaler(SCALER);
+    sim.until("its Node is seen", || sim.machine(&name)["spec"]["joinedAt"].is_string());
+    sim.stop_faults();
+    sim.advance(minutes(10));
+    assert!(sim.server(&name).is_some());
+
+    sim.delete("poddisruptionbudgets", "web");
+    sim.gone(&name);
 }
 
 #[test]

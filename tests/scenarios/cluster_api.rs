@@ -1,7 +1,7 @@
 //! Pools that scale MachineDeployments. `make conformance` runs these with Cluster API's own controllers.
 
 use muster_cluster_api::manifest::{self as capi, Version};
-use muster_cluster_api::{DELETE_MACHINE, LAB_MACHINES, MACHINES, TEMPLATES};
+use muster_cluster_api::{DELETE_MACHINE, DEPLOYMENTS, LAB_MACHINES, MACHINES, PAUSED, TEMPLATES};
 use muster_lab::cluster_api::{ClusterApi, pool};
 use muster_lab::{Json, Lab, manifest};
 use serde_json::{Value, json};
@@ -117,10 +117,7 @@ async fn a_hetzner_pool_and_one_of_machine_deployments_share_a_cluster() {
     assert_eq!((cluster.replicas("small").await, lab.orders().len()), (1, 1));
 }
 
-#[tokio::test]
-async fn a_scaler_that_is_killed_between_its_writes_removes_only_the_machine_that_it_had_marked() {
-    let (cluster, [busy, _]) = busy_and_idle(Version::V1Beta1).await;
-    let lab = &cluster.lab;
+async fn kill_between_the_writes(lab: &Lab) {
     // Without the right to write the count, it stays between the two writes for as long as this test needs.
     let role = "prod/muster:cluster-api";
     let mut rules = lab.get("roles", role).await.unwrap()["rules"].take();
@@ -129,6 +126,13 @@ async fn a_scaler_that_is_killed_between_its_writes_removes_only_the_machine_tha
     lab.patch("nodepools", "workers", json!({"spec": {"min": 0}})).await;
     lab.eventually("the count is refused", async || lab.scaler.log().contains("cannot change its count")).await;
     lab.scaler.kill();
+}
+
+#[tokio::test]
+async fn a_scaler_that_is_killed_between_its_writes_removes_only_the_machine_that_it_had_marked() {
+    let (cluster, [busy, _]) = busy_and_idle(Version::V1Beta1).await;
+    let lab = &cluster.lab;
+    kill_between_the_writes(lab).await;
     let marks: Vec<_> = cluster
         .machines("small")
         .await
@@ -148,6 +152,29 @@ async fn a_scaler_that_is_killed_between_its_writes_removes_only_the_machine_tha
     lab.eventually("the pool is gone", async || lab.get("nodepools", "workers").await.is_none()).await;
     assert_eq!((cluster.replicas("small").await, lab.list("machines").await.len()), (1, 0));
     assert!(lab.pods("resident").await[0].is_ready() && !lab.pods("resident").await[0].is_deleting());
+}
+
+#[tokio::test]
+async fn a_marked_machine_that_is_deleted_in_a_pause_passes_its_mark_to_its_successor() {
+    let (cluster, [busy, _]) = busy_and_idle(Version::V1Beta2).await;
+    let lab = &cluster.lab;
+    kill_between_the_writes(lab).await;
+    // As if the pause had followed the scaler's second write before Cluster API saw that.
+    let pause = json!({"metadata": {"annotations": {PAUSED: ""}}, "spec": {"replicas": 1}});
+    lab.patch(DEPLOYMENTS, "prod/small", pause).await;
+    let first = cluster.machines("small").await.remove(1);
+    lab.delete(MACHINES, &first.key()).await;
+    let is_successor = |it: &Value| it.name() != first.name() && it["status"]["nodeRef"]["name"].is_string();
+    let joined = async || cluster.machines("small").await.into_iter().filter(is_successor).count();
+    lab.eventually("the successor has joined", async || joined().await == 2).await;
+
+    cluster.give_rights().await;
+    lab.scaler.start().await.unwrap();
+    let is_marked = |it: &Value| is_successor(it) && it["metadata"]["annotations"][DELETE_MACHINE].is_string();
+    lab.eventually("it is marked", async || cluster.machines("small").await.iter().any(is_marked)).await;
+    lab.patch(DEPLOYMENTS, "prod/small", json!({"metadata": {"annotations": {PAUSED: null}}})).await;
+    assert_eq!(cluster.scaled("small", 1).await, [busy]);
+    assert!(lab.pods("resident").await[0].is_ready());
 }
 
 #[tokio::test]

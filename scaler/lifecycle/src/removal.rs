@@ -162,10 +162,7 @@ fn deletion(machine: &MachineInfo) -> DeletionSteps {
             "{} does not show its server, but its node has lately been alive",
             machine.provider().name
         )),
-        ServerState::Gone(_) | ServerState::NotBought { .. } => match machine.node {
-            Some(_) => DeletionSteps { steps: vec![Step::DeleteNode, Step::DeleteMachine], remark: None },
-            None => DeletionSteps { steps: vec![Step::DeleteMachine], remark: None },
-        },
+        ServerState::Gone(_) | ServerState::NotBought { .. } => delete_node_and_machine(machine),
         ServerState::Disowned(_) if machine.server.released.is_some() => {
             DeletionSteps { steps: vec![Step::DeleteMachine], remark: None }
         }
@@ -180,6 +177,18 @@ fn deletion(machine: &MachineInfo) -> DeletionSteps {
         ServerState::Unconfirmed => DeletionSteps::waits("it is not yet known whether it still has a server"),
         ServerState::Assumed => DeletionSteps::default(),
     }
+}
+
+fn delete_node_and_machine(machine: &MachineInfo) -> DeletionSteps {
+    let mut steps = Vec::new();
+    if machine.node.is_some() {
+        steps.push(Step::DeleteNode);
+    }
+    if let Deletion::Waits(cause) = &machine.server.deletion {
+        return DeletionSteps { steps, remark: Some(cause.clone()) };
+    }
+    steps.push(Step::DeleteMachine);
+    DeletionSteps { steps, remark: None }
 }
 
 fn delete_server(machine: &MachineInfo, server: &Server, removal: Removal, drained_at: Timestamp) -> DeletionSteps {

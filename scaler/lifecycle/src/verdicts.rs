@@ -149,8 +149,15 @@ fn reason_to_go(machine: &MachineInfo) -> Option<Why<RemovalReason>> {
         ServerState::Gone(Absence::NotFound) if machine.is_alive() => None,
         ServerState::Gone(_) => Some(Why::new(RemovalReason::ServerGone, "its server no longer exists")),
         ServerState::Disowned(_) => None,
-        _ => reason_in_pool(machine).or_else(|| never_joined(machine)).or_else(|| failed_checks(machine)),
+        _ => reason_in_pool(machine)
+            .or_else(|| reason_of_provider(machine))
+            .or_else(|| never_joined(machine))
+            .or_else(|| failed_checks(machine)),
     }
+}
+
+fn reason_of_provider(machine: &MachineInfo) -> Option<Why<RemovalReason>> {
+    Some(Why::new(RemovalReason::Requested, machine.server.must_go.clone()?))
 }
 
 /// The planner chooses the moment, since a successor has to be ordered first.

@@ -159,8 +159,8 @@ fn a_pod_that_the_scaler_has_not_seen_yet_is_evicted_before_its_server_goes() {
     assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
 }
 
-#[test]
-fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other() {
+/// A node that runs `web`, and that the scaler's watch has yet to show.
+fn with_unseen_node() -> (Simulation, String) {
     let sim = Simulation::start();
     sim.apply(manifest::pool("workers", "max: 2"));
     sim.pool_reports("workers", "Ready");
@@ -168,7 +168,12 @@ fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other()
     sim.apply(manifest::replica_set("web", 2, "100m", ""));
     let name = sim.running("web", 2)[0].node().to_owned();
     assert!(sim.machine(&name)["spec"]["joinedAt"].is_null(), "the scaler has seen the Node");
+    (sim, name)
+}
 
+#[test]
+fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other() {
+    let (sim, name) = with_unseen_node();
     // The run fails if the server goes under its pods.
     sim.delete("machines", &name);
     sim.gone(&name);
@@ -177,13 +182,8 @@ fn a_node_that_the_watch_has_yet_to_show_is_drained_and_deleted_like_any_other()
 
 #[test]
 fn a_node_that_is_first_seen_while_hetzner_cannot_be_read_is_drained_all_the_same() {
-    let sim = Simulation::start();
-    sim.apply(manifest::pool("workers", "max: 1"));
-    sim.pool_reports("workers", "Ready");
-    sim.lag("nodes", seconds(30));
-    sim.apply(manifest::replica_set("web", 2, "100m", ""));
+    let (sim, name) = with_unseen_node();
     sim.apply(manifest::budget("web", "minAvailable: 2"));
-    let name = sim.running("web", 2)[0].node().to_owned();
     sim.delete("machines", &name);
     sim.until("it counts as drained", || sim.machine(&name)["spec"]["removal"]["drainedAt"].is_string());
 

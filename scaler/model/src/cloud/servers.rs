@@ -34,6 +34,8 @@ pub struct ServerStatus {
     /// An order that was sent twice may yet make a second server.
     pub may_get_another: bool,
     pub deletion: Deletion,
+    /// Why the provider is bound to delete it, or another server in its place.
+    pub must_go: Option<String>,
     /// Why Muster lets go of a server that it has `Disowned`, and leaves it running.
     pub released: Option<Why<RemovalReason>>,
     /// What its Machine is to say of it.

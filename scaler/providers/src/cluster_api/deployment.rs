@@ -106,8 +106,30 @@ impl<'a> Deployment<'a> {
     /// Whether Cluster API has done all that its count asks for.
     pub fn is_steady(&self) -> bool {
         let replicas = self.object.replicas;
-        let in_sets = self.sets.iter().fold(0_u32, |sum, (_, set)| sum.saturating_add(set.replicas));
-        self.object.is_observed && self.live_count() == replicas && (self.sets.is_empty() || in_sets == replicas)
+        let are_sets_scaled = self.sets.is_empty() || self.count_in_sets() == replicas;
+        self.object.is_observed && self.live_count() == replicas && are_sets_scaled
+    }
+
+    fn count_in_sets(&self) -> u32 {
+        self.sets.iter().fold(0, |sum, (_, set)| sum.saturating_add(set.replicas))
+    }
+
+    /// Whether a pause keeps a lower count from its MachineSet. That goes on replacing machines meanwhile, and removes
+    /// one as soon as the pause ends.
+    pub fn shrinks_after_pause(&self) -> bool {
+        self.object.is_paused && self.count_in_sets() > self.object.replicas && !self.is_rolling_out()
+    }
+
+    /// Whether that would be any machine, since the one that was marked is gone.
+    pub fn has_lost_its_mark(&self) -> bool {
+        self.shrinks_after_pause() && self.live().all(|machine| machine.mark.is_none())
+    }
+
+    /// A mark is all that is ever written during a pause, and only to take the place of one that was lost.
+    pub fn may_mark_in_pause(&self, machine: &Machine, has_joined: bool) -> bool {
+        let is_paused_itself = machine.is_paused || self.cluster.is_some_and(|cluster| cluster.is_paused);
+        let is_elsewhere = machine.node_ref.is_some() && !has_joined;
+        self.has_lost_its_mark() && !is_paused_itself && !is_elsewhere && self.why_it_is_out_of_reach().is_none()
     }
 
     pub fn why_paused(&self) -> Option<String> {

@@ -64,6 +64,8 @@ pub enum Outcome {
         to: u32,
         generation: i64,
     },
+    /// The count was low enough already.
+    Marked,
     Unmarked,
     /// Something had changed, so the count was not written.
     Overtaken {
@@ -113,7 +115,7 @@ impl Experience {
                 self.rests_until = Some(WATCH_SHOWS_IT.after(now));
             }
             Outcome::Overtaken { has_marked: false } if self.failures == 0 => self.marked = None,
-            Outcome::Overtaken { .. } | Outcome::Unmarked => {}
+            Outcome::Overtaken { .. } | Outcome::Marked | Outcome::Unmarked => {}
             Outcome::Failed { error, is_refusal } => {
                 // A count that comes back may now be Muster's own.
                 self.written = None;

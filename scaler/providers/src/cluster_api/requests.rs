@@ -17,7 +17,7 @@ use super::{
     deployment::{self, Deployment},
     experience::Outcome,
     keys,
-    objects::{Kind, MachineDeployment, Namespace},
+    objects::{Kind, Machine, MachineDeployment, Namespace},
     ties::server_id,
 };
 
@@ -70,6 +70,11 @@ impl Request {
     pub async fn remove(self, target: Target) -> Outcome {
         let outcome = async {
             let before = self.read().await?;
+            if self.may_mark_in_pause(&before, &target) {
+                self.annotate(&before, &target.name, Some(deployment::mark(self.now))).await?;
+                info!("marked Cluster API's Machine {}, since the count was lowered before the pause", target.name);
+                return Ok(Outcome::Marked);
+            }
             if self.count_without(&before, &target).is_none() {
                 return Ok(Outcome::Overtaken { has_marked: false });
             }
@@ -100,12 +105,22 @@ impl Request {
 
     /// `None` unless that count would take this machine and no other.
     fn count_without(&self, reading: &Reading, target: &Target) -> Option<u32> {
-        let deployment = Deployment::find(&reading.objects, &self.namespace, &self.deployment)?;
-        let machine = deployment.live().find(|it| it.name == target.name && server_id(it) == target.id)?;
+        let (deployment, machine) = self.find(reading, target)?;
         match deployment.objection(machine, target.has_joined) {
             None => deployment.object.replicas.checked_sub(1),
             Some(_) => None,
         }
+    }
+
+    fn may_mark_in_pause(&self, reading: &Reading, target: &Target) -> bool {
+        let found = self.find(reading, target);
+        found.is_some_and(|(deployment, machine)| deployment.may_mark_in_pause(machine, target.has_joined))
+    }
+
+    fn find<'a>(&'a self, reading: &'a Reading, target: &Target) -> Option<(Deployment<'a>, &'a Machine)> {
+        let deployment = Deployment::find(&reading.objects, &self.namespace, &self.deployment)?;
+        let machine = deployment.live().find(|it| it.name == target.name && server_id(it) == target.id)?;
+        Some((deployment, machine))
     }
 
     async fn read_deployment(&self) -> Result<DynamicObject> {

@@ -45,7 +45,7 @@ impl Servers<'_> {
             );
         }
         for &own in &ties.bereft {
-            add(own, without_machine(view.snapshot, self.origin, own, self.blank()));
+            add(own, self.bereft(own));
         }
         for &own in &ties.covered {
             let is_late = own
@@ -87,15 +87,33 @@ impl Servers<'_> {
         ServerStatus { state: ServerState::Ordering(order), ..self.blank() }
     }
 
+    fn bereft(&self, own: &OwnMachine) -> ServerStatus {
+        let view = self.view;
+        let mut status = without_machine(view.snapshot, self.origin, own, self.blank());
+        if view.awaits_successor_since(own).is_some() && why_released(view.snapshot, own).is_none() {
+            let title = view.deployment.title();
+            status.deletion = Deletion::Waits(format!("{title} is paused, so its successor has to be marked first"));
+        }
+        status
+    }
+
     fn tied(&self, own: &OwnMachine, machine: &Machine) -> ServerStatus {
         let view = self.view;
         let stored = own.in_cluster_api().cloned().unwrap_or_default();
         let record = self.record(stored.clone(), machine);
         let node = view.nodes.of(machine);
+        let has_joined = own.spec.joined_at.is_some() || node.is_some();
+        let is_successor = view.is_successor(own, machine);
         let status = ServerStatus {
             // A Node counts once its name is stored, since the steps go by that.
             has_foreign_node: node.is_none() || record.node != stored.node,
-            deletion: self.deletion(machine, own.spec.joined_at.is_some() || node.is_some()),
+            deletion: self.deletion(machine, has_joined, is_successor),
+            must_go: is_successor.then(|| {
+                format!(
+                    "the count of {} was lowered before its pause, and has no place for it",
+                    view.deployment.title()
+                )
+            }),
             cluster_api: Some(record),
             ..self.blank()
         };
@@ -121,7 +139,7 @@ impl Servers<'_> {
         record
     }
 
-    fn deletion(&self, machine: &Machine, has_joined: bool) -> Deletion {
+    fn deletion(&self, machine: &Machine, has_joined: bool, is_successor: bool) -> Deletion {
         let View { deployment, experience, snapshot, .. } = self.view;
         if machine.is_deleting {
             return Deletion::UnderWay;
@@ -131,6 +149,7 @@ impl Servers<'_> {
         }
         let contested = experience.why_contested(snapshot.now);
         let objection = match (deployment.objection(machine, has_joined), contested) {
+            _ if is_successor && deployment.may_mark_in_pause(machine, has_joined) => None,
             (Some(Objection::Lasting(why)), _) => Some(Objection::Lasting(why)),
             (_, Some(Why { detail, until, .. })) => {
                 Some(Objection::Lasting(Why { reason: KeepReason::UnsafeToRemove, detail, until }))

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use muster_model::{NodeTemplate, Snapshot, printable};
 use muster_shared::{
-    resources::{Machine as OwnMachine, MeasuredNode, NodePool},
+    resources::{Machine as OwnMachine, MeasuredNode, NodePool, RemovalReason},
     values::Money,
 };
 
@@ -112,6 +113,26 @@ impl<'a> View<'a> {
 
     pub fn is_stalled(&self) -> bool {
         self.experience.is_stalled(self.snapshot.settings.join_deadline, self.snapshot.now)
+    }
+
+    /// Since when this Machine has been leaving, if a count was lowered for it and nothing else has the mark. It is the
+    /// only record of that, so it stays until its successor is marked.
+    pub fn awaits_successor_since(&self, own: &OwnMachine) -> Option<Timestamp> {
+        let removal = own.spec.removal.as_ref().filter(|removal| removal.reason != RemovalReason::ServerGone)?;
+        self.deployment.has_lost_its_mark().then_some(removal.since.0)
+    }
+
+    /// Whether this machine has to go in the place of a marked one that somebody deleted during a pause.
+    pub fn is_successor(&self, own: &OwnMachine, machine: &Machine) -> bool {
+        if machine.marked_at().is_some() {
+            // One that was marked before it joined is drained again when it does.
+            let has_other_reason = own.spec.removal.as_ref().is_some_and(|it| it.reason != RemovalReason::Requested);
+            return self.deployment.shrinks_after_pause() && !has_other_reason;
+        }
+        let is_youngest = self.deployment.live().last().is_some_and(|youngest| youngest.name == machine.name);
+        let mut leaving = self.ties.bereft.iter().filter_map(|own| self.awaits_successor_since(own));
+        let is_newer = leaving.any(|since| machine.created.is_some_and(|created| created >= since));
+        is_youngest && is_newer && self.deployment.is_shrinking()
     }
 
     /// The machines that came to nothing and have yet to be counted, each with what happened.

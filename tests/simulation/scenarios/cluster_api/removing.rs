@@ -1,13 +1,13 @@
 //! Only the machine that was meant goes.
 
-use muster_cluster_api::{DELETE_MACHINE, MACHINES, TEMPLATES};
+use muster_cluster_api::{DELETE_MACHINE, MACHINES, PAUSED, TEMPLATES};
 use muster_simulation::{
     Ailment, Json, SCALER, Simulation,
     api::{Fault, Request},
     hours, manifest, minutes, seconds,
 };
 
-use super::setup::{BOTH, PROMPT, busy_and_idle, has_mark, is_scale, start};
+use super::setup::{BOTH, PROMPT, annotate, busy_and_idle, has_mark, is_scale, start};
 use crate::setup::{is_open, place, set_min};
 
 #[test]
@@ -56,6 +56,60 @@ fn a_person_who_lowers_the_count_between_the_writes_is_not_followed_by_a_second_
     sim.set_replicas("small", 1);
     sim.advance(minutes(10));
     assert_eq!((sim.scaled("small"), sim.counts_written("small")), ([busy], vec![2]));
+}
+
+/// The count is 1, and its MachineSet still has 2.
+fn paused_just_after_lowering() -> (Simulation, String, String) {
+    let (sim, busy, idle) = busy_and_idle();
+    sim.disturb_api(|request| is_scale(request).then_some(Fault::Hang));
+    set_min(&sim, 0);
+    sim.until("it is marked", || has_mark(&sim));
+    sim.kill_scaler();
+    sim.stop_faults();
+    sim.set_replicas("small", 1);
+    annotate(&sim, "small", &format!("{PAUSED}: ''"));
+    (sim, busy, idle)
+}
+
+fn delete_marked(sim: &Simulation) {
+    let marked = sim.machines_of("small").into_iter().find(|it| it.annotation(DELETE_MACHINE).is_some()).unwrap();
+    sim.delete(MACHINES, &marked.key());
+    sim.until("it is gone", || sim.get(MACHINES, &marked.key()).is_none());
+}
+
+#[test]
+fn the_successor_of_a_marked_machine_that_is_deleted_in_a_pause_goes_in_its_place() {
+    for scaler_is_away in [seconds(0), minutes(5)] {
+        let (sim, busy, _) = paused_just_after_lowering();
+        delete_marked(&sim);
+        sim.advance(scaler_is_away);
+        sim.start_scaler(SCALER);
+        for _ in 0..2 {
+            sim.within(minutes(1), "the successor is marked", || has_mark(&sim));
+            sim.advance(minutes(10));
+            let closed: Vec<_> = sim.list("nodes").into_iter().filter(|node| node.is_cordoned()).collect();
+            assert!(closed.len() == 1 && closed[0].name() != busy);
+            assert_eq!(sim.list("machines").len(), 2);
+            delete_marked(&sim);
+        }
+        sim.advance(minutes(10));
+        annotate(&sim, "small", &format!("{PAUSED}: null"));
+        sim.advance(minutes(5));
+        assert_eq!((sim.scaled("small"), sim.counts_written("small")), ([busy], vec![2]));
+    }
+}
+
+#[test]
+fn nothing_is_marked_in_a_pause_for_a_count_that_a_person_has_lowered() {
+    let (sim, _, idle) = busy_and_idle();
+    annotate(&sim, "small", &format!("{PAUSED}: ''"));
+    sim.set_replicas("small", 1);
+    sim.advance(minutes(5));
+    sim.delete(MACHINES, &sim.machines_of("small")[1].key());
+    sim.until("it is gone", || sim.get("nodes", &idle).is_none());
+    sim.advance(minutes(10));
+    assert!(!has_mark(&sim) && sim.list("nodes").iter().all(|node| !node.is_cordoned()));
+    assert_eq!((sim.machines_of("small").len(), sim.list("machines").len()), (2, 2));
 }
 
 #[test]

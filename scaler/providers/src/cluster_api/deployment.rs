@@ -114,22 +114,27 @@ impl<'a> Deployment<'a> {
         self.sets.iter().fold(0, |sum, (_, set)| sum.saturating_add(set.replicas))
     }
 
-    /// Whether a pause keeps a lower count from its MachineSet. That goes on replacing machines meanwhile, and removes
-    /// one as soon as the pause ends.
-    pub fn shrinks_after_pause(&self) -> bool {
-        self.object.is_paused && self.count_in_sets() > self.object.replicas && !self.is_rolling_out()
+    /// Whether a lower count has yet to reach its MachineSet, which goes on replacing machines meanwhile.
+    fn is_set_behind(&self) -> bool {
+        self.count_in_sets() > self.object.replicas && !self.is_rolling_out()
     }
 
-    /// Whether that would be any machine, since the one that was marked is gone.
+    /// Whether it has a machine too many, which goes as soon as its pause ends.
+    pub fn shrinks_after_pause(&self) -> bool {
+        self.object.is_paused && self.is_set_behind() && self.is_shrinking()
+    }
+
+    /// Whether a lower count would take any machine, since the one that was marked for it is gone.
     pub fn has_lost_its_mark(&self) -> bool {
-        self.shrinks_after_pause() && self.live().all(|machine| machine.mark.is_none())
+        self.is_set_behind() && self.live().all(|machine| machine.mark.is_none())
     }
 
     /// A mark is all that is ever written during a pause, and only to take the place of one that was lost.
     pub fn may_mark_in_pause(&self, machine: &Machine, has_joined: bool) -> bool {
         let is_paused_itself = machine.is_paused || self.cluster.is_some_and(|cluster| cluster.is_paused);
         let is_elsewhere = machine.node_ref.is_some() && !has_joined;
-        self.has_lost_its_mark() && !is_paused_itself && !is_elsewhere && self.why_it_is_out_of_reach().is_none()
+        let is_needed = self.shrinks_after_pause() && self.has_lost_its_mark();
+        is_needed && !is_paused_itself && !is_elsewhere && self.why_it_is_out_of_reach().is_none()
     }
 
     pub fn why_paused(&self) -> Option<String> {

@@ -182,6 +182,11 @@ impl Experience {
         self.is_in_flight || self.rests_until.is_some_and(|until| now < until)
     }
 
+    /// Whether the watch has yet to show the count that was written last.
+    pub fn awaits_watch(&self) -> bool {
+        self.awaited_generation.is_some()
+    }
+
     pub fn may_have_marked(&self, machine: &str, now: Timestamp) -> bool {
         self.marked.as_ref().is_some_and(|(name, at)| name == machine && now < MARK_STAYS.after(*at))
     }

@@ -90,9 +90,9 @@ impl Servers<'_> {
     fn bereft(&self, own: &OwnMachine) -> ServerStatus {
         let view = self.view;
         let mut status = without_machine(view.snapshot, self.origin, own, self.blank());
-        if view.awaits_successor_since(own).is_some() && why_released(view.snapshot, own).is_none() {
+        if view.awaits_successor(own) && why_released(view.snapshot, own).is_none() {
             let title = view.deployment.title();
-            status.deletion = Deletion::Waits(format!("{title} is paused, so its successor has to be marked first"));
+            status.deletion = Deletion::Waits(format!("{title} has yet to shrink, and may replace its machine"));
         }
         status
     }

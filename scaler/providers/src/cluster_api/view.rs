@@ -50,6 +50,12 @@ pub fn lists(pool: &NodePool, namespace: &str, name: &str) -> bool {
     settings.is_some_and(|settings| settings.namespace == namespace && settings.entry(name).is_some())
 }
 
+/// `None` unless Muster itself has decided that it goes.
+fn removed_since(own: &OwnMachine) -> Option<Timestamp> {
+    let removal = own.spec.removal.as_ref()?;
+    (removal.reason != RemovalReason::ServerGone).then_some(removal.since.0)
+}
+
 impl<'a> View<'a> {
     /// By key: those that exist and are in use.
     pub fn all(state: &'a State, snapshot: &'a Snapshot<'a>, nodes: &'a Nodes<'a>) -> BTreeMap<String, Self> {
@@ -115,24 +121,25 @@ impl<'a> View<'a> {
         self.experience.is_stalled(self.snapshot.settings.join_deadline, self.snapshot.now)
     }
 
-    /// Since when this Machine has been leaving, if a count was lowered for it and nothing else has the mark. It is the
-    /// only record of that, so it stays until its successor is marked.
-    pub fn awaits_successor_since(&self, own: &OwnMachine) -> Option<Timestamp> {
-        let removal = own.spec.removal.as_ref().filter(|removal| removal.reason != RemovalReason::ServerGone)?;
-        self.deployment.has_lost_its_mark().then_some(removal.since.0)
+    /// Whether this Machine, whose machine is gone, is the only record of a lower count that may yet take another.
+    pub fn awaits_successor(&self, own: &OwnMachine) -> bool {
+        let may_be_lost = self.deployment.has_lost_its_mark() || self.experience.awaits_watch();
+        may_be_lost && removed_since(own).is_some()
     }
 
     /// Whether this machine has to go in the place of a marked one that somebody deleted during a pause.
     pub fn is_successor(&self, own: &OwnMachine, machine: &Machine) -> bool {
+        if !self.deployment.shrinks_after_pause() {
+            return false;
+        }
         if machine.marked_at().is_some() {
             // One that was marked before it joined is drained again when it does.
-            let has_other_reason = own.spec.removal.as_ref().is_some_and(|it| it.reason != RemovalReason::Requested);
-            return self.deployment.shrinks_after_pause() && !has_other_reason;
+            return own.spec.removal.as_ref().is_none_or(|removal| removal.reason == RemovalReason::Requested);
         }
         let is_youngest = self.deployment.live().last().is_some_and(|youngest| youngest.name == machine.name);
-        let mut leaving = self.ties.bereft.iter().filter_map(|own| self.awaits_successor_since(own));
-        let is_newer = leaving.any(|since| machine.created.is_some_and(|created| created >= since));
-        is_youngest && is_newer && self.deployment.is_shrinking()
+        let mut removals = self.ties.bereft.iter().filter_map(|own| removed_since(own));
+        let is_newer = removals.any(|since| machine.created.is_some_and(|created| created >= since));
+        is_youngest && is_newer && self.deployment.has_lost_its_mark()
     }
 
     /// The machines that came to nothing and have yet to be counted, each with what happened.

@@ -1,6 +1,8 @@
 //! Only the machine that was meant goes.
 
-use muster_cluster_api::{DELETE_MACHINE, MACHINES, PAUSED, TEMPLATES};
+use std::time::Duration;
+
+use muster_cluster_api::{DELETE_MACHINE, DEPLOYMENTS, MACHINES, PAUSED, TEMPLATES};
 use muster_simulation::{
     Ailment, Json, SCALER, Simulation,
     api::{Fault, Request},
@@ -97,6 +99,23 @@ fn the_successor_of_a_marked_machine_that_is_deleted_in_a_pause_goes_in_its_plac
         sim.advance(minutes(5));
         assert_eq!((sim.scaled("small"), sim.counts_written("small")), ([busy], vec![2]));
     }
+}
+
+#[test]
+fn a_successor_is_marked_although_the_pause_is_seen_after_the_deletion() {
+    let (sim, busy, _) = busy_and_idle();
+    sim.lag(DEPLOYMENTS, seconds(30));
+    set_min(&sim, 0);
+    sim.until("it is marked", || has_mark(&sim));
+    while sim.replicas("small") == 2 {
+        sim.advance(Duration::from_millis(10));
+    }
+    annotate(&sim, "small", &format!("{PAUSED}: ''"));
+    delete_marked(&sim);
+    sim.within(minutes(1), "the successor is marked", || has_mark(&sim));
+    sim.advance(minutes(5));
+    annotate(&sim, "small", &format!("{PAUSED}: null"));
+    assert_eq!(sim.scaled("small"), [busy]);
 }
 
 #[test]

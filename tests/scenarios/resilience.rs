@@ -66,6 +66,28 @@ async fn changes_made_while_its_watches_were_down_are_caught_up_with() {
 }
 
 #[tokio::test]
+async fn a_scaler_that_starts_during_an_outage_waits_for_its_end_in_shadow_mode_too() {
+    let lab = Lab::options().without_scaler().start().await;
+    let shadow = lab.scaler.replica("shadow");
+    shadow.set_env("MUSTER_SHADOW", "true");
+
+    lab.cluster.front.fail(|_| true);
+    for scaler in [&lab.scaler, &shadow] {
+        scaler.spawn().unwrap();
+        lab.eventually("it says that it waits", async || {
+            scaler.check_alive().unwrap();
+            scaler.log().contains("trying again for 60 seconds")
+        })
+        .await;
+    }
+    lab.cluster.front.recover();
+
+    lab.scaler.ready().await.unwrap();
+    shadow.ready().await.unwrap();
+    assert!(shadow.log().contains("in shadow mode"), "{}", shadow.log());
+}
+
+#[tokio::test]
 async fn after_an_outage_a_drained_server_waits_for_the_scheduler_and_says_so() {
     let lab = Lab::options().baked_image().start().await;
     lab.apply(&manifest::pool("workers", "min: 1")).await;

@@ -158,6 +158,33 @@ async fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
 }
 
 #[tokio::test]
+async fn a_node_that_is_used_again_while_its_deletion_waits_is_drained_again() {
+    let (lab, [name]) = lab_with(&[]).await;
+    lab.hetzner.with(|project| project.server_mut(&name).protected = true);
+    lab.delete("machines", &name).await;
+    let is_drained = async || lab.get("machines", &name).await.unwrap()["spec"]["removal"]["drainedAt"].is_string();
+    lab.eventually("it is drained", is_drained).await;
+
+    lab.scaler.kill();
+    // The agent would cordon and drain it again by itself.
+    let node_path = format!("/api/v1/nodes/{name}");
+    lab.cluster.front.fail(move |request| {
+        (request.method == "PATCH" && request.path == node_path) || request.path.ends_with("/eviction")
+    });
+    lab.patch("nodes", &name, json!({"spec": {"taints": null, "unschedulable": null}})).await;
+    let spec = format!("spec: {{nodeSelector: {{kubernetes.io/hostname: {name}}}}}");
+    lab.apply(&manifest::deployment("web", 1, "100m", &spec)).await;
+    let pod = lab.running("web", 1).await.remove(0);
+    lab.hetzner.with(|project| project.server_mut(&name).protected = false);
+    lab.scaler.start().await.unwrap();
+    lab.eventually("it no longer counts as drained", async || !is_drained().await).await;
+
+    lab.cluster.front.recover();
+    lab.gone(&name).await;
+    assert!(evictions(&lab).iter().any(|write| write.name == pod.name() && write.code == 201));
+}
+
+#[tokio::test]
 async fn pods_that_tolerate_every_taint_are_evicted_once_and_their_toleration_is_named() {
     let (lab, [name]) = lab_with(&[]).await;
     let spec = "spec: {nodeSelector: {muster.k3s/pool: workers}, tolerations: [{operator: Exists}]}";

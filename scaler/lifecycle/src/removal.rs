@@ -76,14 +76,19 @@ pub fn blocked_by(machine: &MachineInfo) -> Option<String> {
     Drain::of(machine, removal).blocked_by()
 }
 
-/// In the pass that finds its node empty, since the watch of pods may lag.
-pub fn confirmation(machine: &MachineInfo) -> Option<Step> {
-    let Phase::Deleting { removal, .. } = machine.phase else { return None };
-    if Phase::read(machine.stored).is_drained() || !has_node_to_drain(machine, removal) {
-        return None;
+/// In the pass that finds its node empty.
+pub fn confirmation(machine: &MachineInfo) -> Vec<Step> {
+    if Phase::read(machine.stored).is_drained() { Vec::new() } else { confirm_drained(machine) }
+}
+
+/// The watches may lag, and show a taint that has since been taken off, or miss a pod.
+fn confirm_drained(machine: &MachineInfo) -> Vec<Step> {
+    let Phase::Deleting { removal, .. } = machine.phase else { return Vec::new() };
+    if !has_node_to_drain(machine, removal) {
+        return Vec::new();
     }
     let except = Drain::of(machine, removal).returned.iter().map(|named| named.pod.uid.clone()).collect();
-    Some(Step::ConfirmEmpty { except })
+    vec![Step::ConfirmTainted, Step::ConfirmEmpty { except }]
 }
 
 fn halted_by(machine: &MachineInfo) -> Option<String> {
@@ -102,6 +107,9 @@ pub fn deletion_steps(machine: &MachineInfo) -> Vec<Step> {
             steps.insert(0, Step::ConfirmEmpty { except: Vec::new() });
         }
         steps.insert(0, Step::ConfirmNoNode);
+    } else if matches!(steps.as_slice(), [Step::Act(_, Act::Delete { .. })]) {
+        // The deletion may have waited long since the drain.
+        steps = [confirm_drained(machine), steps].concat();
     }
     steps
 }

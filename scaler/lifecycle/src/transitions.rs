@@ -45,6 +45,9 @@ pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
             {
                 Phase::Tainted(removal)
             }
+            (Phase::Deleting { removal, .. }, _) if stored.is_drained() && is_in_use_again(machine, removal) => {
+                Phase::Tainted(removal)
+            }
             (Phase::Releasing { removal, .. }, _) if machine.own_server().is_some() => Phase::Tainted(removal),
 
             // Going out. None of it happens while the provider cannot be read.
@@ -87,6 +90,15 @@ fn has_joined_since(machine: &MachineInfo, removal: Removal, drained_at: Timesta
     let may_run = machine.is_bought() && !matches!(machine.server.state, ServerState::Gone(_));
     let is_new = machine.spec().joined_at.as_ref().is_none_or(|joined_at| joined_at.0 > drained_at);
     may_run && is_new && has_node_to_drain(machine, removal)
+}
+
+/// While its deletion waits, somebody may take the taint off, or put a pod on the node.
+fn is_in_use_again(machine: &MachineInfo, removal: Removal) -> bool {
+    if machine.own_server().is_none() || !has_node_to_drain(machine, removal) {
+        return false;
+    }
+    let has_pod_to_evict = Drain::of(machine, removal).remaining.iter().any(|named| named.pod.stops_by.is_none());
+    has_pod_to_evict || tainted_at(machine, removal).is_none()
 }
 
 pub fn has_node_to_drain(machine: &MachineInfo, removal: Removal) -> bool {

@@ -112,6 +112,8 @@ pub enum Step {
     EvictPod(String),
     Cordon(CordonCause),
     Uncordon(CordonCause),
+    /// Asks the API server afresh, and fails unless the Node has the taint that keeps new pods off.
+    ConfirmTainted,
     /// Asks the API server afresh, and fails if a pod has still to leave. Those with these UIDs may stay.
     ConfirmEmpty {
         except: Vec<String>,

@@ -118,6 +118,15 @@ fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
     sim.gone(&name);
 }
 
+fn is_drained(sim: &Simulation, name: &str) -> bool {
+    sim.machine(name)["spec"]["removal"]["drainedAt"].is_string()
+}
+
+fn attach_volume(sim: &Simulation, node: &str) {
+    let attachment = format!("attacher: csi.hetzner.cloud, nodeName: {node}, source: {{persistentVolumeName: {node}}}");
+    sim.apply(manifest::object("storage.k8s.io/v1", "VolumeAttachment", node, &attachment));
+}
+
 #[test]
 fn a_server_outlives_its_volume_attachments_or_is_switched_off_first() {
     let (sim, nodes) = with_workers::<2>();
@@ -127,13 +136,10 @@ fn a_server_outlives_its_volume_attachments_or_is_switched_off_first() {
         let volume = format!("{{name: data, persistentVolumeClaim: {{claimName: {node}}}}}");
         sim.apply(manifest::object("v1", "PersistentVolumeClaim", node, &format!("volumeName: {node}")));
         sim.apply(manifest::pod(node, "100m", &format!("spec: {{nodeName: {node}, volumes: [{volume}]}}")));
-        let attachment =
-            format!("attacher: csi.hetzner.cloud, nodeName: {node}, source: {{persistentVolumeName: {node}}}");
-        sim.apply(manifest::object("storage.k8s.io/v1", "VolumeAttachment", node, &attachment));
+        attach_volume(&sim, node);
         sim.delete("machines", node);
     }
-    let is_drained = |node: &String| sim.machine(node)["spec"]["removal"]["drainedAt"].is_string();
-    sim.until("both nodes are drained", || nodes.iter().all(is_drained));
+    sim.until("both nodes are drained", || nodes.iter().all(|node| is_drained(&sim, node)));
     sim.advance(minutes(4));
     assert_eq!(sim.servers().iter().filter(|server| server.is_on).count(), 2);
     sim.running("csi-node", 3);
@@ -157,6 +163,51 @@ fn a_pod_that_the_scaler_has_not_seen_yet_is_evicted_before_its_server_goes() {
     sim.delete("machines", &name);
     sim.within(hours(1), "the server goes", || sim.server(&name).is_none());
     assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
+}
+
+fn reopen(sim: &Simulation, name: &str) {
+    sim.patch("nodes", name, "spec: {taints: [], unschedulable: false}");
+}
+
+#[test]
+fn a_node_is_not_drained_while_only_a_lagging_watch_shows_its_taint() {
+    let (sim, [name]) = with_workers();
+    sim.host(&name, |host| host.has_agent = false);
+    sim.apply(manifest::replica_set("web", 1, "100m", ""));
+    sim.apply(manifest::budget("web", "minAvailable: 1"));
+    let pod = sim.running("web", 1)[0].name().to_owned();
+    sim.delete("machines", &name);
+    sim.advance(seconds(20));
+
+    sim.lag("nodes", seconds(30));
+    reopen(&sim, &name);
+    sim.delete("replicasets", "web");
+    sim.delete("pods", &pod);
+    sim.advance(seconds(25));
+    assert!(sim.server(&name).is_some() && !is_drained(&sim, &name));
+    sim.gone(&name);
+}
+
+#[test]
+fn a_node_that_is_used_again_while_its_deletion_waits_is_drained_again() {
+    for (lag, is_reopened) in [(0, true), (30, true), (0, false), (30, false)] {
+        let (sim, [name]) = with_workers();
+        sim.host(&name, |host| host.has_agent = false);
+        attach_volume(&sim, &name);
+        sim.delete("machines", &name);
+        sim.until("it counts as drained", || is_drained(&sim, &name));
+
+        sim.lag("nodes", seconds(lag));
+        sim.lag("pods", seconds(lag));
+        if is_reopened {
+            reopen(&sim, &name);
+        }
+        sim.apply(manifest::pod_of("Job", "late", "100m", "spec: {nodeSelector: {tier: none}}"));
+        sim.patch("pods", "late", &format!("spec: {{nodeName: {name}}}"));
+        sim.delete("volumeattachments", &name);
+        sim.within(minutes(10), "the server goes", || sim.server(&name).is_none());
+        assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
+    }
 }
 
 /// A node that runs `web`, and that the scaler's watch has yet to show.
@@ -185,7 +236,7 @@ fn a_node_that_is_first_seen_while_hetzner_cannot_be_read_is_drained_all_the_sam
     let (sim, name) = with_unseen_node();
     sim.apply(manifest::budget("web", "minAvailable: 2"));
     sim.delete("machines", &name);
-    sim.until("it counts as drained", || sim.machine(&name)["spec"]["removal"]["drainedAt"].is_string());
+    sim.until("it counts as drained", || is_drained(&sim, &name));
 
     sim.kill_scaler();
     sim.disturb_cloud(|_| Some(cloud::Fault::Refuse(cloud::Error::UNAVAILABLE)));

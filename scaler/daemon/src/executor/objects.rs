@@ -91,6 +91,12 @@ pub async fn node_exists(client: &Client, name: &str) -> Result<bool> {
     Ok(Api::<Node>::all(client.clone()).get_opt(name).await?.is_some())
 }
 
+pub async fn node_has_taint(client: &Client, name: &str, key: &str) -> Result<bool> {
+    let node = Api::<Node>::all(client.clone()).get(name).await?;
+    let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+    Ok(taints.iter().any(|taint| taint.key == key))
+}
+
 pub async fn delete_node(client: &Client, name: &str, uid: &str) -> Result<()> {
     let only_this =
         DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });

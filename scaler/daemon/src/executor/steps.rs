@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kube::{Client, ResourceExt};
-use muster_model::{Act, NamedPod, Snapshot, Step, hold_taint};
+use muster_model::{Act, NamedPod, Snapshot, Step, TO_BE_DELETED, hold_taint};
 use muster_providers::PreparedOrder;
 use muster_shared::{drain, keys, resources::Machine};
 use secrecy::SecretString;
@@ -91,6 +91,10 @@ impl<'a, R> MachineSteps<'a, R> {
                 drain::evict_step(client, node, began, snapshot.now, not_yet).await.context("cannot evict its pods")?;
             }
             Step::Uncordon(cause) => drain::uncordon(client, node, *cause).await.context("cannot uncordon it")?,
+            Step::ConfirmTainted => {
+                let is_tainted = objects::node_has_taint(client, node, TO_BE_DELETED).await;
+                ensure!(is_tainted.context("cannot read its Node")?, Overtaken);
+            }
             Step::ConfirmEmpty { except } => {
                 let remaining =
                     drain::remaining_pods(client, node, snapshot.now).await.context("cannot list its pods")?;

@@ -1,6 +1,5 @@
 //! What goes wrong in a storm.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +11,6 @@ use crate::Lab;
 use crate::cluster::Daemon;
 use crate::fleet::Boot;
 use crate::hetzner::{Call, Fault, Power, Reply};
-use crate::host::{Host, Phase};
 
 #[derive(Clone, Copy)]
 pub enum Mischief {
@@ -128,9 +126,7 @@ async fn strike(lab: &Lab, blow: Blow, mut rng: Rng) -> Result<String> {
     let targets: Vec<_> =
         lab.servers().iter().filter(|it| !is_foreign(&it.name)).filter_map(|it| lab.fleet.host(&it.name)).collect();
     // When many fail together the scaler rightly leaves them to a person, and the run would never settle.
-    let is_hung =
-        |host: &Arc<Host>| host.unit("k3s-agent").phase == Phase::Inactive && !host.log("k3s-agent").is_empty();
-    if matches!(blow, Blow::Hang) && targets.iter().any(is_hung) {
+    if matches!(blow, Blow::Hang) && targets.iter().any(|host| host.has_lost_power()) {
         return Ok("a machine hangs already, so no other does".to_owned());
     }
     let Some(host) = rng.choice(targets) else { return Ok(format!("{blow:?} finds no server")) };

@@ -164,6 +164,7 @@ async fn a_node_that_is_used_again_while_its_deletion_waits_is_drained_again() {
     lab.delete("machines", &name).await;
     let is_drained = async || lab.get("machines", &name).await.unwrap()["spec"]["removal"]["drainedAt"].is_string();
     lab.eventually("it is drained", is_drained).await;
+    assert!(lab.event(&name, "DeletionBlocked").await.contains("hcloud server disable-protection"));
 
     lab.scaler.kill();
     // The agent would cordon and drain it again by itself.

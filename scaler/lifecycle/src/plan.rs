@@ -48,7 +48,7 @@ pub fn plan(snapshot: &Snapshot, machines: &Machines, decisions: Decisions) -> P
             plan.remove.push(Remove {
                 machine: name,
                 why: Why::new(removal.reason, next.removal_detail),
-                blocked_by: next.blocked_by,
+                blocked: next.blocked,
             });
         } else if let Some(why) = decision.keep {
             plan.keep.push(Keep { machine: name, why });

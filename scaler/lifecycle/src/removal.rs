@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use muster_model::{
-    Absence, Act, Deletion, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Steering, Step,
+    Absence, Act, Blocked, Deletion, MachineInfo, NodeEdit, Phase, Power, Removal, Server, ServerState, Steering, Step,
     TO_BE_DELETED, clock, counted, paused,
 };
 use muster_shared::{
@@ -71,9 +71,17 @@ pub fn take_over(machine: &MachineInfo, removal: Removal, steering: &Steering) -
     if machine.has_agent() && needs_the_scaler && !is_taken_over { Some(Step::TakeOverDrain) } else { None }
 }
 
-pub fn blocked_by(machine: &MachineInfo) -> Option<String> {
-    let Phase::Draining(removal) = machine.phase else { return None };
-    Drain::of(machine, removal).blocked_by()
+pub fn blocked(machine: &MachineInfo) -> Option<Blocked> {
+    match machine.phase {
+        Phase::Draining(removal) => Drain::of(machine, removal).blocked_by().map(Blocked::Drain),
+        Phase::Deleting { .. } | Phase::PoweringOff { .. } => {
+            let how_to_lift = machine.own_server()?.delete_protection.as_ref()?;
+            Some(Blocked::Deletion(format!(
+                "its server is drained and still billed, but has delete protection: {how_to_lift}"
+            )))
+        }
+        _ => None,
+    }
 }
 
 /// In the pass that finds its node empty.
@@ -83,7 +91,12 @@ pub fn confirmation(machine: &MachineInfo) -> Vec<Step> {
 
 /// The watches may lag, and show a taint that has since been taken off, or miss a pod.
 fn confirm_drained(machine: &MachineInfo) -> Vec<Step> {
-    let Phase::Deleting { removal, .. } = machine.phase else { return Vec::new() };
+    let removal = match machine.phase {
+        Phase::Deleting { removal, .. } => removal,
+        // No pod runs on a server that is off.
+        Phase::PoweringOff { removal, .. } if !machine.is_powered_off() => removal,
+        _ => return Vec::new(),
+    };
     if !has_node_to_drain(machine, removal) {
         return Vec::new();
     }
@@ -107,8 +120,8 @@ pub fn deletion_steps(machine: &MachineInfo) -> Vec<Step> {
             steps.insert(0, Step::ConfirmEmpty { except: Vec::new() });
         }
         steps.insert(0, Step::ConfirmNoNode);
-    } else if matches!(steps.as_slice(), [Step::Act(_, Act::Delete { .. })]) {
-        // The deletion may have waited long since the drain.
+    } else if matches!(steps.as_slice(), [Step::Act(_, Act::Delete { .. } | Act::PowerOff)]) {
+        // Either may have waited long since the drain.
         steps = [confirm_drained(machine), steps].concat();
     }
     steps

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use muster_model::{Act, Decision, MachineInfo, OrderState, Phase, Power, ServerState, Step, Verdict};
+use muster_model::{Act, Blocked, Decision, MachineInfo, OrderState, Phase, Power, ServerState, Step, Verdict};
 use muster_shared::{keys, resources::Setback};
 
 use crate::{
@@ -19,7 +19,7 @@ pub struct Next {
     pub steps: Vec<Step>,
     /// For a machine that is leaving: why, and what it waits for.
     pub removal_detail: String,
-    pub blocked_by: Option<String>,
+    pub blocked: Option<Blocked>,
     pub deadline: Option<Timestamp>,
 }
 
@@ -36,7 +36,7 @@ pub fn next_step(machine: &MachineInfo, decision: &Decision, many_down: Option<&
         phase: machine.phase,
         steps: steps(&machine, decision, many_down),
         removal_detail: removal::describe(&machine),
-        blocked_by: removal::blocked_by(&machine),
+        blocked: removal::blocked(&machine),
         deadline: deadlines::next(&machine),
     }
 }

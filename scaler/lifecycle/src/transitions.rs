@@ -1,7 +1,7 @@
 //! Every change of phase. `docs/architecture.md` draws them.
 
 use jiff::Timestamp;
-use muster_model::{MachineInfo, Phase, Removal, ServerState, TO_BE_DELETED, Verdict};
+use muster_model::{MachineInfo, Phase, Power, Removal, ServerState, TO_BE_DELETED, Verdict};
 use muster_shared::{resources::RemovalReason, values::Period};
 
 use crate::{drain::Drain, volumes};
@@ -48,6 +48,9 @@ pub fn next_phase(machine: &MachineInfo, verdict: &Verdict) -> Phase {
             (Phase::Deleting { removal, .. }, _) if stored.is_drained() && is_in_use_again(machine, removal) => {
                 Phase::Tainted(removal)
             }
+            (Phase::PoweringOff { removal, .. }, _) if still_runs(machine) && is_in_use_again(machine, removal) => {
+                Phase::Tainted(removal)
+            }
             (Phase::Releasing { removal, .. }, _) if machine.own_server().is_some() => Phase::Tainted(removal),
 
             // Going out. None of it happens while the provider cannot be read.
@@ -90,6 +93,11 @@ fn has_joined_since(machine: &MachineInfo, removal: Removal, drained_at: Timesta
     let may_run = machine.is_bought() && !matches!(machine.server.state, ServerState::Gone(_));
     let is_new = machine.spec().joined_at.as_ref().is_none_or(|joined_at| joined_at.0 > drained_at);
     may_run && is_new && has_node_to_drain(machine, removal)
+}
+
+fn still_runs(machine: &MachineInfo) -> bool {
+    let is_on = machine.own_server().is_some_and(|server| server.power != Power::Off && !server.is_changing);
+    is_on && !machine.server.has_open_request
 }
 
 /// While its deletion waits, somebody may take the taint off, or put a pod on the node.

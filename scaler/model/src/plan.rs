@@ -72,9 +72,16 @@ pub struct Remove {
     pub machine: String,
     #[serde(flatten)]
     pub why: Why<RemovalReason>,
-    /// What holds its drain up. The reason's detail says so too.
+    /// The reason's detail says so too.
     #[serde(skip)]
-    pub blocked_by: Option<String>,
+    pub blocked: Option<Blocked>,
+}
+
+/// The part of a removal that waits for a person, and why.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Blocked {
+    Drain(String),
+    Deletion(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

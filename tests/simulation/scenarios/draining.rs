@@ -162,7 +162,17 @@ fn a_pod_that_the_scaler_has_not_seen_yet_is_evicted_before_its_server_goes() {
     place(&sim, "late", &name, Some("Operator"), "");
     sim.delete("machines", &name);
     sim.within(hours(1), "the server goes", || sim.server(&name).is_none());
-    assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
+    assert!(was_evicted(&sim, "late"));
+}
+
+fn was_evicted(sim: &Simulation, pod: &str) -> bool {
+    sim.evictions().iter().any(|eviction| eviction.request.name == pod && eviction.code == 201)
+}
+
+/// The pod `late`, as from a scheduler that has not seen the taint.
+fn land_pod(sim: &Simulation, node: &str) {
+    sim.apply(manifest::pod_of("Job", "late", "100m", "spec: {nodeSelector: {tier: none}}"));
+    sim.patch("pods", "late", &format!("spec: {{nodeName: {node}}}"));
 }
 
 fn reopen(sim: &Simulation, name: &str) {
@@ -202,11 +212,28 @@ fn a_node_that_is_used_again_while_its_deletion_waits_is_drained_again() {
         if is_reopened {
             reopen(&sim, &name);
         }
-        sim.apply(manifest::pod_of("Job", "late", "100m", "spec: {nodeSelector: {tier: none}}"));
-        sim.patch("pods", "late", &format!("spec: {{nodeName: {name}}}"));
+        land_pod(&sim, &name);
         sim.delete("volumeattachments", &name);
         sim.within(minutes(10), "the server goes", || sim.server(&name).is_none());
-        assert!(sim.evictions().iter().any(|eviction| eviction.request.name == "late" && eviction.code == 201));
+        assert!(was_evicted(&sim, "late"));
+    }
+}
+
+#[test]
+fn a_node_that_is_used_again_is_not_powered_off_for_its_volumes() {
+    for lag in [0, 30] {
+        let (sim, [name]) = with_workers();
+        sim.host(&name, |host| host.has_agent = false);
+        attach_volume(&sim, &name);
+        sim.disturb_cloud(|operation| operation.is_write().then_some(cloud::Fault::Refuse(cloud::Error::LOCKED)));
+        sim.delete("machines", &name);
+        sim.until("it is to be powered off", || sim.machine(&name)["spec"]["removal"]["powerOff"] == true);
+
+        sim.stop_faults();
+        sim.lag("pods", seconds(lag));
+        land_pod(&sim, &name);
+        sim.within(minutes(15), "the server goes", || sim.server(&name).is_none());
+        assert!(was_evicted(&sim, "late"));
     }
 }
 

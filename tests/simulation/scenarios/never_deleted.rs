@@ -72,6 +72,19 @@ fn protected_stateful_and_powered_off_machines_stay_until_a_person_asks() {
 }
 
 #[test]
+fn a_removal_that_waits_for_delete_protection_warns_of_its_cost() {
+    let (sim, [name]) = with_workers();
+    sim.cloud(|project| project.named(&name).is_protected = true);
+    sim.delete("machines", &name);
+    assert!(sim.event(&name, "DeletionBlocked").contains("hcloud server disable-protection"));
+    sim.advance(hours(2));
+    assert!(sim.events(&name).iter().any(|event| event.reason == "DeletionBlocked" && event.is_warning));
+
+    sim.cloud(|project| project.named(&name).is_protected = false);
+    sim.gone(&name);
+}
+
+#[test]
 fn the_node_of_a_vanished_server_goes_only_once_its_lease_is_stale() {
     let (sim, [name]) = with_workers();
 

@@ -100,7 +100,7 @@ fn show(server: &cloud::Server) -> Server {
         location: server.location.clone(),
         public_ipv4: true,
         private_address: server.private_address.clone().filter(|_| !server.is_locked()),
-        delete_protected: false,
+        delete_protected: server.is_protected,
     }
 }
 

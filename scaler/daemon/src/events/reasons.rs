@@ -5,7 +5,7 @@ use kube::{
     Resource,
     runtime::events::{Event, EventType},
 };
-use muster_model::{Cluster, Keep, Obstacle, Plan, Remove, WaitReason, Waiting, printable};
+use muster_model::{Blocked, Cluster, Keep, Obstacle, Plan, Remove, WaitReason, Waiting, printable};
 use muster_shared::resources::{NodePool, RemovalReason};
 
 /// The API server refuses a longer note.
@@ -71,7 +71,7 @@ fn kept_machine(Keep { machine, why }: &Keep, cluster: &Cluster) -> Option<Reaso
     Some(Reason::new(regarding, KEEP, why.reason.as_str(), &note, why.reason.needs_a_person()))
 }
 
-fn removed_machine(Remove { machine: name, why, blocked_by }: &Remove, cluster: &Cluster) -> Vec<Reason> {
+fn removed_machine(Remove { machine: name, why, blocked }: &Remove, cluster: &Cluster) -> Vec<Reason> {
     let (Some(machine), Some(regarding)) = (cluster.machines.get(name), node_or_machine(name, cluster)) else {
         return Vec::new();
     };
@@ -79,9 +79,10 @@ fn removed_machine(Remove { machine: name, why, blocked_by }: &Remove, cluster: 
     let has_failed = matches!(why.reason, RemovalReason::NeverJoined | RemovalReason::Unhealthy);
     let mut reasons =
         vec![Reason::new(regarding.clone(), REMOVE, &reason, &format!("removing: {}", why.detail), has_failed)];
-    if let Some(cause) = blocked_by {
-        reasons.push(Reason::new(regarding, "Drain", "DrainBlocked", cause, true));
-    }
+    reasons.extend(blocked.as_ref().map(|blocked| match blocked {
+        Blocked::Drain(cause) => Reason::new(regarding, "Drain", "DrainBlocked", cause, true),
+        Blocked::Deletion(cause) => Reason::new(regarding, "Delete", "DeletionBlocked", cause, true),
+    }));
     // The pool outlives the machine, so this is where people look afterwards.
     if let Some(pool) = cluster.pools.get(&machine.spec.pool) {
         let note = format!("removing {name}: {}", why.detail);

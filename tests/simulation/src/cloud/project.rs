@@ -54,6 +54,7 @@ pub struct Server {
     pub is_on: bool,
     /// Set while it is off because Muster asked for that, or has not yet started it.
     pub is_off_on_request: bool,
+    pub is_protected: bool,
     /// How often it has been started or reset.
     pub boots: u32,
     pub private_address: Option<String>,
@@ -138,6 +139,7 @@ impl Project {
             locked_until: created + CREATION_TAKES,
             is_on,
             is_off_on_request: !is_on,
+            is_protected: false,
             boots: is_on.into(),
             private_address: address.filter(|_| succeeds),
             group,
@@ -204,6 +206,9 @@ impl Project {
             Act::PowerOff => {
                 server.is_on = false;
                 server.is_off_on_request = true;
+            }
+            Act::Delete if server.is_protected => {
+                return Err(Error::new(423, "protected", "server deletion is protected"));
             }
             Act::Delete => self.deleted.extend(self.servers.remove(&id)),
         }

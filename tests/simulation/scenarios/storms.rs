@@ -11,7 +11,7 @@ use std::{
 
 use muster_simulation::storm;
 
-const SEEDS: Range<u64> = 0..8;
+const SEEDS: Range<u64> = 0..16;
 
 fn chosen_seeds() -> Option<Range<u64>> {
     let text = std::env::var("MUSTER_SIMULATION_SEEDS").ok()?;

@@ -14,6 +14,7 @@ pub struct Host {
     pub boot_takes: Option<Duration>,
     pub ailment: Option<Ailment>,
     pub is_cured_by_reset: bool,
+    pub unmounts_volumes: bool,
     /// Whether Muster's agent runs on it.
     pub has_agent: bool,
     /// What its image adds to the taints that its Node registers with.
@@ -56,6 +57,7 @@ impl Host {
             boot_takes: Some(seconds(30)),
             ailment: None,
             is_cured_by_reset: true,
+            unmounts_volumes: true,
             has_agent: true,
             own_taints: Vec::new(),
             profile: Value::Null,

@@ -7,7 +7,7 @@ use muster_cluster_api::{
     manifest::{MAX_SIZE, MIN_SIZE},
 };
 use muster_shared::{keys, resources::Labels};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     api::{Object, Request, Verb},
@@ -72,14 +72,25 @@ pub fn check_act(world: &mut World, id: i64, act: Act) {
     if let Some(pod) = world.workloads_on(name).iter().find(|pod| !came_back(pod, &machine)) {
         world.violate(format!("{act:?} was done to {name} under {}, which had not been evicted", pod.key()));
     }
+    if act == Act::Delete && server.is_on && has_attachment(world, name) {
+        world.violate(format!("{name} was deleted while it ran, with a volume attached"));
+    }
     if let Some(reason) = reason_to_keep(world, &server, &machine).filter(|_| !machine.is_deleting()) {
         world.violate(format!("{act:?} was done to {name}, although {reason} and nobody asked"));
     }
 }
 
+/// One that is too old to be hidden by a lagging watch.
+fn has_attachment(world: &World, node: &str) -> bool {
+    world.api.store.all("volumeattachments").iter().any(|attachment| {
+        let created = attachment["metadata"]["creationTimestamp"].time().unwrap();
+        attachment["spec"]["nodeName"] == node && clock::since(created) >= EDIT_IS_HEEDED_AFTER
+    })
+}
+
 /// No drain can keep a pod away that tolerates the cordon. A scenario checks that its budget holds.
 fn came_back(pod: &Value, machine: &Value) -> bool {
-    let cordon = serde_json::json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+    let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
     let began = machine["spec"]["removal"]["since"].time();
     pod.toleration(&cordon).is_some() && began.is_some() && pod["metadata"]["creationTimestamp"].time() > began
 }
@@ -118,6 +129,7 @@ pub fn check_write(world: &mut World, request: &Request) {
     }
     let name = &request.name;
     match (request.resource.as_str(), request.verb) {
+        ("machines", Verb::Replace | Verb::Delete) => check_joined_machine(world, request),
         ("nodes", Verb::Delete) => {
             let only = &request.body["preconditions"]["uid"];
             let is_hit = |uid: &String| only.is_null() || only == uid;
@@ -131,14 +143,33 @@ pub fn check_write(world: &mut World, request: &Request) {
         (MACHINES, Verb::Patch) if request.body["metadata"]["annotations"].get(DELETE_MACHINE).is_some() => {}
         (DEPLOYMENTS | SETS | MACHINES, _) => world.violate(format!("{request}, which is neither a count nor a mark")),
         ("pods", Verb::Patch) if request.body.items().iter().all(is_toleration) => {}
+        ("pods", Verb::Patch) if releases_or_restores(&request.body) => {}
         ("pods", _) if !request.is_eviction() => world.violate(format!("{request}, which is no eviction")),
         ("poddisruptionbudgets", _) => world.violate(format!("{request} overrides a budget")),
         _ => {}
     }
 }
 
+/// A machine that somebody has joined stays until a person deletes its Machine.
+fn check_joined_machine(world: &mut World, request: &Request) {
+    let Some(machine) = world.api.store.get("machines", &request.name) else { return };
+    let is_joined = machine["spec"]["server"].is_null() && machine["spec"]["joinedAt"].is_string();
+    let is_removal = request.verb == Verb::Delete || request.body["spec"]["removal"].is_object();
+    if is_joined && is_removal && !machine.is_deleting() && machine["status"]["stage"] != "Left" {
+        world.violate(format!("{request} removes a joined machine, although nobody asked"));
+    }
+}
+
 fn is_toleration(operation: &Value) -> bool {
     operation["op"] == "add" && operation["path"].text().starts_with("/spec/tolerations")
+}
+
+/// Whether it exchanges the template's hash for the annotation or back, and does nothing else.
+fn releases_or_restores(patch: &Value) -> bool {
+    let hash = &patch["metadata"]["labels"][keys::TEMPLATE_HASH];
+    let released_from = &patch["metadata"]["annotations"][keys::RELEASED_FROM];
+    let metadata = json!({"labels": {keys::TEMPLATE_HASH: hash}, "annotations": {keys::RELEASED_FROM: released_from}});
+    hash.is_null() != released_from.is_null() && *patch == json!({"metadata": metadata})
 }
 
 fn check_scale(world: &mut World, request: &Request) {

@@ -36,7 +36,9 @@ pub fn at_peace(sim: &Simulation) -> Option<String> {
     let (machines, nodes) = (sim.list("machines"), sim.list("nodes"));
     let has_server = |object: &Value| {
         let (name, tie) = (object.name(), &object["spec"]["server"]["clusterAPI"]["machine"]);
+        let is_joined = machines.iter().any(|it| it.name() == name && it["spec"]["server"].is_null());
         name == CONTROL_PLANE
+            || is_joined
             || servers.iter().any(|server| server.name == name)
             || replicas.iter().any(|it| it["status"]["nodeRef"]["name"] == name || *tie == it.name())
     };
@@ -50,6 +52,9 @@ pub fn at_peace(sim: &Simulation) -> Option<String> {
     }
     if let Some(node) = nodes.iter().find(|node| is_closed(node)) {
         return Some(format!("{} stays, but is still closed to pods or to load balancers", node.name()));
+    }
+    if let Some(pod) = sim.list("pods").iter().find(|pod| pod.annotation(keys::RELEASED_FROM).is_some()) {
+        return Some(format!("{} is still released from its ReplicaSet", pod.name()));
     }
     if let Some(ticket) = sim.list("secrets").first() {
         return Some(format!("the ticket {} is still valid", ticket.name()));
@@ -101,8 +106,16 @@ fn is_full(sim: &Simulation, pool: &str) -> bool {
     }
     let (types, location) = (spec["hetzner"]["serverTypes"].items(), spec["hetzner"]["locations"][0].text());
     let cheapest = types.iter().filter_map(|name| catalog::cents(name.text(), location)).min().unwrap();
-    limit(&spec["max"]).is_some_and(|max| prices.len() as u64 >= max)
+    limit(&spec["max"]).is_some_and(|max| (prices.len() + working_joined_machines(sim, pool)) as u64 >= max)
         || limit(&spec["monthlyBudget"]).is_some_and(|budget| prices.iter().sum::<u64>() + cheapest > budget * 100)
+}
+
+fn working_joined_machines(sim: &Simulation, pool: &str) -> usize {
+    let counts = |machine: &&Value| {
+        let is_ready = sim.get("nodes", machine.name()).is_some_and(|node| node.is_ready());
+        machine["spec"]["pool"] == pool && machine["spec"]["server"].is_null() && is_ready
+    };
+    sim.list("machines").iter().filter(counts).count()
 }
 
 /// It works, and runs a workload or is a member.

@@ -1,8 +1,9 @@
 //! The objects that most scenarios need. Each `changes` is the inside of a YAML flow mapping, merged over a default.
 
+use muster_shared::keys;
 use serde_json::{Value, json};
 
-use crate::json::from_yaml;
+use crate::{cluster::DRIVER, json::from_yaml};
 
 fn with(mut base: Value, changes: &str) -> Value {
     json_patch::merge(&mut base, &from_yaml(&format!("{{{changes}}}")));
@@ -35,11 +36,20 @@ fn template(name: &str, cpu: &str, changes: &str) -> Value {
     with(json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}}), changes)
 }
 
-/// Its pods have the label `app=<name>`, and `changes` is for their template. No Deployment is simulated.
+/// Its pods have the label `app=<name>`, and `changes` is for their template.
 pub fn replica_set(name: &str, replicas: usize, cpu: &str, changes: &str) -> Value {
     let selector = json!({"matchLabels": {"app": name}});
     let spec = json!({"replicas": replicas, "selector": selector, "template": template(name, cpu, changes)});
     with_spec("apps/v1", "ReplicaSet", name, spec)
+}
+
+/// A Deployment of one replica, and its ReplicaSet `<name>-1`. No rollout is simulated.
+pub fn lone_deployment(name: &str, cpu: &str, changes: &str) -> [Value; 2] {
+    let mut set = replica_set(&format!("{name}-1"), 1, cpu, changes);
+    let deployment = with_spec("apps/v1", "Deployment", name, set["spec"].clone());
+    set["spec"]["selector"]["matchLabels"][keys::TEMPLATE_HASH] = json!("1");
+    set["spec"]["template"]["metadata"]["labels"][keys::TEMPLATE_HASH] = json!("1");
+    [deployment, set]
 }
 
 /// It tolerates every taint, so it runs on the control plane too.
@@ -62,6 +72,14 @@ pub fn pod_of(kind: &str, name: &str, cpu: &str, changes: &str) -> Value {
 /// A disruption budget for the pods of `app`, with a limit such as `minAvailable: 1`.
 pub fn budget(app: &str, limit: &str) -> Value {
     object("policy/v1", "PodDisruptionBudget", app, &format!("selector: {{matchLabels: {{app: {app}}}}}, {limit}"))
+}
+
+/// A volume that any number of nodes can attach, and its claim of the same name.
+pub fn shared_volume(name: &str) -> [Value; 2] {
+    let modes = "accessModes: [ReadWriteMany]";
+    let volume = format!("{modes}, csi: {{driver: {DRIVER}, volumeHandle: {name}}}");
+    let claim = format!("{modes}, volumeName: {name}");
+    [object("v1", "PersistentVolume", name, &volume), object("v1", "PersistentVolumeClaim", name, &claim)]
 }
 
 /// A volume on the node's own disk, which is bound to a claim of the same name.

@@ -1,6 +1,7 @@
 //! What runs in and around the cluster, besides the scaler. But for an agent's drain, it all writes straight to the store.
 
 mod agent;
+mod attach_detach;
 mod budgets;
 mod cluster_api;
 mod garbage;
@@ -10,6 +11,7 @@ mod node_lifecycle;
 mod scheduler;
 mod workloads;
 
+pub use attach_detach::DRIVER;
 pub use joining::add_node;
 pub use kubelet::STOP_SECONDS;
 use tokio::time::sleep;
@@ -24,7 +26,7 @@ const IDLE_ROUND: u64 = 10;
 
 type Controller = fn(&mut World);
 
-const CONTROLLERS: [(&str, Controller); 9] = [
+const CONTROLLERS: [(&str, Controller); 10] = [
     ("kubelet", kubelet::report_nodes),
     ("node-controller", node_lifecycle::run),
     ("cluster-api", cluster_api::run),
@@ -33,6 +35,7 @@ const CONTROLLERS: [(&str, Controller); 9] = [
     ("replicaset-controller", workloads::run_replica_sets),
     ("daemonset-controller", workloads::run_daemon_sets),
     ("scheduler", scheduler::run),
+    ("attachdetach-controller", attach_detach::run),
     ("disruption-controller", budgets::run),
 ];
 

@@ -4,12 +4,17 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use crate::{api::Object, json::Json, world::World};
+use crate::{
+    api::Object,
+    json::{self, Json},
+    world::World,
+};
 
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 pub fn run_replica_sets(world: &mut World) {
     for set in world.api.store.all("replicasets") {
+        claim_pods(world, &set);
         let wanted = set["spec"]["replicas"].as_u64().unwrap() as usize;
         let mut pods = pods_of(world, &set);
         pods.retain(|pod| !pod.is_deleting() && !pod.has_finished());
@@ -21,6 +26,23 @@ pub fn run_replica_sets(world: &mut World) {
             pods[wanted..].iter().for_each(|pod| drop(world.api.store.delete("pods", &pod.key())));
         }
     }
+}
+
+/// It lets go of the pods that its selector no longer matches, and adopts those that it matches and nobody controls.
+fn claim_pods(world: &mut World, set: &Value) {
+    for pod in world.api.store.all("pods") {
+        let matches = || pod["metadata"]["labels"].includes(&set["spec"]["selector"]["matchLabels"]);
+        let owners = match pod.owner() {
+            Some(owner) if owner["uid"] == set.uid() && !matches() => Value::Null,
+            None if matches() && !pod.is_deleting() => json!([reference_to(set)]),
+            _ => continue,
+        };
+        world.api.store.update("pods", &pod.key(), |pod| json::set(&mut pod["metadata"], "ownerReferences", owners));
+    }
+}
+
+fn reference_to(set: &Value) -> Value {
+    json!({"apiVersion": "apps/v1", "kind": set["kind"], "name": set.name(), "uid": set.uid(), "controller": true})
 }
 
 /// The pods that are worth least go first.
@@ -49,8 +71,7 @@ fn pods_of(world: &World, set: &Value) -> Vec<Object> {
 
 fn create_pod(world: &mut World, set: &Value, node: Option<&str>) {
     let suffix: String = (0..7).map(|_| world.random.lowercase()).collect();
-    let owner =
-        json!({"apiVersion": "apps/v1", "kind": set["kind"], "name": set.name(), "uid": set.uid(), "controller": true});
+    let owner = reference_to(set);
     let mut pod = set["spec"]["template"].clone();
     let metadata = json!({
         "name": format!("{}-{suffix}", set.name()), "namespace": set["metadata"]["namespace"], "ownerReferences": [owner],

@@ -1,6 +1,7 @@
 //! A seeded run of a small cluster under every kind of fault, and the calm after it.
 
 mod faults;
+mod hard_to_move;
 mod operator;
 
 use std::{
@@ -56,6 +57,7 @@ pub fn run(seed: u64, keeps_history: bool) -> Report {
         has_cluster_api: seed % 2 == 1,
         has_operator: seed % 4 >= 2,
         has_mixed_load: seed % 8 >= 4,
+        is_hard_to_move: seed % 16 >= 8,
         lost_machines: Vec::new(),
     };
     let failure =
@@ -71,6 +73,7 @@ struct Storm<'s> {
     has_cluster_api: bool,
     has_operator: bool,
     has_mixed_load: bool,
+    is_hard_to_move: bool,
     lost_machines: Vec<Value>,
 }
 
@@ -86,6 +89,9 @@ impl Storm<'_> {
             }
             if self.has_mixed_load && self.random.u8(..4) == 0 {
                 self.sim.scale("light", self.random.usize(0..9));
+            }
+            if self.is_hard_to_move {
+                hard_to_move::mishap(self.sim, &mut self.random);
             }
             if self.has_operator {
                 operator::act(self.sim, &mut self.random, &mut self.lost_machines);
@@ -103,6 +109,7 @@ impl Storm<'_> {
             self.bring_back_pool_a();
             operator::tidy_up(self.sim);
         }
+        hard_to_move::tidy_up(self.sim);
         self.wait_for(liveness::unattended);
         self.undo_mishaps();
         operator::delete_remains(self.sim, &self.lost_machines);
@@ -144,6 +151,9 @@ impl Storm<'_> {
             sim.apply(manifest::replica_set(app, 1, cpu, &format!("{metadata}, {spec}")));
         }
         sim.apply(manifest::budget("db", "maxUnavailable: 1"));
+        if self.is_hard_to_move {
+            hard_to_move::set_up(sim, &mut self.random);
+        }
         sim.world.lock().schedules_at_random = self.random.bool();
 
         // Another cluster of the same name, which may even have a server with our member's.
@@ -248,6 +258,7 @@ impl Storm<'_> {
     /// People start what they stopped, and mend all but one server, which is left to repair.
     fn undo_mishaps(&mut self) {
         history::note("people undo what they did");
+        hard_to_move::unblock_removals(self.sim);
         for (deployment, _) in MACHINE_DEPLOYMENTS.into_iter().filter(|_| self.has_cluster_api) {
             set_paused(self.sim, deployment, false);
         }

@@ -3,7 +3,7 @@
 //! The agent evicts first. If it lags, the scaler takes the drain over for good, so that the two never evict at once.
 
 use jiff::Timestamp;
-use muster_model::{MachineInfo, NamedPod, Removal, Step, pod_protection};
+use muster_model::{MachineInfo, NamedPod, Phase, Removal, Step, pod_protection, printable};
 use muster_shared::{
     drain::{CordonCause, IgnoresCordon, OVERDUE, taken_over_at},
     resources::Stage,
@@ -21,6 +21,12 @@ pub const EVICTION_INTERVAL: Period = Period::seconds(2);
 
 /// A workload that keeps making pods for other reasons must not keep a drain going for ever.
 const MOST_TIMEOUTS: u32 = 5;
+
+/// Other drains are called off at their deadline.
+pub fn is_stuck(machine: &MachineInfo) -> bool {
+    let Phase::Draining(removal) = machine.phase else { return false };
+    !removal.reason.is_optional() && machine.snapshot.has_passed(Drain::of(machine, removal).deadline())
+}
 
 pub struct Drain<'a> {
     machine: &'a MachineInfo<'a>,
@@ -87,7 +93,16 @@ impl<'a> Drain<'a> {
         if !snapshot.has_passed(self.deadline()) {
             return None;
         }
-        self.remaining.iter().find_map(|&pod| snapshot.budgets.allowed().evict(pod).err())
+        let by_budget = self.remaining.iter().find_map(|&pod| snapshot.budgets.allowed().evict(pod).err());
+        by_budget.or_else(|| self.last_refusal())
+    }
+
+    /// What no budget explains, such as the answer of an admission webhook.
+    fn last_refusal(&self) -> Option<String> {
+        let refusal = self.machine.snapshot.memory.eviction_refusals.get(self.machine.name)?;
+        let is_moving = self.remaining.iter().any(|named| named.pod.stops_by.is_some());
+        let first = self.remaining.first().filter(|_| !is_moving)?.name;
+        Some(format!("{first} is still there, and the API server refuses an eviction: {}", printable(refusal)))
     }
 
     pub fn steps(&self) -> Vec<Step> {

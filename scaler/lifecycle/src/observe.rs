@@ -3,7 +3,7 @@
 use muster_model::{Absence, MachineInfo, Machines, Phase, Progress, ServerState, ServerStatus, Snapshot, Verdict};
 use muster_shared::resources::{Machine, Setback, Stage};
 
-use crate::{progress, repair, transitions::next_phase, verdicts};
+use crate::{drain, progress, repair, transitions::next_phase, verdicts};
 
 pub fn observe<'a>(snapshot: &'a Snapshot<'a>) -> Machines<'a> {
     let mut all = Vec::new();
@@ -21,6 +21,7 @@ pub fn observe<'a>(snapshot: &'a Snapshot<'a>) -> Machines<'a> {
     let judgements: Vec<_> = machines.all.iter().map(|machine| verdicts::judge(&machines, machine)).collect();
     for (machine, judgement) in machines.all.iter_mut().zip(judgements) {
         machine.phase = next_phase(machine, &judgement.verdict);
+        machine.is_stuck_draining = drain::is_stuck(machine);
         machine.keep = judgement.keep.filter(|_| !machine.phase.is_leaving());
         if let Some(detail) = judgement.setback {
             machine.setback = Some(Setback { at: snapshot.stamp(), detail });
@@ -58,6 +59,7 @@ fn as_stored<'a>(
         setback: stored.spec.abandoned.clone(),
         keep: None,
         removal_detail: stored.spec.removal.as_ref().and_then(|removal| removal.detail.clone()),
+        is_stuck_draining: false,
     }
 }
 

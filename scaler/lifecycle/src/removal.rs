@@ -143,6 +143,9 @@ pub fn describe(machine: &MachineInfo) -> String {
                 (None, 0) => scheduler_lags_until(machine, removal).map(|end| {
                     format!("the API server was away, so the scheduler may put pods on it until {}", clock(end))
                 }),
+                (None, remaining) if machine.is_stuck_draining => {
+                    Some(format!("its drain is overdue, with {} to go: see its events", counted(remaining, "pod")))
+                }
                 (None, remaining) => Some(format!("it is draining, with {} to go", counted(remaining, "pod"))),
             }
         }

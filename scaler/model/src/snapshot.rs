@@ -1,6 +1,6 @@
 //! Everything that a decision may depend on. It is put together for one plan, and then only read.
 
-use std::sync::OnceLock;
+use std::{collections::BTreeMap, sync::OnceLock};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -71,6 +71,8 @@ pub struct ApiServer {
 pub struct Memory {
     /// Why pods cannot be given tolerations for now.
     pub steering_failure: Option<String>,
+    /// By machine: what the API server answered to its last round of evictions, if it refused one.
+    pub eviction_refusals: BTreeMap<String, String>,
     /// What the last search for cheaper servers found.
     pub last_saving: Option<Saving>,
     /// Whether that search is so recent that this pass makes none.

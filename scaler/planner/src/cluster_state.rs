@@ -95,6 +95,8 @@ impl<'a> ClusterState<'a> {
     ) -> NodeId {
         let is_rebooting = machine.is_some_and(|machine| machine.is_rebooting());
         let is_leaving = machine.is_some_and(PlannedMachine::is_leaving);
+        // A server for the pods of a stuck drain would be paid for as long as it stands empty.
+        let is_being_emptied = is_leaving && machine.is_some_and(|machine| !machine.is_stuck_draining);
         let mut spec = actual_spec(snapshot, name, node);
         let mut schedulable = if node.ready { Schedulable::Now } else { Schedulable::No };
         if let Some(machine) = machine {
@@ -112,7 +114,7 @@ impl<'a> ClusterState<'a> {
         for &id in snapshot.pod_ids_on(name) {
             let pod = pods[id].pod;
             let frees_its_room = pod.stops_by.is_some_and(|at| is_rebooting || is_leaving || stops_soon(snapshot, at));
-            if is_leaving && needs_room_elsewhere(pod) && pod.controller != Controller::None {
+            if is_being_emptied && needs_room_elsewhere(pod) && pod.controller != Controller::None {
                 self.displaced.insert(id);
             } else if !frees_its_room {
                 info.take(id, pods);

@@ -1,5 +1,6 @@
 //! How a node is emptied, and by whom.
 
+use muster_shared::keys;
 use muster_simulation::{Json, SCALER, Simulation, api::Fault, cloud, hours, manifest, minutes, now, seconds, since};
 
 use crate::setup::{place, set_min, with_workers};
@@ -116,6 +117,47 @@ fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
 
     sim.delete("poddisruptionbudgets", "db");
     sim.gone(&name);
+}
+
+#[test]
+fn no_empty_server_is_kept_for_a_pod_that_cannot_be_evicted() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "max: 3"));
+    sim.apply(manifest::replica_set("db", 1, "1", &format!("spec: {{nodeSelector: {{{}: workers}}}}", keys::POOL)));
+    sim.apply(manifest::budget("db", "minAvailable: 1"));
+    let [name] = sim.settled("workers");
+    sim.running("db", 1);
+
+    sim.delete("machines", &name);
+    sim.until("a server is bought for the pod", || sim.servers().len() == 2);
+    sim.within(hours(1), "it is given back", || sim.servers().len() == 1);
+    sim.advance(hours(3));
+    assert_eq!((sim.servers().len(), sim.deleted().len()), (1, 1));
+    assert!(sim.machine(&name)["spec"]["moves"].is_null());
+
+    sim.delete("poddisruptionbudgets", "db");
+    sim.gone(&name);
+    sim.running("db", 1);
+}
+
+/// An admission webhook chooses the code of its refusal.
+#[test]
+fn a_drain_that_is_refused_without_a_budget_warns_with_the_answer() {
+    for code in [400, 403, 429, 500] {
+        let (sim, [name]) = with_workers();
+        place(&sim, "broker", &name, Some("Operator"), "");
+        sim.disturb_api(move |request| request.is_eviction().then_some(Fault::Refuse(code)));
+        sim.delete("machines", &name);
+        let warning = || sim.events(&name).into_iter().find(|event| event.reason == "DrainBlocked" && event.is_warning);
+        sim.advance(minutes(9));
+        assert!(warning().is_none());
+        sim.within(minutes(2), "it warns", || warning().is_some());
+        let message = warning().unwrap().message;
+        assert!(message.contains("default/broker") && message.contains("unable to handle the request"), "{message}");
+
+        sim.stop_faults();
+        sim.gone(&name);
+    }
 }
 
 fn is_drained(sim: &Simulation, name: &str) -> bool {

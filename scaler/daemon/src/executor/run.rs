@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Context;
 use futures::{StreamExt, stream};
@@ -29,6 +29,7 @@ pub struct Executor {
     joining: Joining,
     steering: Steering,
     evicted_at: HashMap<String, Timestamp>,
+    eviction_refusals: BTreeMap<String, String>,
     /// The last pass's errors, so that one that lasts is logged once.
     logged: BTreeSet<String>,
 }
@@ -45,11 +46,22 @@ pub struct Written {
 
 impl Executor {
     pub fn new(client: Client, joining: Joining) -> Self {
-        Self { client, joining, steering: Steering::default(), evicted_at: HashMap::new(), logged: BTreeSet::new() }
+        Self {
+            client,
+            joining,
+            steering: Steering::default(),
+            evicted_at: HashMap::new(),
+            eviction_refusals: BTreeMap::new(),
+            logged: BTreeSet::new(),
+        }
     }
 
     pub fn steering_failure(&self, now: Timestamp) -> Option<String> {
         self.steering.failure(now)
+    }
+
+    pub fn eviction_refusals(&self) -> &BTreeMap<String, String> {
+        &self.eviction_refusals
     }
 
     pub async fn carry_out(&mut self, plan: &Plan, snapshot: &Snapshot<'_>, provider: &mut impl Provider) -> Written {
@@ -108,6 +120,7 @@ impl Executor {
 
         // However often it plans, a node gets one round of evictions in an interval.
         self.evicted_at.retain(|_, at| !snapshot.has_lasted(EVICTION_INTERVAL, *at));
+        let mut refusals = std::mem::take(&mut self.eviction_refusals);
         self.steering.forget_placed(snapshot.cluster);
         // Nothing else is as urgent as an order.
         by_machine.sort_by_key(|(machine, _)| !orders.contains_key(machine.name()));
@@ -127,6 +140,7 @@ impl Executor {
                 steering: &self.steering,
                 machine: machine.clone(),
                 may_evict,
+                eviction_refusal: refusals.remove(machine.name()).filter(|_| evicts),
                 order: orders.remove(machine.name()),
                 request: None,
                 steered: None,
@@ -141,6 +155,7 @@ impl Executor {
                 Some(Request::Act(server, act)) => provider.act(&run.machine, server, act),
                 None => {}
             }
+            self.eviction_refusals.extend(run.eviction_refusal.map(|refusal| (run.machine.name().into(), refusal)));
             written.errors.extend(result.err());
             written.machines.push(run.machine);
             steered.extend(run.steered);

@@ -26,6 +26,8 @@ pub struct MachineSteps<'a, R> {
     /// As it was last written.
     pub machine: Machine,
     pub may_evict: bool,
+    /// Of the last round of evictions, in this pass or an earlier one.
+    pub eviction_refusal: Option<String>,
     /// `None` if the provider wants an order to wait.
     pub order: Option<PreparedOrder<R>>,
     /// What is to be asked of the provider afterwards.
@@ -88,7 +90,13 @@ impl<'a, R> MachineSteps<'a, R> {
             }
             Step::Evict { not_yet } => {
                 let began = self.machine.spec.removal.as_ref().ok_or(Overtaken)?.since.0;
-                drain::evict_step(client, node, began, snapshot.now, not_yet).await.context("cannot evict its pods")?;
+                let round = drain::evict_step(client, node, began, snapshot.now, not_yet).await;
+                self.eviction_refusal = match &round {
+                    Ok(progress) => progress.blocked_by.clone(),
+                    Err(kube::Error::Api(status)) => Some(status.message.clone()),
+                    Err(_) => None,
+                };
+                round.context("cannot evict its pods")?;
             }
             Step::Uncordon(cause) => drain::uncordon(client, node, *cause).await.context("cannot uncordon it")?,
             Step::ConfirmTainted => {

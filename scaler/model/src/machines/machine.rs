@@ -68,6 +68,8 @@ pub struct MachineInfo<'a> {
     pub keep: Option<Why<KeepReason>>,
     /// The particulars of a removal's reason.
     pub removal_detail: Option<String>,
+    /// Its removal cannot be given up, and its drain has timed out. Its pods may stay for any time.
+    pub is_stuck_draining: bool,
 }
 
 impl<'a> MachineInfo<'a> {

@@ -69,7 +69,7 @@ pub fn note(
     let nodes = state.scheduler.nodes();
     for id in machines.ids() {
         let machine = &mut machines[id];
-        if !machine.is_leaving() && !has_successors(id) {
+        if machine.is_stuck_draining || (!machine.is_leaving() && !has_successors(id)) {
             machine.decision.notes.moves.clear();
             continue;
         }

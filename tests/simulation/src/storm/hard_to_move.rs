@@ -62,16 +62,15 @@ pub fn tidy_up(sim: &Simulation) {
     }
 }
 
-/// Mends what holds a removal that a person has asked for.
-pub fn unblock_removals(sim: &Simulation) {
-    lift_protections(sim);
-    let machines = sim.list("machines");
-    let is_leaving = |node: &str| machines.iter().any(|it| it.name() == node && it["spec"]["removal"].is_object());
-    if sim.pods(LONE_REPLICAS).iter().any(|pod| is_leaving(pod.node())) {
+/// Does what a warning asks for, once the lone replica's budget holds a removal that cannot be called off.
+pub fn unblock_drain(sim: &Simulation) {
+    let is_blocked = |node: &str| sim.events(node).iter().any(|event| event.reason == "DrainBlocked");
+    let has_budget = sim.get("poddisruptionbudgets", LONE_REPLICAS).is_some();
+    if has_budget && sim.pods(LONE_REPLICAS).iter().any(|pod| is_blocked(pod.node())) {
         sim.delete("poddisruptionbudgets", LONE_REPLICAS);
     }
 }
 
-fn lift_protections(sim: &Simulation) {
+pub fn lift_protections(sim: &Simulation) {
     sim.cloud(|project| project.servers.values_mut().for_each(|server| server.is_protected = false));
 }

@@ -113,7 +113,10 @@ impl Storm<'_> {
         self.wait_for(liveness::unattended);
         self.undo_mishaps();
         operator::delete_remains(self.sim, &self.lost_machines);
-        self.wait_for(liveness::at_peace);
+        self.wait_for(|sim| {
+            hard_to_move::unblock_drain(sim);
+            liveness::at_peace(sim)
+        });
     }
 
     fn set_up(&mut self) {
@@ -258,7 +261,7 @@ impl Storm<'_> {
     /// People start what they stopped, and mend all but one server, which is left to repair.
     fn undo_mishaps(&mut self) {
         history::note("people undo what they did");
-        hard_to_move::unblock_removals(self.sim);
+        hard_to_move::lift_protections(self.sim);
         for (deployment, _) in MACHINE_DEPLOYMENTS.into_iter().filter(|_| self.has_cluster_api) {
             set_paused(self.sim, deployment, false);
         }

@@ -5,10 +5,12 @@ use muster_model::{MachineInfo, Power};
 
 /// How many have yet to detach.
 pub fn attached(machine: &MachineInfo) -> usize {
-    if machine.node.is_none() {
+    let cluster = machine.snapshot.cluster;
+    // A server goes on unmounting after somebody has deleted its Node.
+    let has_lost_its_node = machine.has_joined() && !cluster.nodes.contains_key(machine.node_name);
+    if machine.node.is_none() && !has_lost_its_node {
         return 0;
     }
-    let cluster = machine.snapshot.cluster;
     // A DaemonSet's volume stays attached for as long as the server runs.
     let running = machine.snapshot.pods_on(machine.node_name).filter(|named| named.pod.stops_by.is_none());
     let claims = running.flat_map(|named| &named.pod.claims);

@@ -170,6 +170,20 @@ fn attach_volume(sim: &Simulation, node: &str) {
 }
 
 #[test]
+fn a_server_waits_for_its_volumes_although_its_node_is_deleted() {
+    let (sim, [name]) = with_workers();
+    attach_volume(&sim, &name);
+    sim.delete("machines", &name);
+    sim.until("it is drained", || is_drained(&sim, &name));
+    sim.delete("nodes", &name);
+    sim.advance(minutes(4));
+    assert!(sim.server(&name).is_some_and(|server| server.is_on));
+
+    sim.within(minutes(3), "it goes after the timeout", || sim.server(&name).is_none());
+    assert!(!sim.deleted()[0].is_on);
+}
+
+#[test]
 fn a_server_outlives_its_volume_attachments_or_is_switched_off_first() {
     let (sim, nodes) = with_workers::<2>();
     sim.apply(manifest::daemon_set("csi-node", "50m"));

@@ -7,7 +7,7 @@ use muster_model::{
 };
 use muster_shared::{
     drain::{CordonCause, taken_over_at},
-    resources::{RemovalReason, Taint, TaintEffect},
+    resources::{Taint, TaintEffect},
 };
 
 use crate::{
@@ -172,7 +172,7 @@ impl DeletionSteps {
 }
 
 fn deletion(machine: &MachineInfo) -> DeletionSteps {
-    let Some((removal, drained_at)) = machine.phase.removal().zip(machine.phase.drained_at()) else {
+    let Some(drained_at) = machine.phase.drained_at() else {
         return DeletionSteps::default();
     };
     let is_stored = Phase::read(machine.stored).drained_at() == Some(drained_at);
@@ -180,7 +180,7 @@ fn deletion(machine: &MachineInfo) -> DeletionSteps {
         return DeletionSteps::default();
     }
     match &machine.server.state {
-        ServerState::Exists(server) => delete_server(machine, server, removal, drained_at),
+        ServerState::Exists(server) => delete_server(machine, server, drained_at),
         // A token for another project gets the same answer.
         ServerState::Gone(Absence::NotFound) if machine.is_alive() => DeletionSteps::waits(format!(
             "{} does not show its server, but its node has lately been alive",
@@ -215,7 +215,7 @@ fn delete_node_and_machine(machine: &MachineInfo) -> DeletionSteps {
     DeletionSteps { steps, remark: None }
 }
 
-fn delete_server(machine: &MachineInfo, server: &Server, removal: Removal, drained_at: Timestamp) -> DeletionSteps {
+fn delete_server(machine: &MachineInfo, server: &Server, drained_at: Timestamp) -> DeletionSteps {
     if let Some(how_to_lift) = &server.delete_protection {
         return DeletionSteps::waits(format!("its server has delete protection: {how_to_lift}"));
     }
@@ -244,6 +244,6 @@ fn delete_server(machine: &MachineInfo, server: &Server, removal: Removal, drain
         };
     }
     // Otherwise a server that is off by now was powered off by a person, and stays.
-    let even_if_off = is_powering_off || removal.reason == RemovalReason::Requested || !machine.has_joined();
+    let even_if_off = is_powering_off || machine.is_deleted() || !machine.has_run();
     DeletionSteps { steps: act_on(machine, Act::Delete { even_if_off }).into_iter().collect(), remark: None }
 }

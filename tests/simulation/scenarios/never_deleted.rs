@@ -1,10 +1,11 @@
 //! What the scaler leaves alone, however idle it looks.
 
+use muster_shared::keys;
 use muster_simulation::{
     Json, SCALER, Simulation,
     api::{self, Verb},
     cloud::{self, Error, Operation},
-    hours, manifest, minutes, now,
+    hours, manifest, minutes, now, seconds,
 };
 
 use crate::setup::{none_is_being_removed, set_min, with_workers};
@@ -69,6 +70,35 @@ fn protected_stateful_and_powered_off_machines_stay_until_a_person_asks() {
         sim.delete("machines", name);
     }
     sim.nothing_left();
+}
+
+/// Listings are a minute apart, so only the read just before the deletion can tell.
+#[test]
+fn a_server_that_is_powered_off_as_its_time_ends_stays() {
+    for is_for_verify in [true, false] {
+        let sim = Simulation::start();
+        sim.apply(manifest::pool("workers", ""));
+        if is_for_verify {
+            let until = format!("{}: '{}'", keys::VERIFY_UNTIL, now() + seconds(200));
+            sim.patch("nodepools", "workers", &format!("metadata: {{annotations: {{{until}}}}}"));
+        } else {
+            sim.before_boot(|host| host.boot_takes = None);
+            set_min(&sim, 1);
+        }
+        sim.until("it has a server", || sim.list("machines").iter().any(|it| it["spec"]["server"]["id"].is_i64()));
+        let server = sim.servers().remove(0);
+        if !is_for_verify {
+            sim.patch("machines", &server.name, &format!("status: {{stage: Connected, hetznerID: {}}}", server.id));
+        }
+        // A server without a Node would otherwise be gone in the same instant.
+        let late = api::Fault::AnswerLate(seconds(2));
+        sim.disturb_api(move |request| (request.verb == Verb::Get && request.resource == "nodes").then_some(late));
+        sim.within(minutes(20), "its removal begins", || !none_is_being_removed(&sim));
+        sim.switch(&server.name, false);
+        sim.advance(minutes(10));
+        assert!(sim.server(&server.name).is_some(), "for verify: {is_for_verify}");
+        sim.event(&server.name, "PoweredOff");
+    }
 }
 
 #[test]

@@ -10,12 +10,15 @@ use crate::{
 };
 
 impl MachineInfo<'_> {
+    /// A new server passes through `off`, and one that stays there has never run. Any other was powered off.
+    pub fn has_run(&self) -> bool {
+        self.has_joined() || self.own_server().is_some_and(|server| self.stored.has_heard_from(server.id))
+    }
+
     /// What only `kubectl delete mm` overrides. Data may be lost with such a machine, or a person wants it as it is.
     pub fn protection(&self) -> Option<Why<KeepReason>> {
         let name = self.name;
-        // A new server passes through `off`, and one that stays there has never run.
-        let has_reported = self.own_server().is_some_and(|server| self.stored.has_heard_from(server.id));
-        if self.is_powered_off() && (self.has_joined() || has_reported) {
+        if self.is_powered_off() && self.has_run() {
             let detail =
                 format!("somebody powered it off; it is billed all the same, until `kubectl delete mm {name}`");
             return Some(KeepReason::PoweredOff.because(detail));

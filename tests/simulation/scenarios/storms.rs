@@ -1,7 +1,6 @@
 //! Seeded runs under every kind of fault. `MUSTER_SIMULATION_SEEDS=17..18` chooses others.
 
 use std::{
-    ops::Range,
     sync::{
         Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -11,19 +10,20 @@ use std::{
 
 use muster_simulation::storm;
 
-const SEEDS: Range<u64> = 0..16;
+/// Each of a seed's lowest six bits adds a kind of trouble. These have each alone, and all together.
+const SEEDS: [u64; 14] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 61, 62, 63];
 
-fn chosen_seeds() -> Option<Range<u64>> {
+fn chosen_seeds() -> Option<Vec<u64>> {
     let text = std::env::var("MUSTER_SIMULATION_SEEDS").ok()?;
     let (from, to) = text.split_once("..").expect("write the seeds as 17..18");
-    Some(from.parse().unwrap()..to.parse().unwrap())
+    Some((from.parse().unwrap()..to.parse().unwrap()).collect())
 }
 
 #[test]
 fn storms_leak_and_lose_nothing_and_end_in_peace() {
-    let seeds = chosen_seeds().unwrap_or(SEEDS);
-    let count = seeds.clone().count();
-    let (left, failed, deletions) = (Mutex::new(seeds), Mutex::new(Vec::new()), AtomicUsize::new(0));
+    let seeds = chosen_seeds().unwrap_or(SEEDS.into());
+    let count = seeds.len();
+    let (left, failed, deletions) = (Mutex::new(seeds.into_iter()), Mutex::new(Vec::new()), AtomicUsize::new(0));
     let next = || left.lock().unwrap().next();
     let work = || {
         while let Some(seed) = next() {

@@ -49,7 +49,8 @@ pub fn check_purchase(world: &mut World, server: &Server) {
     if limit(&pool["spec"]["max"]).is_some_and(|max| prices.len() as u64 > max) && !was_just_edited(world, &name) {
         world.violate(format!("pool {name} is over its max"));
     }
-    if limit(&pool["spec"]["monthlyBudget"]).is_some_and(|budget| prices.iter().sum::<u64>() > budget * 100) {
+    let is_over = limit(&pool["spec"]["monthlyBudget"]).is_some_and(|budget| prices.iter().sum::<u64>() > budget * 100);
+    if is_over && !was_just_edited(world, &format!("{name}/monthlyBudget")) {
         world.violate(format!("pool {name} is over its budget"));
     }
 }
@@ -104,11 +105,21 @@ fn reason_to_keep(world: &World, server: &Server, machine: &Value) -> Option<&'s
         Some("it is a member")
     } else if is_protected && !was_just_edited(world, &server.name) {
         Some("its Node is protected")
+    } else if has_local_volume(world, &server.name) {
+        Some("a volume is on its disk")
     } else if !server.is_on && !server.is_off_on_request {
         Some("a person powered it off")
     } else {
         None
     }
+}
+
+fn has_local_volume(world: &World, node: &str) -> bool {
+    world.api.store.all("persistentvolumes").iter().any(|volume| {
+        let term = &volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0];
+        let is_here = volume["spec"]["local"].is_object() && term["matchExpressions"][0]["values"][0] == node;
+        is_here && !was_just_edited(world, volume.name())
+    })
 }
 
 pub fn check_new_group(world: &mut World, name: &str, labels: &Labels) {

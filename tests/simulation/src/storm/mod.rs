@@ -3,6 +3,8 @@
 mod faults;
 mod hard_to_move;
 mod operator;
+mod pool_edits;
+mod unusual_pods;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -58,6 +60,8 @@ pub fn run(seed: u64, keeps_history: bool) -> Report {
         has_operator: seed % 4 >= 2,
         has_mixed_load: seed % 8 >= 4,
         is_hard_to_move: seed % 16 >= 8,
+        has_pool_edits: seed % 32 >= 16,
+        has_unusual_pods: seed % 64 >= 32,
         lost_machines: Vec::new(),
     };
     let failure =
@@ -74,6 +78,8 @@ struct Storm<'s> {
     has_operator: bool,
     has_mixed_load: bool,
     is_hard_to_move: bool,
+    has_pool_edits: bool,
+    has_unusual_pods: bool,
     lost_machines: Vec<Value>,
 }
 
@@ -93,6 +99,13 @@ impl Storm<'_> {
             if self.is_hard_to_move {
                 hard_to_move::mishap(self.sim, &mut self.random);
             }
+            if self.has_unusual_pods {
+                unusual_pods::mishap(self.sim, &mut self.random);
+            }
+            if self.has_pool_edits {
+                self.bring_back_pool_a();
+                pool_edits::act(self.sim, &mut self.random);
+            }
             if self.has_operator {
                 operator::act(self.sim, &mut self.random, &mut self.lost_machines);
                 self.bring_back_pool_a();
@@ -108,6 +121,12 @@ impl Storm<'_> {
         if self.has_operator {
             self.bring_back_pool_a();
             operator::tidy_up(self.sim);
+        }
+        if self.has_pool_edits {
+            pool_edits::tidy_up(self.sim);
+        }
+        if self.has_unusual_pods {
+            unusual_pods::tidy_up(self.sim);
         }
         hard_to_move::tidy_up(self.sim);
         self.wait_for(liveness::unattended);
@@ -156,6 +175,9 @@ impl Storm<'_> {
         sim.apply(manifest::budget("db", "maxUnavailable: 1"));
         if self.is_hard_to_move {
             hard_to_move::set_up(sim, &mut self.random);
+        }
+        if self.has_unusual_pods {
+            unusual_pods::set_up(sim);
         }
         sim.world.lock().schedules_at_random = self.random.bool();
 

@@ -10,8 +10,8 @@ use std::{
 
 use muster_simulation::storm;
 
-/// Each of a seed's lowest six bits adds a kind of trouble. These have each alone, and all together.
-const SEEDS: [u64; 14] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 61, 62, 63];
+/// Each of a seed's lowest seven bits adds a kind of trouble. These have each alone, and all together.
+const SEEDS: [u64; 15] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 16, 32, 64, 125, 126, 127];
 
 fn chosen_seeds() -> Option<Vec<u64>> {
     let text = std::env::var("MUSTER_SIMULATION_SEEDS").ok()?;

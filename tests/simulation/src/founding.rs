@@ -51,6 +51,7 @@ pub fn new_world(seed: u64) -> World {
         schedules_at_random: false,
         lowered_by_people: 0,
         edited_at: Default::default(),
+        max_servers: None,
         missing_nodes: Default::default(),
         violations: Vec::new(),
     };

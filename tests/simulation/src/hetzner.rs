@@ -46,7 +46,7 @@ impl Client {
         if process.is_cancelled() {
             return std::future::pending().await;
         }
-        let fault = world.lock().cloud.faults.as_mut().and_then(|rule| rule(&operation));
+        let fault = world.lock().cloud.fault_for(&operation);
         if let Some(fault) = fault {
             history::note(format!("fault: {fault:?} for {operation:?}"));
         }

@@ -49,6 +49,9 @@ pub fn check_purchase(world: &mut World, server: &Server) {
     if limit(&pool["spec"]["max"]).is_some_and(|max| prices.len() as u64 > max) && !was_just_edited(world, &name) {
         world.violate(format!("pool {name} is over its max"));
     }
+    if world.max_servers.is_some_and(|max| world.bought().count() > max) {
+        world.violate("the cluster is over its --max-servers".into());
+    }
     let is_over = limit(&pool["spec"]["monthlyBudget"]).is_some_and(|budget| prices.iter().sum::<u64>() > budget * 100);
     if is_over && !was_just_edited(world, &format!("{name}/monthlyBudget")) {
         world.violate(format!("pool {name} is over its budget"));

@@ -41,8 +41,9 @@ impl Simulation {
         history::start();
         // The scaler draws names and pauses from the thread's own generator.
         fastrand::seed(seed);
+        let max_servers = settings.max_servers.map(|max| max.get());
         let simulation = Self {
-            world: Shared::new(founding::new_world(fastrand::u64(..))),
+            world: Shared::new(World { max_servers, ..founding::new_world(fastrand::u64(..)) }),
             replicas: RefCell::default(),
             settings,
             tasks: LocalSet::new(),

@@ -39,6 +39,8 @@ pub struct World {
     pub missing_nodes: BTreeMap<String, Timestamp>,
     /// When a storm last changed the pool or Node of each name.
     pub edited_at: BTreeMap<String, Timestamp>,
+    /// The scaler's `--max-servers`.
+    pub max_servers: Option<usize>,
     pub violations: Vec<String>,
 }
 
@@ -72,6 +74,10 @@ impl World {
 
     pub fn bought_for<'w>(&'w self, pool: &'w str) -> impl Iterator<Item = &'w Server> {
         self.bought().filter(move |server| server.labels.get(keys::POOL).is_some_and(|own| own == pool))
+    }
+
+    pub fn is_at_max_servers(&self) -> bool {
+        self.max_servers.is_some_and(|max| self.bought().count() >= max)
     }
 
     pub fn host(&mut self, name: &str) -> Option<&mut Host> {

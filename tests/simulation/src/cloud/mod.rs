@@ -4,5 +4,5 @@ pub mod catalog;
 mod operation;
 mod project;
 
-pub use operation::{Act, Call, Error, Fault, Operation};
+pub use operation::{Act, Call, Error, Fault, Operation, Restriction};
 pub use project::{Group, NETWORK, NewServer, Project, SUBNETS, Server};

@@ -72,7 +72,9 @@ impl Error {
     pub const LOCKED: Self = Self::new(423, "locked", "server is locked");
     pub const NAME_TAKEN: Self = Self::new(409, "uniqueness_error", "name is already used");
     pub const NOT_FOUND: Self = Self::new(404, "not_found", "not found");
+    pub const QUOTA: Self = Self::new(403, "resource_limit_exceeded", "server limit reached");
     pub const RATE_LIMIT: Self = Self::new(429, "rate_limit_exceeded", "limit of requests per hour reached");
+    pub const READ_ONLY: Self = Self::new(403, "forbidden", "insufficient permissions for this request");
     pub const SOLD_OUT: Self = Self::new(412, "resource_unavailable", "error during placement");
     pub const UNAUTHORIZED: Self = Self::new(401, "unauthorized", "unable to authenticate");
     pub const UNAVAILABLE: Self = Self::new(503, "unavailable", "service unavailable");
@@ -80,6 +82,26 @@ impl Error {
 
     pub const fn new(status: u16, code: &'static str, message: &'static str) -> Self {
         Self { status, code, message }
+    }
+}
+
+/// What refuses requests for as long as it lasts.
+#[derive(Clone, Copy, Debug)]
+pub enum Restriction {
+    WrongToken,
+    ReadOnlyToken,
+    Quota,
+    RateLimit,
+}
+
+impl Restriction {
+    pub fn refusal(self, operation: &Operation) -> Option<Error> {
+        match self {
+            Self::WrongToken => Some(Error::UNAUTHORIZED),
+            Self::ReadOnlyToken => operation.is_write().then_some(Error::READ_ONLY),
+            Self::Quota => operation.is_order().then_some(Error::QUOTA),
+            Self::RateLimit => Some(Error::RATE_LIMIT),
+        }
     }
 }
 

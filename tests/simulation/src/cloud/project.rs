@@ -7,7 +7,7 @@ use muster_shared::resources::Labels;
 
 use super::{
     catalog,
-    operation::{Act, Call, Error, Fault, Operation},
+    operation::{Act, Call, Error, Fault, Operation, Restriction},
 };
 use crate::clock::{self, seconds};
 
@@ -32,6 +32,7 @@ pub struct Project {
     pub requests_left: Option<u32>,
     /// Servers that the API does not show, as to a token for another project.
     pub hidden: Vec<i64>,
+    pub restriction: Option<Restriction>,
     pub ledger: Vec<Call>,
     pub(crate) faults: Option<FaultRule>,
     /// By id: when each ends, and whether it succeeds.
@@ -99,6 +100,11 @@ impl Project {
 
     pub fn named(&mut self, name: &str) -> &mut Server {
         self.servers.values_mut().find(|server| server.name == name).unwrap_or_else(|| panic!("no server {name}"))
+    }
+
+    pub(crate) fn fault_for(&mut self, operation: &Operation) -> Option<Fault> {
+        let refusal = self.restriction.and_then(|restriction| restriction.refusal(operation));
+        refusal.map(Fault::Refuse).or_else(|| self.faults.as_mut()?(operation))
     }
 
     pub fn members_of(&self, group: i64) -> Vec<i64> {

@@ -1,5 +1,6 @@
 //! A seeded run of a small cluster under every kind of fault, and the calm after it.
 
+mod account;
 mod faults;
 mod hard_to_move;
 mod operator;
@@ -20,6 +21,7 @@ use serde_json::Value;
 use crate::{
     api::Break,
     clock::{self, minutes, seconds},
+    cloud::Server,
     cluster::STOP_SECONDS,
     history,
     host::Ailment,
@@ -48,20 +50,28 @@ pub struct Report {
 }
 
 pub fn run(seed: u64, keeps_history: bool) -> Report {
-    let settings =
-        Settings { join_deadline: Period::minutes(4), drain_timeout: Period::minutes(2), ..Settings::default() };
+    let (has_cluster_api, has_account_trouble) = (seed % 2 == 1, seed % 128 >= 64);
+    let settings = Settings {
+        join_deadline: Period::minutes(4),
+        drain_timeout: Period::minutes(2),
+        // People and rollouts add Cluster API's machines whatever the cap.
+        max_servers: (has_account_trouble && !has_cluster_api).then(|| "5".parse().unwrap()),
+        ..Settings::default()
+    };
     let mut sim = Simulation::start_with(seed, settings);
     sim.shows_history = false;
     let mut storm = Storm {
         sim: &sim,
         random: Rng::with_seed(seed),
         restarts: 0,
-        has_cluster_api: seed % 2 == 1,
+        has_cluster_api,
         has_operator: seed % 4 >= 2,
         has_mixed_load: seed % 8 >= 4,
         is_hard_to_move: seed % 16 >= 8,
         has_pool_edits: seed % 32 >= 16,
         has_unusual_pods: seed % 64 >= 32,
+        has_account_trouble,
+        handed_back: Vec::new(),
         lost_machines: Vec::new(),
     };
     let failure =
@@ -80,6 +90,8 @@ struct Storm<'s> {
     is_hard_to_move: bool,
     has_pool_edits: bool,
     has_unusual_pods: bool,
+    has_account_trouble: bool,
+    handed_back: Vec<Server>,
     lost_machines: Vec<Value>,
 }
 
@@ -98,6 +110,9 @@ impl Storm<'_> {
             }
             if self.is_hard_to_move {
                 hard_to_move::mishap(self.sim, &mut self.random);
+            }
+            if self.has_account_trouble {
+                account::mishap(self.sim, &mut self.random, &mut self.handed_back);
             }
             if self.has_unusual_pods {
                 unusual_pods::mishap(self.sim, &mut self.random);
@@ -118,6 +133,9 @@ impl Storm<'_> {
         self.sim.stop_faults();
         self.sim.cloud(|project| project.stock.clear());
         self.sim.before_boot(|_| {});
+        if self.has_account_trouble {
+            account::tidy_up(self.sim, &mut self.random, &self.handed_back);
+        }
         if self.has_operator {
             self.bring_back_pool_a();
             operator::tidy_up(self.sim);
@@ -290,6 +308,9 @@ impl Storm<'_> {
         // Pool `a` has room for all of `web`, but not always for both.
         if self.has_mixed_load {
             self.sim.scale("light", 0);
+        }
+        if self.sim.world.lock().max_servers.is_some() {
+            self.sim.scale("web", 2);
         }
         let world = &mut *self.sim.world.lock();
         // No rollout ends while one of its machines never boots.

@@ -157,6 +157,43 @@ async fn a_blocked_scale_down_is_undone_but_a_requested_removal_waits() {
     lab.gone(&name).await;
 }
 
+const NO_EVICTIONS: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: no-evictions}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}]
+  validations: [{expression: 'false', message: its operator moves it}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: no-evictions}
+spec: {policyName: no-evictions, validationActions: [Deny]}
+";
+
+#[tokio::test]
+async fn a_drain_that_admission_control_refuses_warns_with_its_answer() {
+    let (lab, [name]) = lab_with(&[("MUSTER_DRAIN_TIMEOUT", "5s")]).await;
+    lab.patch("nodepools", "workers", json!({"spec": {"max": 1}})).await;
+    lab.apply(&manifest::deployment("broker", 1, "100m", "spec: {nodeSelector: {muster.k3s/pool: workers}}")).await;
+    lab.running("broker", 1).await;
+    lab.apply(NO_EVICTIONS).await;
+    let rehearsal = ["drain", &name, "--dry-run=server", "--ignore-daemonsets"];
+    lab.eventually("the policy holds", async || lab.kubectl(&rehearsal).await.stderr.contains("moves it")).await;
+
+    lab.delete("machines", &name).await;
+    let message = lab.event(&name, "DrainBlocked").await;
+    assert!(message.contains("default/broker") && message.contains("its operator moves it"), "{message}");
+    let why = lab.muster(&["why", &format!("node/{name}")]).await.stdout;
+    assert!(why.contains("its drain is overdue"), "{why}");
+
+    assert!(
+        lab.kubectl(&["delete", "validatingadmissionpolicybinding", "no-evictions"]).await.stdout.contains("deleted")
+    );
+    lab.gone(&name).await;
+}
+
 #[tokio::test]
 async fn a_node_that_is_used_again_while_its_deletion_waits_is_drained_again() {
     let (lab, [name]) = lab_with(&[]).await;

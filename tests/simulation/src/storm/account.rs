@@ -42,7 +42,9 @@ pub fn tidy_up(sim: &Simulation, random: &mut Rng, handed_back: &[Server]) {
         project.shown_unavailable.clear();
     });
     for Server { name, labels, .. } in handed_back {
-        let is_claimed = sim.get("machines", name).is_some_and(|it| it.uid() == labels[keys::MACHINE_UID]);
+        // Once its Machine has gone it would be a new server, which no scaler can count before its next listing.
+        let machine = sim.get("machines", name).filter(|machine| !machine.is_deleting());
+        let is_claimed = machine.is_some_and(|machine| machine.uid() == labels[keys::MACHINE_UID]);
         if is_claimed && random.bool() {
             history::note(format!("person: restores the labels of {name}"));
             sim.cloud(|project| project.named(name).labels = labels.clone());

@@ -108,7 +108,8 @@ fn a_removal_that_waits_for_delete_protection_warns_of_its_cost() {
     sim.delete("machines", &name);
     assert!(sim.event(&name, "DeletionBlocked").contains("hcloud server disable-protection"));
     sim.advance(hours(2));
-    assert!(sim.events(&name).iter().any(|event| event.reason == "DeletionBlocked" && event.is_warning));
+    let events = sim.events(&name);
+    assert!(events.iter().rev().take(4).all(|event| event.is_warning), "{events:?}");
 
     sim.cloud(|project| project.named(&name).is_protected = false);
     sim.gone(&name);

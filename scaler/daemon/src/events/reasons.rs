@@ -77,8 +77,10 @@ fn removed_machine(Remove { machine: name, why, blocked }: &Remove, cluster: &Cl
     };
     let reason = format!("{:?}", why.reason);
     let has_failed = matches!(why.reason, RemovalReason::NeverJoined | RemovalReason::Unhealthy);
+    // Each event is repeated on its own schedule, so this one may be the last that a person sees.
+    let is_warning = has_failed || blocked.is_some();
     let mut reasons =
-        vec![Reason::new(regarding.clone(), REMOVE, &reason, &format!("removing: {}", why.detail), has_failed)];
+        vec![Reason::new(regarding.clone(), REMOVE, &reason, &format!("removing: {}", why.detail), is_warning)];
     reasons.extend(blocked.as_ref().map(|blocked| match blocked {
         Blocked::Drain(cause) => Reason::new(regarding, "Drain", "DrainBlocked", cause, true),
         Blocked::Deletion(cause) => Reason::new(regarding, "Delete", "DeletionBlocked", cause, true),

@@ -1,9 +1,9 @@
 //! The limits that every purchase counts against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::{Bounds, Catalog, NetworkLimit, ServerState, Settings, Snapshot, WaitReason, Why, counted};
-use muster_shared::resources::NodePool;
+use muster_shared::resources::{Member, NodePool};
 
 use super::PoolOffer;
 use crate::{
@@ -24,6 +24,8 @@ pub struct Limits<'a> {
     snapshot: &'a Snapshot<'a>,
     /// Set if the scaler has `--max-servers` or `--monthly-budget`.
     cluster: Option<LimitId>,
+    /// Those of the pools that lack a member, and have room for it.
+    awaiting_members: BTreeSet<LimitId>,
 }
 
 enum Kind<'a> {
@@ -41,7 +43,13 @@ impl<'a> Limits<'a> {
     pub fn new(machines: &PlannedMachines<'a>) -> Self {
         let snapshot = machines.snapshot;
         let Settings { max_servers, monthly_budget, .. } = *snapshot.settings;
-        let mut limits = Self { allowance: Allowance::default(), kinds: Vec::new(), snapshot, cluster: None };
+        let mut limits = Self {
+            allowance: Allowance::default(),
+            kinds: Vec::new(),
+            snapshot,
+            cluster: None,
+            awaiting_members: BTreeSet::new(),
+        };
         if max_servers.is_some() || monthly_budget.is_some() {
             let usage = machines.cluster_usage();
             let servers = max_servers.map_or(ANY_NUMBER, |max| max.get().saturating_sub(usage.machines));
@@ -83,7 +91,16 @@ impl<'a> Limits<'a> {
                     .unwrap_or_else(|| self.add(Kind::Network(limit, catalog.provider.name), room_in(machines, limit))),
             );
         }
+        let is_missing = |member: &Member| machines.member(name, &member.name).is_none_or(|it| !it.counts());
+        if usage.machines < max && pool.spec.members.iter().any(is_missing) {
+            self.awaiting_members.extend(&ids);
+        }
         ids
+    }
+
+    /// `of_pool` is what [`Self::add_pool`] returned.
+    pub fn is_pool_full(&self, of_pool: &[LimitId], allowance: &Allowance) -> bool {
+        of_pool.iter().any(|&id| matches!(self.kinds[id], Kind::Size) && allowance.0[id].servers == 0)
     }
 
     /// By type: the limit that only its own purchases count against.
@@ -113,25 +130,30 @@ impl<'a> Limits<'a> {
     pub fn binding(&self, offer: &PoolOffer, allowance: &Allowance) -> Option<Why<WaitReason>> {
         let id = *offer.limits.iter().find(|&&id| !allowance.0[id].permits(offer.price))?;
         let (pool, spec, left) = (offer.pool_name, &offer.pool.spec, allowance.0[id]);
+        // Whoever counts the servers would otherwise find the limit not reached.
+        let has_kept_place = self.awaiting_members.contains(&id) && self.allowance.0[id].servers > 0;
+        let kept = if has_kept_place { ", with a place kept for a member" } else { "" };
         Some(match self.kinds[id] {
             Kind::Size if left.servers == 0 => WaitReason::PoolAtMax
-                .because(format!("pool {pool} is at its max of {}", counted(spec.max?.get(), "machine"))),
+                .because(format!("pool {pool} is at its max of {}{kept}", counted(spec.max?.get(), "machine"))),
             Kind::Size => WaitReason::OverBudget.because(format!(
                 "a {} costs {} a month, and pool {pool} has {} left of its monthlyBudget of {}",
                 offer.template.server_type, offer.price, left.money?, spec.monthly_budget?
             )),
-            Kind::Cluster if left.servers == 0 => WaitReason::ClusterAtMax
-                .because(format!("the cluster is at its --max-servers of {}", self.snapshot.settings.max_servers?.0)),
+            Kind::Cluster if left.servers == 0 => WaitReason::ClusterAtMax.because(format!(
+                "the cluster is at its --max-servers of {}{kept}",
+                self.snapshot.settings.max_servers?.0
+            )),
             Kind::Cluster => WaitReason::ClusterOverBudget.because(format!(
                 "a {} costs {} a month, and the cluster has {} left of its --monthly-budget of {}",
                 offer.template.server_type, offer.price, left.money?, self.snapshot.settings.monthly_budget?
             )),
             Kind::PurchasesPerHour(cap) => WaitReason::PurchaseCap.because(format!(
-                "pool {pool} has bought {} within an hour: if that is right, raise purchasesPerHour",
+                "pool {pool} has bought {} within an hour{kept}: if that is right, raise purchasesPerHour",
                 counted(cap, "server")
             )),
             Kind::Network(NetworkLimit { network, holds, .. }, provider) => WaitReason::NetworkFull
-                .because(format!("network {network} holds the {holds} servers that {provider} allows")),
+                .because(format!("network {network} holds the {holds} servers that {provider} allows{kept}")),
             Kind::Type(Bounds { owner, max, .. }) => {
                 WaitReason::PoolAtMax.because(format!("{owner} is at its max-size of {}", (*max)?))
             }

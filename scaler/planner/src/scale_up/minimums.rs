@@ -44,8 +44,11 @@ pub fn for_members<'o, 'a>(
                     warnings.push(format!("member {} of pool {} is not bought: {cause}", member.name, pool.name));
                 }
             }
-            left.spend(&pool.limits, Money::ZERO);
-            allowance.spend(&pool.limits, Money::ZERO);
+            // In a full pool it can only take another machine's place, which counts against every limit already.
+            if !offers.limits.is_pool_full(&pool.limits, &left) {
+                left.spend(&pool.limits, Money::ZERO);
+                allowance.spend(&pool.limits, Money::ZERO);
+            }
         }
     }
     servers

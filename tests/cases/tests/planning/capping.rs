@@ -49,3 +49,19 @@ fn a_cap_below_what_exists_deletes_nothing_and_says_so() {
     let plan = case.after_idling();
     assert!(plan.remove.is_empty() && plan.warnings.concat().contains("--max-servers of 1"), "{plan:?}");
 }
+
+#[test]
+fn a_member_that_cannot_be_bought_keeps_a_place_under_the_cap_only_if_its_own_pool_has_room() {
+    for (max, expected) in [(1, vec!["workers"]), (2, vec![])] {
+        let mut case = Case::with_pool(SMALL);
+        case.settings.max_servers = Some(Count(2));
+        case.pool("booked", "members: [{name: first}]");
+        case.settle();
+        case.pool("booked", &format!("max: {max}, members: [{{name: first}}, {{name: second, serverType: cx999}}]"));
+        case.pods("web", 2, "1500m", &in_pool("workers", 0));
+        let plan = case.plan();
+        assert_eq!(bought_in(&plan), expected);
+        let why = &plan.unplaceable[0].why;
+        assert_eq!((why.reason, why.detail.contains("a place kept for a member")), (ClusterAtMax, max == 2), "{why:?}");
+    }
+}

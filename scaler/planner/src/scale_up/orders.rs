@@ -30,7 +30,26 @@ pub fn review_orders(offers: &Offers, machines: &mut PlannedMachines) {
             machine.decision.verdict = Verdict::Withdraw;
         }
     }
+    withdraw_doubled_members(machines);
     withdraw_beyond_limits(machines);
+}
+
+/// Where a member's name is taken its Machines get suffixes, so one that turns up late does not clash with the next.
+fn withdraw_doubled_members(machines: &mut PlannedMachines) {
+    for id in machines.ids() {
+        let machine = &machines[id];
+        let is_unsent = matches!(machine.server.state, ServerState::Ordering(OrderState::Unsent));
+        if !is_unsent || machine.spec().member.is_none() || machine.provider().stale.is_some() {
+            continue;
+        }
+        let is_rival = |other: &PlannedMachine| {
+            other.name != machine.name && other.spec().member == machine.spec().member && other.is_staying()
+        };
+        if machines.in_pool(machine.pool_name()).any(is_rival) {
+            machines[id].decision.verdict = Verdict::Withdraw;
+            machines[id].decision.may_order = false;
+        }
+    }
 }
 
 /// A Machine whose write seemed to fail may turn up after another has taken its place under a limit.

@@ -101,6 +101,22 @@ fn a_machine_that_could_no_longer_join_in_time_is_planned_afresh_and_not_ordered
 }
 
 #[test]
+fn of_two_machines_for_one_member_only_one_is_ordered() {
+    let mut case = Case::with_pool("members: [{name: db}]");
+    case.go_live();
+    case.write(&case.plan());
+    let machine = case.cluster.machines.remove("db").unwrap();
+    for name in ["db-early", "db-later"] {
+        let mut copy = machine.clone();
+        (copy.metadata.name, copy.metadata.uid) = (Some(name.into()), Some(name.into()));
+        case.cluster.machines.insert(name.into(), copy);
+    }
+    let plan = case.plan();
+    let count = |wanted: Step| steps(&plan).into_iter().filter(|step| **step == wanted).count();
+    assert_eq!((count(Step::Order), count(Step::DeleteMachine), plan.create.len()), (1, 1, 0));
+}
+
+#[test]
 fn a_server_that_joins_while_it_is_being_deleted_is_drained_first() {
     let mut case = Case::with_pool("min: 1");
     case.write(&case.plan());

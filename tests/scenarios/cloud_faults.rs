@@ -184,3 +184,21 @@ async fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet(
     lab.eventually("its groups are gone", async || groups().len() == 1).await;
     assert_eq!(groups()[0].name(), "theirs");
 }
+
+#[tokio::test]
+async fn a_placement_group_that_has_lost_its_labels_is_left_alone_and_another_is_made() {
+    let lab = Lab::options().baked_image().listing_often().start().await;
+    let groups = || lab.hetzner.with(|project| project.all("placement_groups"));
+    lab.apply(&manifest::pool("workers", "{min: 1, hetzner: {spread: true}}")).await;
+    lab.settled("workers", 1).await;
+    let id = groups()[0]["id"].as_u64().unwrap();
+    lab.hetzner.with(|project| project.object_mut("placement_groups", id)["labels"] = json!({}));
+    lab.delete("nodepools", "workers").await;
+    lab.nothing_left().await;
+    lab.eventually("the pool is gone", async || lab.get("nodepools", "workers").await.is_none()).await;
+
+    lab.apply(&manifest::pool("workers", "{min: 1, hetzner: {spread: true}}")).await;
+    lab.settled("workers", 1).await;
+    assert_eq!(groups().iter().map(|group| group["servers"].items().len()).collect::<Vec<_>>(), [0, 1]);
+    assert_eq!(groups()[0]["id"], id);
+}

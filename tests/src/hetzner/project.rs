@@ -100,7 +100,7 @@ impl Project {
         referenced(self.resources.get(plural)?, reference)
     }
 
-    pub(super) fn object_mut(&mut self, plural: &'static str, id: u64) -> &mut Value {
+    pub fn object_mut(&mut self, plural: &'static str, id: u64) -> &mut Value {
         let found = self.resources.entry(plural).or_default().iter_mut().find(|object| object["id"] == id);
         found.unwrap_or_else(|| panic!("the project's {plural} have none with the id {id}"))
     }

@@ -21,7 +21,7 @@ pub use describe::describe_without_token;
 pub use offers::registration_labels;
 pub use orders::prepare;
 pub use polling::Poller;
-pub use project::{Answer, Call, GROUP_CALL, Owner, Project};
+pub use project::{Answer, Call, GROUP_DELETION, Owner, Project};
 pub use provider::HetznerProvider;
 pub use report::Report;
 pub use requests::{OrderRequest, Outcome};

@@ -5,7 +5,7 @@ use muster_shared::{keys, resources::Machine};
 
 use super::{
     api::{Group, GroupStep},
-    project::{GROUP_CALL, Project},
+    project::{GROUP_CREATION, GROUP_DELETION, Project},
 };
 
 const GROUP_HOLDS: usize = 10;
@@ -42,17 +42,18 @@ impl PlacementGroups {
     }
 
     pub fn next_step(self, snapshot: &Snapshot, project: &Project) -> Option<GroupStep> {
-        if project.stale.is_some() || project.has_open_call(GROUP_CALL, snapshot.now) {
+        if project.stale.is_some() || project.has_open_call(GROUP_CREATION, snapshot.now) {
             return None;
         }
         let Some(pool) = self.short else {
             let unused = self.places.iter().find(|group| group.taken == 0 && !is_ordering(snapshot, &group.pool))?;
-            return Some(GroupStep::Delete(unused.id));
+            return (!project.has_open_call(GROUP_DELETION, snapshot.now)).then_some(GroupStep::Delete(unused.id));
         };
         // Hetzner refuses a second group of one name, so a request that is sent twice makes one group.
         let cluster: String = project.owner.cluster_uid.chars().take(8).collect();
         let mut names = (1..).map(|number| format!("{pool}-{cluster}-{number}"));
-        let name = names.find(|name| project.groups.iter().all(|group| group.name != *name))?;
+        let is_own = |name: &String| project.groups.iter().any(|group| group.name == *name);
+        let name = names.find(|name| !is_own(name) && !project.taken_group_names.contains(name))?;
         let mut labels = project.owner.labels();
         labels.insert(keys::POOL.into(), pool);
         Some(GroupStep::Create { name, labels })

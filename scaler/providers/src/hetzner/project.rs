@@ -41,6 +41,8 @@ pub struct Project {
     pub resets: BTreeMap<i64, Timestamp>,
     /// This cluster's placement groups.
     pub groups: Vec<Group>,
+    /// Names that belong to groups which are not listed as this cluster's, as when somebody has removed their labels.
+    pub taken_group_names: BTreeSet<String>,
     /// By id: new servers that Hetzner could not finish, and why.
     pub failed: BTreeMap<i64, String>,
     /// Whether the last answer to an order was that the token may not order.
@@ -78,8 +80,14 @@ impl Owner {
     }
 }
 
-/// Stands in [`Project::calls`] for the one request about a placement group. No Machine can have this name.
-pub const GROUP_CALL: &str = "placement groups";
+/// These stand in [`Project::calls`] for the requests about placement groups. No Machine can have such a name.
+/// They are apart so that a deletion that keeps failing holds up no order.
+pub const GROUP_CREATION: &str = "a new placement group";
+pub const GROUP_DELETION: &str = "an empty placement group";
+
+pub fn is_about_groups(call: &str) -> bool {
+    call == GROUP_CREATION || call == GROUP_DELETION
+}
 
 /// How the last request about a Machine's server stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

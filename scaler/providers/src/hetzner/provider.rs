@@ -8,11 +8,11 @@ use secrecy::SecretString;
 use tokio::task::{JoinError, JoinSet};
 
 use super::{
-    api::Hetzner,
+    api::{GroupStep, Hetzner},
     defaults::Defaults,
     orders,
     polling::Poller,
-    project::{Call, GROUP_CALL, Owner, Project},
+    project::{Call, GROUP_CREATION, GROUP_DELETION, Owner, Project},
     report::Report,
     requests::{self, OrderRequest, Outcome},
     state::State,
@@ -90,7 +90,11 @@ impl<H: Hetzner> Provider for HetznerProvider<H> {
     fn prepare(&mut self, snapshot: &Snapshot, machines: &[&Machine]) -> Vec<PreparedOrder<OrderRequest>> {
         let (orders, group_step) = orders::prepare(snapshot, &self.state, machines);
         if let Some(step) = group_step.filter(|_| !snapshot.api_server.uninstalling) {
-            self.send(GROUP_CALL, None, requests::change_groups(self.api.clone(), step));
+            let name = match step {
+                GroupStep::Create { .. } => GROUP_CREATION,
+                GroupStep::Delete(_) => GROUP_DELETION,
+            };
+            self.send(name, None, requests::change_groups(self.api.clone(), self.owner.clone(), step));
         }
         orders
     }

@@ -85,7 +85,14 @@ fn suits(act: &Act, server: &Server, owner: &Owner, machine: &Machine) -> bool {
     }
 }
 
-pub async fn change_groups(api: impl Hetzner, step: GroupStep) -> Outcome {
+pub async fn change_groups(api: impl Hetzner, owner: Owner, step: GroupStep) -> Outcome {
+    // The listing may be half an hour old, and somebody may have used the group or taken it over since.
+    if let GroupStep::Delete(id) = step {
+        match api.groups(&owner.labels()).await {
+            Ok(groups) if groups.iter().any(|group| group.id == id && group.servers.is_empty()) => {}
+            read => return Outcome::Grouped(step, read.map(drop)),
+        }
+    }
     let result = api.change_groups(&step).await;
     match (&step, &result) {
         (GroupStep::Create { name, .. }, Ok(())) => info!("made the placement group {name}"),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use muster_cases::Case;
 use muster_model::{Act, Step};
 use muster_providers::hetzner::{
-    self, Answer, Arch, Call, Fault, Found, GROUP_CALL, GroupStep, Lookup, Order, OrderRequest, Outcome, Poller,
+    self, Answer, Arch, Call, Fault, Found, GROUP_DELETION, GroupStep, Lookup, Order, OrderRequest, Outcome, Poller,
 };
 use muster_shared::values::Period;
 use serde_json::json;
@@ -154,8 +154,14 @@ fn every_kind_of_request_backs_off_while_hetzner_cannot_serve_it() {
     for (status, code) in [(423, "locked"), (403, "maintenance"), (503, "unavailable")] {
         for outcome in outcomes {
             assert_backs_off(&pauses_in_an_hour(|Bench { case, poller }| {
-                poller.note(&mut case.hetzner, &case.cluster, GROUP_CALL, outcome(fault(status, code, "")), case.now);
-                let call = case.hetzner.project.as_ref().unwrap().calls[GROUP_CALL];
+                poller.note(
+                    &mut case.hetzner,
+                    &case.cluster,
+                    GROUP_DELETION,
+                    outcome(fault(status, code, "")),
+                    case.now,
+                );
+                let call = case.hetzner.project.as_ref().unwrap().calls[GROUP_DELETION];
                 let Call::Resting { until } = call else { panic!("{call:?}") };
                 until
             }));

@@ -76,11 +76,19 @@ impl Poller {
             Outcome::Unread(fault) => Some(self.rest(machine, fault.cause, now)),
             Outcome::Grouped(step, result) => {
                 self.groups_at = None;
-                let rest = result.as_ref().err().map(|fault| self.rest(machine, fault.cause, now));
-                if let (GroupStep::Create { labels, .. }, Err(fault)) = (step, result) {
-                    self.pause(project, cluster, (pool_of(&labels), Scope::Pool), fault, now);
+                match (step, result) {
+                    (_, Ok(())) => None,
+                    (GroupStep::Create { name, .. }, Err(fault)) if fault.cause == Cause::NameTaken => {
+                        project.taken_group_names.insert(name);
+                        Some(self.rest(machine, fault.cause, now))
+                    }
+                    // The pause is the only wait, so that the pool says why it waits, and orders once that is over.
+                    (GroupStep::Create { labels, .. }, Err(fault)) if fault.cause != Cause::SoldOut => {
+                        self.pause(project, cluster, (pool_of(&labels), Scope::Pool), fault, now);
+                        None
+                    }
+                    (_, Err(fault)) => Some(self.rest(machine, fault.cause, now)),
                 }
-                rest
             }
         };
         if let Some(call) = call {

@@ -12,7 +12,7 @@ use crate::hetzner::{
     api::{Catalog, Cause, Fault, Filter, Hetzner},
     defaults::Defaults,
     order_limit,
-    project::{Answer, Call, GROUP_CALL, PauseCause, Project},
+    project::{Answer, Call, PauseCause, Project, is_about_groups},
     state::State,
 };
 
@@ -50,21 +50,9 @@ impl Poller {
     ) -> Option<Timestamp> {
         let State { defaults, catalog, project: Some(project) } = state else { return None };
         forget_the_departed(project, cluster, now);
-        self.failing_calls.retain(|name, _| name == GROUP_CALL || cluster.machines.contains_key(name));
+        self.failing_calls.retain(|name, _| is_about_groups(name) || cluster.machines.contains_key(name));
         self.failing_orders.retain(|pool, _| cluster.pools.contains_key(pool));
-        let token_mark = hetzner.usage().token_mark;
-        if std::mem::replace(&mut self.token_mark, token_mark) != self.token_mark {
-            // The new token may even be for another project.
-            project.pauses.retain(|_, pause| pause.cause != PauseCause::Token);
-            project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
-            project.lookups.clear();
-            self.failing_calls.clear();
-            self.listed_at = None;
-            self.has_listed = false;
-            self.groups_at = None;
-            self.discovered_at = None;
-            self.retry = None;
-        }
+        self.notice_new_token(hetzner, project);
         self.next_read = None;
         if self.retry.is_some_and(|retry| !self.is_due(retry.until, now)) {
             return self.next_read;
@@ -111,7 +99,8 @@ fn forget_the_departed(project: &mut Project, cluster: &Cluster, now: Timestamp)
     project.failed.retain(|id, _| project.servers.contains_key(id));
     project
         .calls
-        .retain(|name, call| *call == Call::InFlight || name == GROUP_CALL || cluster.machines.contains_key(name));
+        .retain(|name, call| *call == Call::InFlight || is_about_groups(name) || cluster.machines.contains_key(name));
+    project.taken_group_names.retain(|name| project.groups.iter().all(|group| group.name != *name));
     project.resets.retain(|id, _| named.contains(id));
     project.pauses.retain(|(pool, _), _| cluster.pools.contains_key(pool));
     project.sold_out.retain(|_, until| *until > now);

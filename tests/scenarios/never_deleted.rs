@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use muster_lab::hetzner::{Fault, Reply};
 use muster_lab::{CloudController, Json, Lab, manifest};
 use serde_json::json;
 
@@ -47,4 +48,28 @@ async fn a_server_without_a_machine_is_taken_back_or_reported_but_never_deleted(
     let left: BTreeSet<_> = lab.servers().into_iter().map(|server| server.name).collect();
     assert_eq!(left, BTreeSet::from([namesake.name, dead, relabelled]));
     assert_eq!((lab.workers().await.len(), lab.orders().iter().filter(|order| order.status == 201).count()), (2, 4));
+}
+
+#[tokio::test]
+async fn a_deleted_machine_keeps_its_server_in_hand_while_the_token_is_for_another_project() {
+    let lab = lab().await;
+    lab.apply(&manifest::pool("workers", "min: 2")).await;
+    let dead = lab.settled("workers", 2).await.remove(0);
+    lab.hetzner.inject(|call| match call.path.strip_prefix("/servers")? {
+        "" => {
+            let pagination = json!({"page": 1, "per_page": 50, "next_page": null, "last_page": 1, "total_entries": 0});
+            Some(Fault::Refuse(Reply { status: 200, body: json!({"servers": [], "meta": {"pagination": pagination}}) }))
+        }
+        _ => Some(Fault::Refuse(Reply::error(404, "not_found", "server not found"))),
+    });
+    lab.event(&dead, "ServerNotVisible").await;
+    lab.hang(&dead).await;
+    lab.delete("machines", &dead).await;
+    lab.eventually("it says what it waits for", async || {
+        lab.muster(&["why", &format!("node/{dead}")]).await.stdout.contains("nor any other")
+    })
+    .await;
+
+    lab.hetzner.clear_faults();
+    lab.gone(&dead).await;
 }

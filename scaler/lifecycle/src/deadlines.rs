@@ -17,6 +17,7 @@ pub fn next(machine: &MachineInfo) -> Option<Timestamp> {
     // Repair and the other reasons to stay say themselves when they end.
     let mut moments: Vec<_> = machine.keep.iter().filter_map(|why| why.until).collect();
     moments.extend(machine.rebooting_until());
+    moments.extend(machine.first_lease_due());
     moments.push(if machine.is_bought() { machine.new_until() } else { invitation_deadline(machine) });
     if let ServerState::Ordering(OrderState::Lost { retry_at, .. }) = machine.server.state {
         moments.push(retry_at);

@@ -16,7 +16,11 @@ pub fn observe<'a>(snapshot: &'a Snapshot<'a>) -> Machines<'a> {
         all.push(machine);
     }
     all.sort_by_key(|machine| machine.name);
-    let mut machines = Machines { many_down: repair::many_down(&all), unseen_alive: unseen_alive(&all), all };
+    let unseen_alive = unseen_alive(&all);
+    for machine in all.iter_mut().filter(|machine| machine.has_agent()) {
+        machine.unseen_alive = unseen_alive;
+    }
+    let mut machines = Machines { many_down: repair::many_down(&all), unseen_alive, all };
 
     let judgements: Vec<_> = machines.all.iter().map(|machine| verdicts::judge(&machines, machine)).collect();
     for (machine, judgement) in machines.all.iter_mut().zip(judgements) {
@@ -60,6 +64,7 @@ fn as_stored<'a>(
         keep: None,
         removal_detail: stored.spec.removal.as_ref().and_then(|removal| removal.detail.clone()),
         is_stuck_draining: false,
+        unseen_alive: None,
     }
 }
 

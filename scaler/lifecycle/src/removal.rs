@@ -179,6 +179,12 @@ fn deletion(machine: &MachineInfo) -> DeletionSteps {
     if !is_stored || halted_by(machine).is_some() {
         return DeletionSteps::default();
     }
+    if let (ServerState::Gone(Absence::NotFound), Some(node)) = (&machine.server.state, machine.unseen_alive) {
+        return DeletionSteps::waits(format!(
+            "{} shows neither its server nor any other, yet node {node} is alive: check that the token is for the right project",
+            machine.provider().name
+        ));
+    }
     match &machine.server.state {
         ServerState::Exists(server) => delete_server(machine, server, drained_at),
         // A token for another project gets the same answer.

@@ -29,7 +29,7 @@ pub fn judge(machines: &Machines, machine: &MachineInfo) -> Judgement {
     if machine.is_paused() {
         return while_paused(machine);
     }
-    if is_in_doubt(machines, machine) && !machine.is_deleted() {
+    if is_in_doubt(machine) && !machine.is_deleted() {
         return Judgement::default();
     }
     if let Some(judgement) = out_of_our_hands(machine) {
@@ -79,11 +79,11 @@ fn while_paused(machine: &MachineInfo) -> Judgement {
     Judgement { verdict, keep: keep.or_else(|| being_verified(machine)), setback: None }
 }
 
-fn is_in_doubt(machines: &Machines, machine: &MachineInfo) -> bool {
+fn is_in_doubt(machine: &MachineInfo) -> bool {
     match machine.server.state {
         _ if machine.provider().stale.is_some() => true,
         ServerState::Unconfirmed => true,
-        ServerState::Gone(Absence::NotFound) => machines.unseen_alive.is_some() && machine.has_agent(),
+        ServerState::Gone(Absence::NotFound) => machine.unseen_alive.is_some(),
         _ => false,
     }
 }

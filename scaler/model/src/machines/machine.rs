@@ -24,6 +24,7 @@ use crate::{
 const REBOOT: Period = Period::minutes(5);
 /// Leaves a quarter of the paid hour for draining and deleting.
 pub const VERIFICATION_LASTS: Period = Period::minutes(45);
+const FIRST_LEASE_TAKES: Period = Period::minutes(1);
 /// An agent writes what it likes, and this ends up in events.
 const LONGEST_ERROR: usize = 400;
 /// How the keys begin that Kubernetes and well-known add-ons keep on a node until it is fit for pods.
@@ -70,6 +71,8 @@ pub struct MachineInfo<'a> {
     pub removal_detail: Option<String>,
     /// Its removal cannot be given up, and its drain has timed out. Its pods may stay for any time.
     pub is_stuck_draining: bool,
+    /// [`Machines::unseen_alive`], if that is about its provider. A server that is not shown may then exist.
+    pub unseen_alive: Option<&'a str>,
 }
 
 impl<'a> MachineInfo<'a> {
@@ -188,7 +191,15 @@ impl<'a> MachineInfo<'a> {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.node.is_some() && self.snapshot.is_alive(self.node_name)
+        let is_awaited = self.first_lease_due().is_some_and(|due| !self.snapshot.has_passed(due));
+        self.node.is_some() && (is_awaited || self.snapshot.is_alive(self.node_name))
+    }
+
+    /// A kubelet writes its Lease only after its Node, and the two watches need not keep step.
+    pub fn first_lease_due(&self) -> Option<Timestamp> {
+        let joined_at =
+            self.progress.joined_at.filter(|_| !self.snapshot.cluster.leases.contains_key(self.node_name))?;
+        Some(FIRST_LEASE_TAKES.after(joined_at))
     }
 
     /// Not once the server may be on its way to deletion.

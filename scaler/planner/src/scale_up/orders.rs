@@ -22,7 +22,9 @@ pub fn review_orders(offers: &Offers, machines: &mut PlannedMachines) {
         let may_order = can_be_bought(offers, machine);
         let is_hopeless = match order {
             OrderState::Refused => true,
-            OrderState::Unsent | OrderState::Lost { is_settled: true, .. } => !may_order,
+            OrderState::Unsent => !may_order,
+            // A search in another project finds nothing either.
+            OrderState::Lost { is_settled: true, .. } => !may_order && machine.unseen_alive.is_none(),
             OrderState::Unanswered | OrderState::Lost { .. } => false,
         };
         machine.decision.may_order = may_order;

@@ -68,9 +68,9 @@ impl Poller {
                 project.servers.insert(id, server);
                 Some(self.rest(machine, Cause::Busy, now))
             }
+            // The next reading asks for it again: this answer may be to a token that has since been replaced.
             Outcome::Skipped(id, None) => {
                 project.servers.remove(&id);
-                project.absent.insert(id, Absence::NotFound);
                 None
             }
             Outcome::Unread(fault) => Some(self.rest(machine, fault.cause, now)),

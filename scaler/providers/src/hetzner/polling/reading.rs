@@ -58,7 +58,11 @@ impl Poller {
             return self.next_read;
         }
         let began = Instant::now();
-        let read = Reading { poller: self, hetzner, settings, defaults, cluster, catalog, project, now }.read().await;
+        let mut read =
+            Reading { poller: self, hetzner, settings, defaults, cluster, catalog, project, now }.read().await;
+        if self.notice_new_token(hetzner, project) {
+            read = Err(Fault::unknown("the token changed meanwhile"));
+        }
         if read.is_err() || began.elapsed() >= order_limit::SLOW.0 {
             project.order_limit.note_trouble(now);
         }
@@ -75,6 +79,31 @@ impl Poller {
             }
         }
         self.next_read
+    }
+
+    /// A new token may even be for another project, so all that the last one has shown is read again.
+    fn notice_new_token(&mut self, hetzner: &impl Hetzner, project: &mut Project) -> bool {
+        let token_mark = hetzner.usage().token_mark;
+        if token_mark == self.token_mark {
+            return false;
+        }
+        project.pauses.retain(|_, pause| pause.cause != PauseCause::Token);
+        project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
+        for call in project.calls.values_mut() {
+            if let Call::Unknown { missing_at, .. } = call {
+                *missing_at = None;
+            }
+        }
+        project.absent.retain(|_, absence| *absence != Absence::NotFound);
+        project.lookups.clear();
+        self.token_mark = token_mark;
+        self.failing_calls.clear();
+        self.listed_at = None;
+        self.has_listed = false;
+        self.groups_at = None;
+        self.discovered_at = None;
+        self.retry = None;
+        true
     }
 
     pub(super) fn is_due(&mut self, moment: Timestamp, now: Timestamp) -> bool {

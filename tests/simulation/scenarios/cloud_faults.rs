@@ -169,27 +169,6 @@ fn an_idle_scaler_makes_few_requests_and_leaves_the_last_ones_to_others() {
     assert_eq!(sim.ledger().len(), before);
 }
 
-#[test]
-fn a_spread_pool_takes_as_many_groups_as_it_needs_and_keeps_to_its_subnet() {
-    let sim = Simulation::start();
-    sim.cloud(|project| project.create_group("theirs", [].into())).unwrap();
-    let sizes =
-        || sim.cloud(|project| project.groups.iter().map(|it| project.members_of(it.id).len()).collect::<Vec<_>>());
-
-    sim.apply(manifest::pool("workers", "min: 9, max: 12, hetzner: {spread: true, subnet: 10.0.1.0/24}"));
-    sim.settled::<9>("workers");
-    set_min(&sim, 12);
-    sim.settled::<12>("workers");
-    assert_eq!(sizes(), [0, 10, 2]);
-    assert!(sim.servers().iter().all(|server| server.private_address.as_ref().unwrap().starts_with("10.0.1.")));
-    assert!(sim.orders().iter().all(|order| order.error.is_none()));
-
-    sim.delete("nodepools", "workers");
-    sim.nothing_left();
-    sim.until("its groups are gone", || sizes().len() == 1);
-    assert_eq!(sim.cloud(|project| project.groups[0].name.clone()), "theirs");
-}
-
 fn a_pod_is_told(sim: &Simulation, reason: &str) {
     let is_told = |pod: &serde_json::Value| sim.events(pod.name()).iter().any(|event| event.reason == reason);
     sim.until(&format!("a pod is told {reason}"), || sim.pods("web").iter().any(is_told));

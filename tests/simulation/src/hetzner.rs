@@ -50,11 +50,15 @@ impl Client {
         if let Some(fault) = fault {
             history::note(format!("fault: {fault:?} for {operation:?}"));
         }
+        let has_other_token = world.lock().cloud.has_other_token;
         let arrival = tokio::spawn(async move {
             sleep(if let Some(cloud::Fault::ArriveLate(delay)) = fault { delay } else { ONE_WAY }).await;
             let mut world = world.lock();
-            let result =
-                if let Some(cloud::Fault::Refuse(error)) = fault { Err(error) } else { serve(&mut world, fault) };
+            let result = match fault {
+                Some(cloud::Fault::Refuse(error)) => Err(error),
+                _ if has_other_token => in_other_project(&mut world, &operation, |world| serve(world, fault)),
+                _ => serve(&mut world, fault),
+            };
             let error = result.as_ref().err().copied();
             if operation.is_write() {
                 history::note(format!("hetzner: {operation:?}: {}", error.map_or("done", |error| error.code)));
@@ -74,6 +78,21 @@ impl Client {
             Fault::from_reply(status, json!({"error": {"code": code, "message": message}}).to_string().as_bytes())
         })
     }
+}
+
+fn in_other_project<T>(
+    world: &mut World,
+    operation: &Operation,
+    serve: impl FnOnce(&mut World) -> Result<T, Error>,
+) -> Result<T, Error> {
+    if operation.is_order() {
+        invariants::check_order_in_other_project(world);
+        return Err(Error::new(404, "not_found", "network not found"));
+    }
+    let own = std::mem::take(&mut world.cloud);
+    let result = serve(world);
+    world.cloud = own;
+    result
 }
 
 fn visible(project: &Project) -> impl Iterator<Item = &cloud::Server> {
@@ -260,6 +279,7 @@ impl Hetzner for Client {
     }
 
     fn usage(&self) -> ApiUsage {
-        ApiUsage { requests_left: self.world.lock().cloud.requests_left, ..ApiUsage::default() }
+        let Project { requests_left, has_other_token, .. } = self.world.lock().cloud;
+        ApiUsage { requests_left, token_mark: has_other_token.to_string(), ..ApiUsage::default() }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Object, Request, Verb},
-    clock::{self, minutes},
+    clock::{self, minutes, seconds},
     cloud::{Act, Server},
     json::Json,
     world::{SCALER, World},
@@ -58,6 +58,13 @@ pub fn check_purchase(world: &mut World, server: &Server) {
     }
 }
 
+/// One may have been planned just before the token changed.
+pub fn check_order_in_other_project(world: &mut World) {
+    if world.edited_at.get("token").is_none_or(|at| clock::since(*at) > seconds(30)) {
+        world.violate("an order went to another project".into());
+    }
+}
+
 pub fn check_act(world: &mut World, id: i64, act: Act) {
     let Some(server) = world.cloud.servers.get(&id).cloned() else { return };
     let name = &server.name;
@@ -76,12 +83,26 @@ pub fn check_act(world: &mut World, id: i64, act: Act) {
     if let Some(pod) = world.workloads_on(name).iter().find(|pod| !came_back(pod, &machine)) {
         world.violate(format!("{act:?} was done to {name} under {}, which had not been evicted", pod.key()));
     }
+    if let Some(pod) = still_stopping(world, name).filter(|pod| server.is_on && !came_back(pod, &machine)) {
+        world.violate(format!("{act:?} was done to {name} within the grace period of {}", pod.key()));
+    }
     if act == Act::Delete && server.is_on && has_attachment(world, name) {
         world.violate(format!("{name} was deleted while it ran, with a volume attached"));
     }
     if let Some(reason) = reason_to_keep(world, &server, &machine).filter(|_| !machine.is_deleting()) {
         world.violate(format!("{act:?} was done to {name}, although {reason} and nobody asked"));
     }
+}
+
+/// A pod that is using its grace period, on a node that has been Ready for too long to be taken for dead.
+fn still_stopping(world: &World, name: &str) -> Option<Object> {
+    let host = world.hosts.iter().find(|host| host.name == name && host.runs_pods())?;
+    let node = world.node_of(host).filter(|node| node.is_ready())?;
+    if clock::since(node.condition("Ready")?["lastTransitionTime"].time()?) < EDIT_IS_HEEDED_AFTER {
+        return None;
+    }
+    let has_time_left = |pod: &Object| pod["metadata"]["deletionTimestamp"].time() > Some(clock::now());
+    world.api.store.all("pods").into_iter().find(|pod| pod.node() == name && !pod.is_daemon() && has_time_left(pod))
 }
 
 /// One that is too old to be hidden by a lagging watch.

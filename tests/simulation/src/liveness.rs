@@ -94,7 +94,7 @@ fn why_amiss(sim: &Simulation, machine: &Value) -> Option<String> {
 }
 
 /// Whether it may not buy even its cheapest type.
-fn is_full(sim: &Simulation, pool: &str) -> bool {
+pub fn is_full(sim: &Simulation, pool: &str) -> bool {
     let prices: Vec<_> = sim.world.lock().bought_for(pool).map(Server::cents).collect();
     if sim.pool(pool).is_deleting() || sim.world.lock().is_at_max_servers() {
         return true;

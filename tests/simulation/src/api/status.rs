@@ -11,6 +11,7 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(code: u16, message: impl Into<String>) -> Self {
         let reason = match code {
+            400 => "BadRequest",
             403 => "Forbidden",
             404 => "NotFound",
             409 => "Conflict",

@@ -30,8 +30,10 @@ pub struct Project {
     pub shown_unavailable: Vec<(String, String)>,
     /// What the answers say is left of the hourly requests, if it is little.
     pub requests_left: Option<u32>,
-    /// Servers that the API does not show, as to a token for another project.
+    /// Servers that the API does not show, as when they were moved to another project.
     pub hidden: Vec<i64>,
+    /// Whether the scaler's token is for another project, which is empty.
+    pub has_other_token: bool,
     pub restriction: Option<Restriction>,
     pub ledger: Vec<Call>,
     pub(crate) faults: Option<FaultRule>,

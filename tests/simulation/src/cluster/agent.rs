@@ -6,6 +6,7 @@ use muster_shared::{
     keys,
     resources::{Machine, Stage},
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -58,7 +59,8 @@ pub fn run(world: &mut World, shared: &Shared) {
 /// Its Machine and its Node. Without the Node it has no credentials.
 fn objects_of(world: &World, name: &str) -> Option<(Object, Object)> {
     let host = world.hosts.iter().find(|host| host.name == name)?;
-    world.api.store.get("machines", name).zip(world.node_of(host))
+    let machine = world.api.store.get("machines", name).filter(|machine| Machine::deserialize(&**machine).is_ok());
+    machine.zip(world.node_of(host))
 }
 
 fn parse(machine: &Value) -> Machine {
@@ -125,7 +127,7 @@ fn report(world: &mut World, name: &str, stage: &str, progress: Value) {
     let ready_when = world.host(name).and_then(|host| host.ready_when);
     let server = world.host(name).and_then(|host| host.server);
     let old = &machine["status"];
-    if old["stage"] == stage && old["drain"] == progress {
+    if old["stage"] == stage && old["drain"] == progress && old["readyWhen"] == json!(ready_when) {
         return;
     }
     let mut capacity = node["status"]["capacity"].clone();

@@ -63,7 +63,7 @@ pub fn join(world: &mut World) {
             continue;
         }
         let Some(object) = world.api.store.get("machines", &host.name) else { continue };
-        let machine: Machine = serde_json::from_value((*object).clone()).unwrap();
+        let Ok(machine) = serde_json::from_value::<Machine>((*object).clone()) else { continue };
         let awaits_address = machine.spec.private_network.as_ref().is_some_and(|network| network.address.is_none());
         // k3s refuses a name that another machine has registered.
         if awaits_address || world.api.store.get("nodes", &host.name).is_some() {

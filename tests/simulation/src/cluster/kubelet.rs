@@ -12,6 +12,8 @@ use crate::{
 
 /// On a pod: how many seconds it takes to stop, if its grace period allows.
 pub const STOP_SECONDS: &str = "example.com/stop-seconds";
+/// On a pod that runs, and fails its readiness probe.
+pub const NEVER_READY: &str = "example.com/never-ready";
 const HEARTBEAT: Duration = seconds(10);
 
 pub fn renew_leases(world: &mut World) {
@@ -72,7 +74,8 @@ pub fn run_pods(world: &mut World) {
             }
         } else if !pod.is_ready() && !pod.has_finished() {
             let started = pod["status"]["startTime"].time().unwrap_or_else(clock::now);
-            let conditions = json!([{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": "True"}]);
+            let is_ready = if pod.annotation(NEVER_READY).is_some() { "False" } else { "True" };
+            let conditions = json!([{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": is_ready}]);
             let status = json!({"phase": "Running", "startTime": clock::stamp(started), "conditions": conditions});
             store.merge("pods", &pod.key(), &json!({"status": status}));
         }

@@ -13,7 +13,7 @@ mod workloads;
 
 pub use attach_detach::DRIVER;
 pub use joining::add_node;
-pub use kubelet::STOP_SECONDS;
+pub use kubelet::{NEVER_READY, STOP_SECONDS};
 use tokio::time::sleep;
 
 use crate::{

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use muster_shared::keys;
 
+use super::bad_edits::is_unreadable;
 use crate::{
     cloud::{Restriction, Server},
     history,
@@ -15,6 +16,7 @@ pub fn mishap(sim: &Simulation, random: &mut Rng, handed_back: &mut Vec<Server>)
     use Restriction::*;
     let is_staying = |server: &Server| {
         let machine = sim.get("machines", &server.name);
+        let machine = machine.filter(|it| !is_unreadable(it));
         machine.is_some_and(|it| it["spec"]["readyAt"].is_string() && it["spec"]["removal"].is_null())
     };
     match (random.u8(..16), random.choice(sim.servers())) {

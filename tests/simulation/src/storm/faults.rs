@@ -4,6 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use fastrand::Rng;
 use jiff::Timestamp;
+use muster_cluster_api::{DEPLOYMENTS, MACHINES};
 
 use crate::{
     api::{self, Request, Verb},
@@ -34,6 +35,28 @@ pub fn start(sim: &Simulation, random: &mut Rng, storm_lasts: Duration) {
     sim.before_boot(move |host| {
         host.boot_takes = Some(seconds(own.u64(10..90))).filter(|_| own.f64() >= trouble);
         host.is_cured_by_reset = own.bool();
+    });
+}
+
+/// For minutes on end, admission control refuses every write to one resource, while all else works.
+pub fn add_policies(sim: &Simulation, random: &mut Rng, storm_lasts: Duration) {
+    let resources = ["machines", "nodes", "nodes", "pods", "pods", "secrets", "nodepools", DEPLOYMENTS, MACHINES];
+    let policies = [(); 4].map(|()| {
+        let start = clock::now() + seconds(random.u64(..storm_lasts.as_secs()));
+        let verb = random.choice([None, None, Some(Verb::Create), Some(Verb::Patch), Some(Verb::Delete)]).unwrap();
+        // A webhook that is down gives a 500.
+        let status = random.choice([400, 403, 422, 500]).unwrap();
+        (start..start + seconds(random.u64(30..300)), random.choice(resources).unwrap(), verb, status)
+    });
+    let mut other_faults = sim.world.lock().api.faults.take().unwrap();
+    sim.disturb_api(move |request| {
+        for (time, resource, verb, status) in &policies {
+            let is_hit = request.resource == *resource && verb.is_none_or(|verb| verb == request.verb);
+            if is_hit && request.is_write() && time.contains(&clock::now()) {
+                return Some(api::Fault::Refuse(*status));
+            }
+        }
+        other_faults(request)
     });
 }
 

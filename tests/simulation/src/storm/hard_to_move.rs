@@ -55,9 +55,9 @@ pub fn mishap(sim: &Simulation, random: &mut Rng) {
 
 /// A server that a person has protected, and has not asked to remove, rightly stays without a warning.
 pub fn tidy_up(sim: &Simulation) {
-    for machine in sim.list("machines").iter().filter(|machine| !machine.is_deleting()) {
-        if sim.server(machine.name()).is_some() {
-            sim.cloud(|project| project.named(machine.name()).is_protected = false);
+    for server in sim.servers() {
+        if sim.get("machines", &server.name).is_none_or(|machine| !machine.is_deleting()) {
+            sim.cloud(|project| project.named(&server.name).is_protected = false);
         }
     }
 }

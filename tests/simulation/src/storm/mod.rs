@@ -1,10 +1,15 @@
 //! A seeded run of a small cluster under every kind of fault, and the calm after it.
 
 mod account;
+mod bad_edits;
+mod cluster_api;
 mod faults;
 mod hard_to_move;
+mod mishaps;
 mod operator;
 mod pool_edits;
+mod set_up;
+mod unreliable_servers;
 mod unusual_pods;
 
 use std::{
@@ -13,35 +18,23 @@ use std::{
 };
 
 use fastrand::Rng;
-use muster_cluster_api::{DEPLOYMENTS, MACHINES, PAUSED, SETS};
 use muster_model::Settings;
-use muster_shared::{keys, values::Period};
+use muster_shared::values::Period;
 use serde_json::Value;
 
 use crate::{
-    api::Break,
     clock::{self, minutes, seconds},
     cloud::Server,
-    cluster::STOP_SECONDS,
     history,
     host::Ailment,
-    json::Json,
-    liveness, manifest,
+    liveness,
     simulation::Simulation,
-    world::{CLUSTER_NAME, SCALER},
+    world::SCALER,
 };
 
 const STORM_LASTS: Duration = minutes(8);
 /// Long enough for the pause after failed joins, and for the cap on purchases, to end.
 const CALM_AT_MOST: Duration = minutes(150);
-const POOL_A: &str =
-    "max: 5, monthlyBudget: 32, hetzner: {serverTypes: [cx23, cx33], locations: [fsn1, nbg1], spread: true}";
-const MEMBER: &str = "first";
-const WATCHED: [&str; 6] = ["machines", "nodes", "pods", "leases", "nodepools", "poddisruptionbudgets"];
-
-/// Those of pool `c`, with their cores.
-const MACHINE_DEPLOYMENTS: [(&str, u32); 2] = [("small", 2), ("large", 8)];
-
 pub struct Report {
     pub failure: Option<String>,
     /// How many servers the scaler deleted.
@@ -71,6 +64,9 @@ pub fn run(seed: u64, keeps_history: bool) -> Report {
         has_pool_edits: seed % 32 >= 16,
         has_unusual_pods: seed % 64 >= 32,
         has_account_trouble,
+        has_unreliable_servers: seed % 256 >= 128,
+        has_policies: seed % 512 >= 256,
+        has_bad_edits: seed % 1024 >= 512,
         handed_back: Vec::new(),
         lost_machines: Vec::new(),
     };
@@ -91,6 +87,9 @@ struct Storm<'s> {
     has_pool_edits: bool,
     has_unusual_pods: bool,
     has_account_trouble: bool,
+    has_unreliable_servers: bool,
+    has_policies: bool,
+    has_bad_edits: bool,
     handed_back: Vec<Server>,
     lost_machines: Vec<Value>,
 }
@@ -99,11 +98,17 @@ impl Storm<'_> {
     fn play(&mut self) {
         self.set_up();
         faults::start(self.sim, &mut self.random, STORM_LASTS);
+        if self.has_policies {
+            faults::add_policies(self.sim, &mut self.random, STORM_LASTS);
+        }
+        if self.has_unreliable_servers {
+            unreliable_servers::set_up(self.sim, &mut self.random);
+        }
         let began = clock::now();
         while clock::since(began) < STORM_LASTS {
             self.mishap();
             if self.has_cluster_api {
-                self.mishap_in_cluster_api();
+                cluster_api::mishap(self.sim, &mut self.random);
             }
             if self.has_mixed_load && self.random.u8(..4) == 0 {
                 self.sim.scale("light", self.random.usize(0..9));
@@ -117,6 +122,12 @@ impl Storm<'_> {
             if self.has_unusual_pods {
                 unusual_pods::mishap(self.sim, &mut self.random);
             }
+            if self.has_bad_edits {
+                bad_edits::mishap(self.sim, &mut self.random);
+            }
+            if self.has_unreliable_servers {
+                unreliable_servers::mishap(self.sim, &mut self.random);
+            }
             if self.has_pool_edits {
                 self.bring_back_pool_a();
                 pool_edits::act(self.sim, &mut self.random);
@@ -125,6 +136,7 @@ impl Storm<'_> {
                 operator::act(self.sim, &mut self.random, &mut self.lost_machines);
                 self.bring_back_pool_a();
             }
+            unreliable_servers::keep_token_recognisable(self.sim);
             for _ in 0..self.random.u8(1..6) {
                 self.sim.advance(Duration::from_millis(self.random.u64(1..10_000)));
                 self.restart_dead_scaler();
@@ -133,6 +145,7 @@ impl Storm<'_> {
         self.sim.stop_faults();
         self.sim.cloud(|project| project.stock.clear());
         self.sim.before_boot(|_| {});
+        self.sim.cloud(|project| project.has_other_token = false);
         if self.has_account_trouble {
             account::tidy_up(self.sim, &mut self.random, &self.handed_back);
         }
@@ -146,148 +159,18 @@ impl Storm<'_> {
         if self.has_unusual_pods {
             unusual_pods::tidy_up(self.sim);
         }
+        if self.has_bad_edits {
+            bad_edits::tidy_up(self.sim);
+        }
         hard_to_move::tidy_up(self.sim);
         self.wait_for(liveness::unattended);
         self.undo_mishaps();
         operator::delete_remains(self.sim, &self.lost_machines);
         self.wait_for(|sim| {
             hard_to_move::unblock_drain(sim);
+            operator::make_room_for_drain(sim);
             liveness::at_peace(sim)
         });
-    }
-
-    fn set_up(&mut self) {
-        let sim = self.sim;
-        // A paid hour takes long to simulate.
-        let rules = rules(self.random.u8(..16) == 0);
-        let b = format!(
-            "max: 3, members: [{{name: {MEMBER}}}], hetzner: {{serverTypes: [cx23, cx33], subnet: 10.0.1.0/24}}"
-        );
-        sim.apply(manifest::pool("a", &format!("{POOL_A}, {rules}")));
-        sim.apply(manifest::pool("b", &format!("{b}, {rules}")));
-        if self.random.bool() {
-            // It begins during the storm, and ends after it.
-            let wish = self.random.choice(["min: 2", "spare: {cpu: 2}"]).unwrap();
-            let schedule = format!("{{name: rush, start: '7 0 * * *', duration: 3m, {wish}}}");
-            sim.patch("nodepools", "a", &format!("spec: {{schedules: [{schedule}]}}"));
-        }
-        let mut apps = vec![("web", "900m", "a"), ("db", "1500m", "b")];
-        if self.has_cluster_api {
-            MACHINE_DEPLOYMENTS.into_iter().for_each(|(name, cores)| sim.add_machine_deployment(name, cores));
-            let offers = "{name: small, monthlyCost: 24}, {name: large, monthlyCost: 72}";
-            sim.apply(manifest::cluster_api_pool("c", offers, &format!("max: 5, {rules}")));
-            apps.push(("api", "900m", "c"));
-        }
-        if self.has_mixed_load {
-            apps.push(("light", "400m", "a"));
-            sim.apply(manifest::daemon_set("logs", "50m"));
-            sim.apply(manifest::budget("web", "maxUnavailable: 2"));
-        }
-        let stop_seconds = if self.has_mixed_load { 25 } else { 2 };
-        for (app, cpu, pool) in apps {
-            let patience = "tolerations: [{operator: Exists, effect: NoExecute, tolerationSeconds: 30}]";
-            let spec = format!("spec: {{nodeSelector: {{{}: {pool}}}, {patience}}}", keys::POOL);
-            let metadata = format!("metadata: {{annotations: {{{STOP_SECONDS}: '{stop_seconds}'}}}}");
-            sim.apply(manifest::replica_set(app, 1, cpu, &format!("{metadata}, {spec}")));
-        }
-        sim.apply(manifest::budget("db", "maxUnavailable: 1"));
-        if self.is_hard_to_move {
-            hard_to_move::set_up(sim, &mut self.random);
-        }
-        if self.has_unusual_pods {
-            unusual_pods::set_up(sim);
-        }
-        sim.world.lock().schedules_at_random = self.random.bool();
-
-        // Another cluster of the same name, which may even have a server with our member's.
-        let twin =
-            [(keys::CLUSTER, CLUSTER_NAME), (keys::CLUSTER_UID, "theirs"), (keys::POOL, "a"), (keys::MACHINE_UID, "1")];
-        let labels = || twin.map(|(key, value)| (key.into(), value.into())).into();
-        let name = if self.random.bool() { MEMBER } else { "other" };
-        sim.cloud(|project| project.add_server(name, labels()));
-        sim.cloud(|project| project.create_group("theirs", labels())).unwrap();
-    }
-
-    fn mishap(&mut self) {
-        let (sim, random) = (self.sim, &mut self.random);
-        let victim = random.choice(sim.servers()).map(|server| server.name);
-        let joined =
-            victim.clone().filter(|name| sim.get("nodes", name).is_some() && sim.world.lock().host(name).is_some());
-        let machines = sim.list("machines");
-        let is_staying = |name: &str| machines.iter().any(|it| it.name() == name && it["spec"]["removal"].is_null());
-        let lacks_node =
-            machines.iter().any(|it| it["spec"]["joinedAt"].is_string() && sim.get("nodes", it.name()).is_none());
-        match (random.u8(..22), victim, joined) {
-            (0..4, ..) => sim.scale("web", random.usize(0..9)),
-            (4, ..) => sim.scale("db", random.usize(0..3)),
-            (5, ..) => {
-                let location = random.choice(["fsn1", "nbg1"]).unwrap();
-                history::note(format!("mishap: only {location} is sold out"));
-                sim.cloud(|project| {
-                    project.stock.clear();
-                    ["cx23", "cx33"].into_iter().for_each(|name| project.set_stock(name, location, 0));
-                });
-            }
-            (6, Some(name), _) => sim.delete_server(&name),
-            (7, _, Some(name)) => sim.afflict(&name, Ailment::Hung),
-            (8, _, Some(name)) if is_staying(&name) => sim.switch(&name, false),
-            (9, Some(name), _) => sim.delete("machines", &name),
-            // Several missing Nodes would rightly wait for a person.
-            (10, _, Some(name)) if name.starts_with("a-") && !lacks_node => sim.delete("nodes", &name),
-            (11, ..) => sim.kill_scaler(),
-            (12, _, Some(name)) => sim.afflict(&name, Ailment::RuntimeDown),
-            (13 | 14, _, Some(name)) => {
-                history::note(format!("mishap: the agent of {name} dies"));
-                sim.host(&name, |host| host.has_agent = false);
-            }
-            (15..18, ..) => {
-                let lag = random.choice([0, 1, 3, 10, 30]).unwrap();
-                sim.lag(random.choice(WATCHED).unwrap(), seconds(lag));
-            }
-            (18 | 19, ..) => {
-                let how = random.choice([Break::Closed, Break::ConnectionReset, Break::Expired]).unwrap();
-                sim.break_watches(random.choice(WATCHED).filter(|_| random.u8(..4) > 0), how);
-            }
-            (20, ..) => {
-                // A rolling update, whose old replica may stay as a standby.
-                if random.bool() {
-                    sim.terminate_all_scalers();
-                }
-                self.restarts += 1;
-                sim.start_scaler(&format!("{SCALER}-{}", self.restarts));
-            }
-            _ => {}
-        }
-    }
-
-    fn mishap_in_cluster_api(&mut self) {
-        let (sim, random) = (self.sim, &mut self.random);
-        let (deployment, _) = random.choice(MACHINE_DEPLOYMENTS).unwrap();
-        let victim = random.choice(sim.machines_of(deployment));
-        let node = victim.as_ref().and_then(|machine| machine["status"]["nodeRef"]["name"].as_str());
-        let node = node.filter(|name| sim.world.lock().host(name).is_some());
-        match (random.u8(..24), &victim, node) {
-            (0..7, ..) => sim.scale("api", random.usize(0..11) * random.usize(0..2)),
-            (7, ..) => sim.roll_out(deployment),
-            // As a health check would.
-            (8, Some(machine), _) => sim.delete(MACHINES, &machine.key()),
-            (9, ..) => sim.set_replicas(deployment, (sim.replicas(deployment) + random.u64(0..3)).saturating_sub(1)),
-            (10, ..) => set_paused(sim, deployment, random.bool()),
-            (11, _, Some(node)) => sim.afflict(node, Ailment::Hung),
-            (12..15, ..) => {
-                let lag = random.choice([0, 1, 3, 10, 30]).unwrap();
-                sim.lag(random.choice([DEPLOYMENTS, SETS, MACHINES]).unwrap(), seconds(lag));
-            }
-            (15, ..) => sim.break_watches(random.choice([DEPLOYMENTS, SETS, MACHINES]), Break::Expired),
-            _ => {}
-        }
-    }
-
-    /// As a GitOps tool would, once its deletion has ended.
-    fn bring_back_pool_a(&self) {
-        if self.sim.get("nodepools", "a").is_none() {
-            self.sim.apply(manifest::pool("a", &format!("{POOL_A}, {}", rules(false))));
-        }
     }
 
     /// As a container that is restarted, or as a new pod, which has to wait for the Lease.
@@ -302,8 +185,9 @@ impl Storm<'_> {
     fn undo_mishaps(&mut self) {
         history::note("people undo what they did");
         hard_to_move::lift_protections(self.sim);
-        for (deployment, _) in MACHINE_DEPLOYMENTS.into_iter().filter(|_| self.has_cluster_api) {
-            set_paused(self.sim, deployment, false);
+        unreliable_servers::mend(self.sim);
+        if self.has_cluster_api {
+            cluster_api::resume_all(self.sim);
         }
         // Pool `a` has room for all of `web`, but not always for both.
         if self.has_mixed_load {
@@ -338,14 +222,4 @@ impl Storm<'_> {
             self.sim.advance(seconds(20));
         }
     }
-}
-
-fn rules(uses_paid_hour: bool) -> String {
-    let scale_down = format!("scaleDown: {{idleFor: 1m, maxAtOnce: 2, usePaidHour: {uses_paid_hour}}}");
-    format!("{scale_down}, repair: {{notReadyFor: 1m, afterReset: 1m}}")
-}
-
-fn set_paused(sim: &Simulation, deployment: &str, is_paused: bool) {
-    let value = if is_paused { "''" } else { "null" };
-    sim.patch(DEPLOYMENTS, &format!("prod/{deployment}"), &format!("metadata: {{annotations: {{{PAUSED}: {value}}}}}"));
 }

@@ -5,7 +5,7 @@ use muster_shared::keys;
 use serde_json::Value;
 
 use crate::{
-    clock, history, invariants::PROTECTED, json::Json, manifest, simulation::Simulation, world::CONTROL_PLANE,
+    clock, history, invariants::PROTECTED, json::Json, liveness, manifest, simulation::Simulation, world::CONTROL_PLANE,
 };
 
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -61,6 +61,17 @@ pub fn tidy_up(sim: &Simulation) {
     }
     for pod in sim.list("pods") {
         sim.patch("pods", pod.name(), &annotation(DO_NOT_DISRUPT, "null"));
+    }
+}
+
+/// Does what the warnings ask for, once a drain waits for pods of `web` that the pool has no money left for.
+pub fn make_room_for_drain(sim: &Simulation) {
+    let was_told = |name: &str, reason: &str| sim.events(name).iter().any(|event| event.reason == reason);
+    let pods = sim.pods("web");
+    let is_blocked = pods.iter().any(|pod| was_told(pod.node(), "DrainBlocked"));
+    let lacks_money = pods.iter().any(|pod| pod.node().is_empty() && was_told(pod.name(), "OverBudget"));
+    if is_blocked && lacks_money && liveness::is_full(sim, "a") {
+        sim.patch("nodepools", "a", "spec: {monthlyBudget: 48}");
     }
 }
 

@@ -1,0 +1,64 @@
+//! The scaler is given a token for another project, to which every server looks deleted.
+
+use muster_simulation::{
+    Ailment, SCALER, Simulation,
+    cloud::{self, Operation},
+    manifest, minutes, seconds,
+};
+
+use crate::setup::{set_min, with_workers};
+
+#[test]
+fn a_deleted_machine_with_a_dead_node_waits_for_the_right_token_to_take_its_server_along() {
+    let (sim, [dead, _]) = with_workers();
+    sim.wreck(&dead, Ailment::Hung);
+    sim.advance(minutes(2));
+    sim.cloud(|project| project.has_other_token = true);
+    sim.delete("machines", &dead);
+    sim.advance(minutes(31));
+    assert!(sim.events(&dead).last().unwrap().message.contains("the token is for the right project"));
+
+    sim.cloud(|project| project.has_other_token = false);
+    sim.gone(&dead);
+}
+
+#[test]
+fn an_order_whose_answer_was_lost_is_not_given_up_for_a_search_in_another_project() {
+    let (sim, [_]) = with_workers();
+    sim.disturb_cloud(|operation| operation.is_order().then_some(cloud::Fault::ArriveLate(seconds(5))));
+    sim.before_boot(|host| host.boot_takes = None);
+    set_min(&sim, 2);
+    sim.advance(seconds(3));
+    sim.kill_scaler();
+    sim.cloud(|project| project.has_other_token = true);
+    sim.start_scaler(SCALER);
+    sim.advance(minutes(10));
+    assert_eq!((sim.servers().len(), sim.list("machines").len()), (2, 2));
+}
+
+#[test]
+fn a_new_node_stays_although_its_lease_has_yet_to_be_seen() {
+    let sim = Simulation::start();
+    sim.lag("leases", seconds(30));
+    sim.apply(manifest::pool("workers", "min: 1"));
+    sim.until("it has a Node", || sim.list("nodes").len() == 2);
+    sim.cloud(|project| project.has_other_token = true);
+    sim.patch("nodepools", "workers", "spec: {max: 3}");
+    sim.advance(minutes(10));
+    assert_eq!((sim.list("nodes").len(), sim.list("machines").len()), (2, 1));
+}
+
+#[test]
+fn what_the_other_project_lacked_is_asked_for_again_with_the_right_token() {
+    let (sim, [dead, _]) = with_workers();
+    sim.patch("nodepools", "workers", "spec: {repair: {enabled: false}}");
+    sim.wreck(&dead, Ailment::Hung);
+    sim.cloud(|project| project.has_other_token = true);
+    sim.advance(minutes(5));
+
+    let row = sim.servers().iter().position(|server| server.name == dead).unwrap();
+    sim.disturb_cloud(move |operation| (*operation == Operation::ListServers).then_some(cloud::Fault::SkipRow(row)));
+    sim.cloud(|project| project.has_other_token = false);
+    sim.advance(minutes(5));
+    assert!(sim.get("machines", &dead).is_some() && sim.get("nodes", &dead).is_some());
+}

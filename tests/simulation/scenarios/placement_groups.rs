@@ -102,3 +102,15 @@ fn an_empty_group_stays_if_somebody_has_taken_it_over_or_used_it_since_it_was_li
         assert_eq!(sim.cloud(|project| project.groups.len()), 1);
     }
 }
+
+#[test]
+fn a_pool_says_why_it_waits_whatever_refuses_its_group() {
+    for error in [Error::SOLD_OUT, Error::LOCKED, Error::UNAVAILABLE] {
+        let sim = Simulation::start();
+        sim.disturb_cloud(move |operation| (*operation == Operation::CreateGroup).then_some(Fault::Refuse(error)));
+        sim.apply(manifest::pool("workers", SPREAD));
+        sim.pool_reports("workers", "OrderRejected");
+        sim.advance(minutes(30));
+        assert!(sim.ledger().iter().filter(|call| call.operation.is_write()).count() < 20, "{error:?}");
+    }
+}

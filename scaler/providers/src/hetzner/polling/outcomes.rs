@@ -83,11 +83,15 @@ impl Poller {
                         Some(self.rest(machine, fault.cause, now))
                     }
                     // The pause is the only wait, so that the pool says why it waits, and orders once that is over.
-                    (GroupStep::Create { labels, .. }, Err(fault)) if fault.cause != Cause::SoldOut => {
+                    (GroupStep::Create { labels, .. }, Err(mut fault)) => {
+                        // There is no other type or location to turn to.
+                        if fault.cause == Cause::SoldOut {
+                            fault.cause = Cause::Busy;
+                        }
                         self.pause(project, cluster, (pool_of(&labels), Scope::Pool), fault, now);
                         None
                     }
-                    (_, Err(fault)) => Some(self.rest(machine, fault.cause, now)),
+                    (GroupStep::Delete(_), Err(fault)) => Some(self.rest(machine, fault.cause, now)),
                 }
             }
         };

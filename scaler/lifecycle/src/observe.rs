@@ -74,9 +74,10 @@ fn unseen_alive<'a>(machines: &[MachineInfo<'a>]) -> Option<&'a str> {
     if machines.clone().any(|machine| machine.own_server().is_some() || machine.is_disowned()) {
         return None;
     }
-    // A drained one may have been deleted just before the scaler restarted.
+    // A drained one may have been deleted just before the scaler restarted, and its Lease only be taken for fresh.
     let is_unseen = |machine: &MachineInfo| {
-        matches!(machine.server.state, ServerState::Gone(Absence::NotFound)) && !machine.phase.is_drained()
+        let may_run = !machine.phase.is_drained() || machine.snapshot.has_shown_life(machine.node_name);
+        matches!(machine.server.state, ServerState::Gone(Absence::NotFound)) && may_run
     };
     machines.find(|machine| is_unseen(machine) && machine.is_alive()).map(|machine| machine.name)
 }

@@ -10,11 +10,12 @@ use crate::setup::{set_min, with_workers};
 
 #[test]
 fn a_deleted_machine_with_a_dead_node_waits_for_the_right_token_to_take_its_server_along() {
-    let (sim, [dead, _]) = with_workers();
+    let (sim, [dead, alive]) = with_workers();
     sim.wreck(&dead, Ailment::Hung);
     sim.advance(minutes(2));
     sim.cloud(|project| project.has_other_token = true);
     sim.delete("machines", &dead);
+    sim.delete("machines", &alive);
     sim.advance(minutes(31));
     assert!(sim.events(&dead).last().unwrap().message.contains("the token is for the right project"));
 

@@ -14,44 +14,26 @@ const MOST_ATTEMPTS: usize = 8;
 /// Gives up Machines that have no server and will get none, so that the same pass can choose again.
 pub fn review_orders(offers: &Offers, machines: &mut PlannedMachines) {
     for id in machines.ids() {
-        let machine = &mut machines[id];
+        let machine = &machines[id];
         let ServerState::Ordering(order) = machine.server.state else { continue };
         if machine.provider().stale.is_some() {
             continue;
         }
-        let may_order = can_be_bought(offers, machine);
+        let may_order = can_be_bought(offers, machine) && !is_second_for_its_member(machines, machine);
         let is_hopeless = match order {
-            OrderState::Refused => true,
             OrderState::Unsent => !may_order,
-            // A search in another project finds nothing either.
-            OrderState::Lost { is_settled: true, .. } => !may_order && machine.unseen_alive.is_none(),
+            // A search in another project finds nothing either, or a stranger of that name.
+            _ if machine.unseen_alive.is_some() => false,
+            OrderState::Refused => true,
+            OrderState::Lost { is_settled: true, .. } => !may_order,
             OrderState::Unanswered | OrderState::Lost { .. } => false,
         };
-        machine.decision.may_order = may_order;
+        machines[id].decision.may_order = may_order;
         if is_hopeless {
-            machine.decision.verdict = Verdict::Withdraw;
-        }
-    }
-    withdraw_doubled_members(machines);
-    withdraw_beyond_limits(machines);
-}
-
-/// Where a member's name is taken its Machines get suffixes, so one that turns up late does not clash with the next.
-fn withdraw_doubled_members(machines: &mut PlannedMachines) {
-    for id in machines.ids() {
-        let machine = &machines[id];
-        let is_unsent = matches!(machine.server.state, ServerState::Ordering(OrderState::Unsent));
-        if !is_unsent || machine.spec().member.is_none() || machine.provider().stale.is_some() {
-            continue;
-        }
-        let is_rival = |other: &PlannedMachine| {
-            other.name != machine.name && other.spec().member == machine.spec().member && other.is_staying()
-        };
-        if machines.in_pool(machine.pool_name()).any(is_rival) {
             machines[id].decision.verdict = Verdict::Withdraw;
-            machines[id].decision.may_order = false;
         }
     }
+    withdraw_beyond_limits(machines);
 }
 
 /// A Machine whose write seemed to fail may turn up after another has taken its place under a limit.
@@ -79,6 +61,19 @@ fn withdraw_beyond_limits(machines: &mut PlannedMachines) {
 
 fn exceeds(usage: Usage, max: Option<Count>, budget: Option<Money>) -> bool {
     max.is_some_and(|max| usage.machines > max.get()) || budget.is_some_and(|budget| usage.cost > budget)
+}
+
+/// Where a member's name is taken its Machines get suffixes, so one that turns up late does not clash with the next.
+fn is_second_for_its_member(machines: &PlannedMachines, machine: &PlannedMachine) -> bool {
+    let Some(member) = &machine.spec().member else { return false };
+    let of_member = |other: &&PlannedMachine| other.spec().member.as_ref() == Some(member) && other.is_staying();
+    let steps_from_a_server = |other: &&PlannedMachine| match other.server.state {
+        ServerState::Ordering(OrderState::Unsent | OrderState::Refused) => 2,
+        ServerState::Ordering(_) => 1,
+        _ => 0,
+    };
+    let first = machines.in_pool(machine.pool_name()).filter(of_member).min_by_key(steps_from_a_server);
+    first.is_some_and(|first| first.name != machine.name)
 }
 
 fn can_be_bought(offers: &Offers, machine: &PlannedMachine) -> bool {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use muster_cases::{Case, waiting};
 use muster_model::{Absence, Act, Plan, Source, Step, WaitReason};
-use muster_providers::hetzner::Server;
+use muster_providers::hetzner::{Call, Server};
 use muster_shared::{keys, resources::MachineState, values::Period};
 use serde_json::json;
 
@@ -114,6 +114,17 @@ fn of_two_machines_for_one_member_only_one_is_ordered() {
     let plan = case.plan();
     let count = |wanted: Step| steps(&plan).into_iter().filter(|step| **step == wanted).count();
     assert_eq!((count(Step::Order), count(Step::DeleteMachine), plan.create.len()), (1, 1, 0));
+
+    // Neither is given up while its order may have made a server, but only one is sent again.
+    for (name, machine) in &mut case.cluster.machines {
+        machine.spec.tickets = vec![name.clone()];
+        let lost = Call::Unknown { since: case.now, missing_at: Some(case.now) };
+        case.hetzner.project.as_mut().unwrap().calls.insert(name.clone(), lost);
+    }
+    case.wait(1);
+    let plan = case.plan();
+    let count = |wanted: Step| steps(&plan).into_iter().filter(|step| **step == wanted).count();
+    assert_eq!((count(Step::Order), count(Step::DeleteMachine)), (1, 0));
 }
 
 #[test]
@@ -162,6 +173,21 @@ fn a_token_for_another_project_removes_no_silent_machine_and_buys_nothing() {
 
     case.cluster.leases.values_mut().for_each(|lease| lease.fresh_until = case.now);
     assert_eq!(case.plan().remove.len(), 2);
+}
+
+#[test]
+fn a_namesake_in_another_project_does_not_end_a_lost_order() {
+    let mut case = in_service(Case::with_pool("min: 1"));
+    case.pool("named", "members: [{name: db}]");
+    case.write(&case.plan());
+    let project = case.hetzner.project.as_mut().unwrap();
+    project.calls.insert("db".into(), Call::Refused);
+    let is_given_up = |case: &Case| steps(&case.plan()).contains(&&Step::DeleteMachine);
+    assert!(is_given_up(&case));
+
+    let project = case.hetzner.project.as_mut().unwrap();
+    project.absent = std::mem::take(&mut project.servers).into_keys().map(|id| (id, Absence::NotFound)).collect();
+    assert!(!is_given_up(&case));
 }
 
 #[test]

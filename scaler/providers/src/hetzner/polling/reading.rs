@@ -88,7 +88,8 @@ impl Poller {
             return false;
         }
         project.pauses.retain(|_, pause| pause.cause != PauseCause::Token);
-        project.calls.retain(|_, call| !matches!(call, Call::Resting { .. }));
+        project.calls.retain(|_, call| !matches!(call, Call::Resting { .. } | Call::Refused));
+        project.taken_names.clear();
         for call in project.calls.values_mut() {
             if let Call::Unknown { missing_at, .. } = call {
                 *missing_at = None;

@@ -27,8 +27,7 @@ pub fn mishap(sim: &Simulation, random: &mut Rng) {
     let ticket = sim.list("secrets").into_iter().max_by_key(|ticket| ticket.uid().to_owned());
     match (random.u8(..20), pool, machine, ticket) {
         (0, Some(pool), ..) => sim.patch("nodepools", pool.name(), "spec: {weight: heavy}"),
-        // Nothing would be left to tie a server without labels to its pool.
-        (1 | 2, _, Some(machine), _) if sim.server(machine.name()).is_none_or(|it| !it.labels.is_empty()) => {
+        (1 | 2, _, Some(machine), _) if can_be_counted_without(sim, &machine) => {
             sim.patch("machines", machine.name(), "spec: {inProject: perhaps}");
         }
         (3, Some(pool), ..) if pool["spec"]["hetzner"].is_object() => {
@@ -41,6 +40,13 @@ pub fn mishap(sim: &Simulation, random: &mut Rng) {
         (10..14, ..) => tidy_up(sim),
         _ => {}
     }
+}
+
+/// Without its Machine, only a listing of its labels ties a server to its pool. An order on its way has none.
+fn can_be_counted_without(sim: &Simulation, machine: &Value) -> bool {
+    let purchase = &machine["spec"]["server"];
+    let is_labelled = sim.server(machine.name()).is_some_and(|server| !server.labels.is_empty());
+    purchase.is_null() || purchase["clusterAPI"].is_object() || (is_labelled && purchase["id"].is_number())
 }
 
 pub fn tidy_up(sim: &Simulation) {

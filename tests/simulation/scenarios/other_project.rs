@@ -1,9 +1,11 @@
 //! The scaler is given a token for another project, to which every server looks deleted.
 
+use std::time::Duration;
+
 use muster_simulation::{
     Ailment, SCALER, Simulation,
     cloud::{self, Operation},
-    manifest, minutes, seconds,
+    manifest, minutes, now, seconds,
 };
 
 use crate::setup::{set_min, with_workers};
@@ -62,4 +64,22 @@ fn what_the_other_project_lacked_is_asked_for_again_with_the_right_token() {
     sim.cloud(|project| project.has_other_token = false);
     sim.advance(minutes(5));
     assert!(sim.get("machines", &dead).is_some() && sim.get("nodes", &dead).is_some());
+}
+
+#[test]
+fn a_late_answer_to_the_right_token_does_not_vouch_for_the_other() {
+    let (sim, [dead, _]) = with_workers();
+    sim.wreck(&dead, Ailment::Hung);
+    sim.advance(minutes(2));
+    sim.disturb_cloud(|operation| operation.is_order().then_some(cloud::Fault::AnswerLate(seconds(10))));
+    set_min(&sim, 3);
+    sim.until("it has ordered", || sim.servers().len() == 3);
+
+    // The edit brings a listing just before the answer, so that no other is due when that comes.
+    let answered_at = sim.orders().last().unwrap().at + seconds(10);
+    sim.advance(answered_at.duration_since(now()).unsigned_abs() - Duration::from_millis(700));
+    sim.cloud(|project| project.has_other_token = true);
+    set_min(&sim, 2);
+    sim.advance(minutes(2));
+    assert_eq!(sim.list("machines").len(), 3);
 }

@@ -33,6 +33,8 @@ struct Answer {
     /// Of the Machine that it is about.
     name: String,
     uid: Option<String>,
+    /// Of the token that it was sent with.
+    token_mark: String,
     outcome: Outcome,
 }
 
@@ -48,7 +50,8 @@ impl<H: Hetzner> HetznerProvider<H> {
         if let Some(project) = &mut self.state.project {
             project.calls.insert(name.clone(), Call::InFlight);
         }
-        self.in_flight.spawn(async move { Answer { name, uid, outcome: request.await } });
+        let token_mark = self.api.usage().token_mark;
+        self.in_flight.spawn(async move { Answer { name, uid, token_mark, outcome: request.await } });
     }
 
     fn keep(&mut self, ended: Result<Answer, JoinError>) {
@@ -69,8 +72,12 @@ impl<H: Hetzner> Provider for HetznerProvider<H> {
         while let Some(ended) = self.in_flight.try_join_next() {
             self.keep(ended);
         }
-        for Answer { name, uid, outcome } in self.answers.drain(..) {
+        for Answer { name, uid, token_mark, outcome } in self.answers.drain(..) {
             self.poller.note(&mut self.state, cluster, &name, outcome, now);
+            // A server that the last token was shown says nothing of the project that this one is for.
+            if token_mark != self.api.usage().token_mark {
+                self.poller.list_again();
+            }
             // A member's next Machine has the same name, and nothing to do with the last one's request.
             if cluster.machines.get(&name).is_some_and(|machine| machine.uid() != uid) {
                 self.poller.forget_call(&mut self.state, &name);

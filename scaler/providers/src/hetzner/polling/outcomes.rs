@@ -102,6 +102,10 @@ impl Poller {
         }
     }
 
+    pub fn list_again(&mut self) {
+        self.listed_at = None;
+    }
+
     pub fn forget_call(&mut self, state: &mut State, machine: &str) {
         if let Some(project) = &mut state.project {
             project.calls.remove(machine);

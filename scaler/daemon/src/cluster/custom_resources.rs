@@ -2,15 +2,17 @@
 
 use std::fmt::Debug;
 
+use axum::http::{HeaderValue, header::CONTENT_TYPE};
 use jiff::Timestamp;
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
+    core::Request,
 };
 use muster_model::{Cluster, Kind};
 use muster_shared::resources::Machine;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A ticket's holder can write a status that fits none of our types.
 pub fn loose_machines(client: &Client) -> Api<DynamicObject> {
@@ -43,15 +45,20 @@ pub fn apply_listed<K: Kind>(cluster: &mut Cluster, object: DynamicObject, now: 
     apply::<K>(cluster, object, now)
 }
 
-/// Writes an object that only this process writes, whether or not it exists.
+/// Writes the whole spec of an object that only this process writes, whether or not it exists.
 pub async fn put<K>(client: &Client, object: &K) -> kube::Result<()>
 where
     K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Clone + Debug,
 {
-    let api = Api::<K>::all(client.clone());
-    match api.patch_metadata(&object.name_any(), &PatchParams::default(), &Patch::Merge(object)).await {
+    // A merge would keep every key that the spec no longer has.
+    let patch = json!([{"op": "add", "path": "/spec", "value": json!(object)["spec"].take()}]);
+    let mut request = Request::new(K::url_path(&(), None))
+        .patch_metadata(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+        .map_err(kube::Error::BuildRequest)?;
+    request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+    match client.request_text(request).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
-            api.create(&PostParams::default(), object).await.map(drop)
+            Api::<K>::all(client.clone()).create(&PostParams::default(), object).await.map(drop)
         }
         other => other.map(drop),
     }

@@ -31,6 +31,7 @@ struct State {
     /// Why the scaler cannot do its work.
     trouble: Option<String>,
     is_stuck: bool,
+    stands_by: bool,
 }
 
 impl Metrics {
@@ -54,11 +55,16 @@ impl Metrics {
 
     pub fn note_leader(&self, identity: &str, leads: bool) {
         let sample = (vec![("identity", identity.into())], leads.into());
-        self.state().of_leader = vec![("leader", "Whether this replica leads", [sample].into())];
+        let mut state = self.state();
+        state.of_leader = vec![("leader", "Whether this replica leads", [sample].into())];
+        state.stands_by = !leads;
     }
 
+    /// The last plan's figures go too, or they would look healthy for as long as the trouble lasts.
     pub fn note_trouble(&self, trouble: &str) {
-        self.state().trouble = Some(trouble.into());
+        let mut state = self.state();
+        state.trouble = Some(trouble.into());
+        (state.of_plan, state.of_costs) = Default::default();
     }
 
     pub fn note_stuck(&self) {
@@ -79,9 +85,10 @@ impl Metrics {
 
     pub fn render(&self, usage: ApiUsage) -> String {
         let mut registry = Registry::with_prefix("muster");
-        let left = gauges::single(usage.requests_left.map(f64::from));
-        let budget = ("hetzner_requests_remaining", "What is left of the project's hourly requests", left);
         let state = self.state();
+        // A former leader asks Hetzner nothing, so what it last heard would stay for ever.
+        let left = gauges::single(usage.requests_left.filter(|_| !state.stands_by).map(f64::from));
+        let budget = ("hetzner_requests_remaining", "What is left of the project's hourly requests", left);
         for (name, help, samples) in
             state.of_leader.iter().chain(&state.of_plan).chain(&state.of_costs).chain([&budget])
         {
@@ -102,5 +109,37 @@ impl Metrics {
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_model::Usage;
+    use muster_shared::values::Money;
+
+    use super::*;
+
+    fn has(metrics: &Metrics, name: &str) -> bool {
+        let text = metrics.render(ApiUsage { requests_left: Some(7), ..ApiUsage::default() });
+        text.lines().any(|line| line.starts_with(name))
+    }
+
+    #[test]
+    fn a_scaler_that_cannot_plan_shows_no_figures_of_its_last_plan() {
+        let metrics = Metrics::default();
+        metrics.state().of_plan = vec![("decision_seconds", "", gauges::single(Some(0.1)))];
+        metrics.note_costs(&Costs { hourly: Usage::default(), month: Money::ZERO, projected: Money::ZERO });
+        assert!(has(&metrics, "muster_decision_seconds") && has(&metrics, "muster_month_cost"));
+        metrics.note_trouble("cannot watch pods");
+        assert!(!has(&metrics, "muster_decision_seconds") && !has(&metrics, "muster_month_cost"));
+    }
+
+    #[test]
+    fn a_former_leader_does_not_say_how_many_requests_are_left() {
+        let metrics = Metrics::default();
+        for leads in [true, false] {
+            metrics.note_leader("first", leads);
+            assert_eq!(has(&metrics, "muster_hetzner_requests_remaining"), leads);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The servers that have gone, and what namespaces have asked for, kept in History objects.
 
+mod gone;
 mod pages;
 mod recorder;
 

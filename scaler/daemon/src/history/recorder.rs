@@ -1,6 +1,6 @@
 //! Writes the history. Each term of office begins pages of its own, so no two scalers ever write the same one.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -13,7 +13,10 @@ use muster_shared::{
 };
 use tracing::warn;
 
-use super::pages::{KEPT_FOR, MOST_SERVERS, Page, read_each};
+use super::{
+    gone::Gone,
+    pages::{KEPT_FOR, MOST_SERVERS, Page, read_each},
+};
 use crate::cluster::{is_refusal, put};
 
 const SAMPLE_EVERY: Period = Period::seconds(10);
@@ -37,10 +40,7 @@ pub struct Recorder {
     /// The names of all pages, which begin with their day. `None` until they have been read.
     stored: Option<BTreeSet<String>>,
     next_read: Timestamp,
-    /// The servers that are on a stored page, and still have their Machine.
-    recorded: HashSet<i64>,
-    /// What the servers on the stored pages have cost in the month of `page`.
-    month_of_the_gone: Money,
+    gone: Gone,
     has_complained: bool,
 }
 
@@ -64,29 +64,27 @@ impl Recorder {
             next_write: WRITE_AFTER.after(now),
             stored: None,
             next_read: now,
-            recorded: HashSet::new(),
-            month_of_the_gone: Money::ZERO,
+            gone: Gone::default(),
             has_complained: false,
         }
     }
 
     /// Until this has succeeded, their Machines are the only record of these servers.
     pub async fn record(&mut self, ended: &[ServerRecord], now: Timestamp) -> Result<()> {
-        let fresh: Vec<_> = ended.iter().filter(|server| !self.recorded.contains(&server.id)).collect();
+        let fresh: Vec<_> = ended.iter().filter(|server| !self.gone.contains(server)).collect();
         if fresh.is_empty() {
             return Ok(());
         }
         for &server in &fresh {
             self.turn_page_if_due(now).await?;
-            if self.page.servers.iter().all(|known| known.id != server.id) {
+            if self.page.servers.iter().all(|known| (known.id, known.adopted) != (server.id, server.adopted)) {
                 self.page.servers.push(server.clone());
             }
         }
         self.add_usage(now);
         self.write(now).await?;
         for server in fresh {
-            self.recorded.insert(server.id);
-            self.month_of_the_gone += server.billed(month_of(now));
+            self.gone.insert(server, now);
         }
         Ok(())
     }
@@ -107,10 +105,10 @@ impl Recorder {
             self.complain(&error);
         }
         let mut running: Vec<_> = cluster.machines.values().filter_map(ServerRecord::of).collect();
-        self.recorded.retain(|id| running.iter().any(|server| server.id == *id));
-        running.retain(|server| !self.recorded.contains(&server.id));
-        let month = month_of(now);
-        let billed = |end| self.month_of_the_gone + running.iter().map(|it| it.billed(month.start..end)).sum();
+        self.gone.tidy(&running, now);
+        running.retain(|server| !self.gone.contains(server));
+        let (month, of_the_gone) = (month_of(now), self.gone.billed_this_month(now));
+        let billed = |end| of_the_gone + running.iter().map(|it| it.billed(month.start..end)).sum();
         Some(Costs { hourly: self.usage.clone(), month: billed(now), projected: billed(month.end) })
     }
 
@@ -140,9 +138,6 @@ impl Recorder {
         }
         self.add_usage(now);
         self.write(now).await?;
-        if self.page.day.first_of_month() != date_of(now).first_of_month() {
-            self.month_of_the_gone = Money::ZERO;
-        }
         (self.name, self.page) = new_page(now);
         Ok(())
     }
@@ -166,16 +161,15 @@ impl Recorder {
     }
 
     async fn read(&mut self, now: Timestamp) -> Result<()> {
-        let (mut names, mut ids, mut cost) = (BTreeSet::new(), HashSet::new(), Money::ZERO);
-        let month = month_of(now);
+        let (mut names, mut gone) = (BTreeSet::new(), Gone::default());
         let take = |name, page: Result<Page>| {
             names.insert(name);
-            for server in page.iter().flat_map(|page| &page.servers).filter(|server| ids.insert(server.id)) {
-                cost += server.billed(month.clone());
+            for server in page.iter().flat_map(|page| &page.servers) {
+                gone.insert(server, now);
             }
         };
         read_each(&self.client, take).await?;
-        (self.stored, self.recorded, self.month_of_the_gone) = (Some(names), ids, cost);
+        (self.stored, self.gone) = (Some(names), gone);
         Ok(())
     }
 

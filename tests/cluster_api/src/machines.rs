@@ -48,6 +48,10 @@ fn delete(objects: &Objects, machine: &Value, server: Option<&Value>, node: Opti
             return writes.extend(pods.iter().filter(|pod| !is_deleting(pod)).map(|pod| Write::Evict(key(pod))));
         }
     }
+    let mut annotations = machine["metadata"]["annotations"].as_object().into_iter().flatten();
+    if annotations.any(|(key, _)| key.starts_with("pre-terminate.delete.hook.machine.cluster.x-k8s.io")) {
+        return;
+    }
     writes.push(match (server, node) {
         (Some(server), _) => Write::Delete(LAB_MACHINES, key(server)),
         (None, Some(node)) => Write::Delete("nodes", name(node).into()),

@@ -7,7 +7,7 @@ use muster_model::{Cloud, ProviderStatus, ServerStatus, Snapshot};
 use super::{
     deployment::MARK_STAYS,
     offers,
-    servers::{Servers, without_machine},
+    servers::{DELETION_TAKES, Servers, without_machine},
     state::{Origin, State, namespaces_in_use},
     ties::Nodes,
     view::{View, own_machines},
@@ -28,6 +28,7 @@ impl State {
             Servers { view, origin: self.origin, provider: self.status(view.deployment.namespace) }.add_to(&mut cloud);
             moments.extend(view.experience.moments(snapshot.settings.join_deadline));
             moments.extend(view.deployment.live().filter_map(|it| it.marked_at()).map(|at| MARK_STAYS.after(at)));
+            moments.extend(view.deployment.machines.iter().filter_map(|it| Some(DELETION_TAKES.after(it.deleted?))));
         }
         let of_missing = own_machines(snapshot).into_iter().filter(|(key, _)| !views.contains_key(key));
         for own in of_missing.flat_map(|(_, machines)| machines) {

@@ -7,7 +7,10 @@ use muster_model::{Obstacle, Why, clock, printable};
 use muster_shared::values::Period;
 use serde::{Deserialize, Serialize};
 
-use super::deployment::{Deployment, MARK_STAYS};
+use super::{
+    deployment::{Deployment, MARK_STAYS},
+    successors::Successors,
+};
 
 /// Longer than the interval at which Flux and Argo CD undo changes by default.
 const WRITTEN_BACK_WITHIN: Period = Period::minutes(15);
@@ -42,6 +45,7 @@ pub struct Experience {
     failing: Option<Pause>,
     /// The machines that `failing` has counted.
     failed: BTreeSet<String>,
+    pub successors: Successors,
     /// Since when Cluster API has made no progress, with the count and the number of machines since then.
     unsteady: Option<(Timestamp, u32, u32)>,
     /// An edit of the pool ends the pauses.

@@ -16,6 +16,7 @@ mod provider;
 mod requests;
 mod servers;
 mod state;
+mod successors;
 mod templates;
 mod ties;
 mod view;

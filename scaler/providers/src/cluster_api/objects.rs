@@ -109,6 +109,8 @@ pub struct Machine {
     pub deployment: Option<String>,
     pub set: Option<String>,
     pub created: Option<Timestamp>,
+    /// Earlier releases report only `is_deleting`.
+    pub deleted: Option<Timestamp>,
     pub is_deleting: bool,
     pub is_paused: bool,
     /// The value of its delete-machine annotation.
@@ -286,6 +288,7 @@ impl Machine {
             deployment: text(&metadata["labels"][keys::DEPLOYMENT_NAME]),
             set: owner(object, Kind::MachineSet),
             created: metadata["creationTimestamp"].as_str().and_then(|time| time.parse().ok()),
+            deleted: metadata["deletionTimestamp"].as_str().and_then(|time| time.parse().ok()),
             is_deleting: is_deleting(object),
             is_paused: is_paused(object),
             mark: texts(&metadata["annotations"]).remove(keys::DELETE_MACHINE),

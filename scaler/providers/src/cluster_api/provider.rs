@@ -112,7 +112,7 @@ impl Provider for ClusterApiProvider {
     type Request = Raise;
     type Report = State;
 
-    async fn refresh(&mut self, cluster: &Cluster, _: &Settings, now: Timestamp) -> Option<Timestamp> {
+    async fn refresh(&mut self, cluster: &Cluster, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
         self.now = now;
         self.follow_only(namespaces_in_use(cluster)).await;
         if std::mem::take(&mut self.has_news) | self.news.has_changed().unwrap_or(false) {
@@ -130,6 +130,7 @@ impl Provider for ClusterApiProvider {
             if let Some(deployment) = self.state.deployment(namespace, name) {
                 let pool = cluster.pools.values().find(|pool| lists(pool, namespace, name));
                 experience.observe(&deployment, pool.and_then(|pool| pool.metadata.generation), now);
+                experience.successors.observe(&deployment, settings.join_deadline);
             }
             self.state.experience.insert(key(namespace, name), experience);
         }

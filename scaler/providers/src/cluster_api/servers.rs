@@ -5,11 +5,12 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use muster_model::{
     Absence, Cloud, Deletion, KeepReason, OrderState, Orphan, Power, ProviderStatus, RunningServer, Server,
-    ServerState, ServerStatus, Snapshot, Why, node_settings,
+    ServerState, ServerStatus, Snapshot, Why, clock, node_settings,
 };
 use muster_shared::{
     keys,
     resources::{ClusterApiMachine, Labels, Machine as OwnMachine, MachineSpec, NodePool, Purchase, RemovalReason},
+    values::Period,
 };
 
 use super::{
@@ -22,6 +23,7 @@ use super::{
 
 /// No cluster has more nodes, whatever a count says.
 const MOST_OWED: u32 = 5000;
+pub const DELETION_TAKES: Period = Period::minutes(15);
 
 pub struct Servers<'v> {
     pub view: &'v View<'v>,
@@ -117,7 +119,11 @@ impl Servers<'_> {
             cluster_api: Some(record),
             ..self.blank()
         };
-        let server = server(view.snapshot, machine);
+        let mut server =
+            Server { refusal: why_deletion_hangs(view.snapshot, machine), ..server(view.snapshot, machine) };
+        if !has_joined {
+            server.created = view.experience.successors.first_made(machine).unwrap_or(server.created);
+        }
         let is_going = matches!(status.deletion, Deletion::Begun(_) | Deletion::UnderWay);
         let released = why_released(view.snapshot, own).or_else(|| {
             let owner = view.pool?.name_any();
@@ -260,6 +266,16 @@ fn server(snapshot: &Snapshot, machine: &Machine) -> Server {
         reset_at: None,
         is_changing: false,
     }
+}
+
+/// By default Cluster API waits for ever, for volumes that do not detach and for deletion hooks.
+fn why_deletion_hangs(snapshot: &Snapshot, machine: &Machine) -> Option<String> {
+    let deleted = machine.deleted.filter(|deleted| snapshot.has_lasted(DELETION_TAKES, *deleted))?;
+    Some(format!(
+        "Cluster API has been deleting its Machine {} since {}: see that Machine's conditions",
+        machine.name,
+        clock(deleted)
+    ))
 }
 
 fn release(status: ServerStatus, server: Server, why: Why<RemovalReason>) -> ServerStatus {

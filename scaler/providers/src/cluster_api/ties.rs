@@ -48,7 +48,9 @@ impl<'a> Ties<'a> {
                 continue;
             };
             let id = own.spec.server.as_ref().and_then(|purchase| purchase.id);
-            match by_name.get(name).filter(|machine| id.is_none_or(|id| id == server_id(machine))) {
+            let is_the_same =
+                |it: &Machine| id.is_none_or(|id| id == server_id(it)) || has_same_node(snapshot, own, it);
+            match by_name.get(name).filter(|machine| is_the_same(machine)) {
                 Some(machine) if claimed.insert(name) => ties.tied.push((own, machine)),
                 Some(_) => ties.duplicates.push(own),
                 None => ties.bereft.push(own),
@@ -79,6 +81,13 @@ impl<'a> Ties<'a> {
         }
         ties
     }
+}
+
+/// `clusterctl move` and a restore make each Machine again, with a new UID and the same server.
+fn has_same_node(snapshot: &Snapshot, own: &OwnMachine, machine: &Machine) -> bool {
+    let stored_uid = own.in_cluster_api().and_then(|it| it.node_uid.as_ref());
+    let node = snapshot.cluster.nodes.get(own.node_name()).filter(|node| Some(&node.uid) == stored_uid);
+    node.is_some_and(|node| Some(&node.provider_id) == machine.provider_id.as_ref())
 }
 
 /// One that has long been a node is not what was ordered just now.

@@ -158,7 +158,8 @@ impl<'a> View<'a> {
             if has_worked || is_elsewhere || may_work || self.experience.has_counted(&machine.name) {
                 return None;
             }
-            let ordered = own.creation_timestamp().map(|time| time.0).into_iter().chain(machine.created).min()?;
+            let made = self.experience.successors.first_made(machine);
+            let ordered = own.creation_timestamp().map(|time| time.0).into_iter().chain(made).min()?;
             let fate = match &machine.failure {
                 Some(cause) => format!("has failed ({})", printable(cause)),
                 None if snapshot.has_lasted(deadline, ordered) => format!("had no Ready Node within {deadline}"),

@@ -106,6 +106,22 @@ fn a_machine_that_gets_no_node_is_given_up_by_the_join_deadline() {
 }
 
 #[test]
+fn a_health_check_that_is_quicker_than_the_join_deadline_does_not_put_it_off() {
+    let sim = start(BOTH, "");
+    sim.before_boot(|host| {
+        host.boot_takes = host.boot_takes.filter(|_| host.lab_machine.as_ref().unwrap().starts_with("large"))
+    });
+    sim.apply(manifest::replica_set("web", 2, "1500m", ""));
+    for _ in 0..2 {
+        sim.advance(minutes(6));
+        assert_eq!((sim.machines_of("small").len(), sim.replicas("large")), (2, 0));
+        sim.machines_of("small").iter().for_each(|machine| sim.delete(MACHINES, &machine.key()));
+    }
+    sim.within(minutes(6), "the pods run", || sim.pods("web").iter().all(|pod| pod.is_ready()));
+    sim.scaled::<0>("small");
+}
+
+#[test]
 fn a_count_that_makes_no_machine_holds_no_pod_up_for_good() {
     let sim = start(BOTH, "");
     sim.delete(TEMPLATES, "prod/small");

@@ -288,3 +288,39 @@ fn two_machines_of_one_machine_that_is_not_shown_do_not_fight_over_its_node() {
     sim.advance(minutes(2));
     assert!(sim.audit().iter().filter(|write| write.request.resource == "nodes").count() < 20);
 }
+
+#[test]
+fn a_deletion_that_cluster_api_does_not_finish_is_warned_of() {
+    let (sim, _, idle) = busy_and_idle();
+    let machine = sim.machines_of("small").remove(1);
+    let hook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/backup: any";
+    sim.patch(MACHINES, &machine.key(), &format!("metadata: {{annotations: {{{hook}}}}}"));
+    set_min(&sim, 0);
+    sim.advance(minutes(20));
+    assert!(sim.event(&idle, "DeletionBlocked").contains("see that Machine's conditions"));
+}
+
+#[test]
+fn machines_that_are_moved_to_another_management_cluster_keep_their_records() {
+    let (sim, busy, idle) = busy_and_idle();
+    let records = || [&busy, &idle].map(|node| sim.machine_of_node(node).uid().to_owned());
+    let before = records();
+    for machine in sim.list(MACHINES) {
+        sim.patch(MACHINES, &machine.key(), &format!("metadata: {{uid: moved-{}}}", machine.uid()));
+    }
+    sim.advance(minutes(5));
+    assert_eq!((sim.list("machines").len(), records()), (2, before));
+    set_min(&sim, 0);
+    assert_eq!(sim.scaled("small"), [busy]);
+}
+
+#[test]
+fn the_report_forgets_a_machine_that_is_gone() {
+    let (sim, ..) = busy_and_idle();
+    let idle = sim.machines_of("small")[1].name().to_owned();
+    let is_reported = || sim.list("scalerreports")[0].to_string().contains(&format!("\"{idle}\":"));
+    sim.until("it is in the report", is_reported);
+    set_min(&sim, 0);
+    sim.scaled::<1>("small");
+    sim.until("it has left the report", || !is_reported());
+}

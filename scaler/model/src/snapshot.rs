@@ -235,6 +235,7 @@ impl<'a> Snapshot<'a> {
             && pod.ready
             && pod.stops_by.is_none()
             && pod.claims.iter().all(is_shared)
+            && !pod.must_be_beside_its_replicas()
             // A rule by zone would count the old pod against its successor.
             && pod.needs.anti_affinity.iter().chain(spreads).all(|term| term.topology_key == keys::HOSTNAME)
             && self.cluster.wanted_by(&pod.workload) == 1

@@ -52,9 +52,16 @@ impl<'a> ClusterState<'a> {
             nominated: BTreeMap::new(),
         };
 
+        let drivers: BTreeSet<_> = snapshot.cluster.volume_limits.values().flat_map(BTreeMap::keys).collect();
         for (name, node) in &snapshot.cluster.nodes {
             let owner = machines.of_node(name);
-            let id = state.add_node(snapshot, history, name, node, owner.map(|id| &machines[id]));
+            let machine = owner.map(|id| &machines[id]);
+            let mut spec = actual_spec(snapshot, name, node);
+            // A new node has yet to start its drivers.
+            if machine.is_none_or(|machine| !machine.is_new()) {
+                note_missing_drivers(snapshot, &drivers, &mut spec);
+            }
+            let id = state.add_node(snapshot, history, spec, node, machine);
             state.by_name.insert(name.as_str(), id);
             if let Some(owner) = owner {
                 state.node_of[owner] = Some(id);
@@ -70,7 +77,7 @@ impl<'a> ClusterState<'a> {
                 state.by_name.entry(machine.name).or_insert(node);
             }
         }
-        state.place_nominated();
+        state.place_nominated(snapshot);
         state
     }
 
@@ -89,7 +96,7 @@ impl<'a> ClusterState<'a> {
         &mut self,
         snapshot: &Snapshot,
         history: &History,
-        name: &str,
+        mut spec: NodeSpec,
         node: &Node,
         machine: Option<&PlannedMachine>,
     ) -> NodeId {
@@ -97,7 +104,7 @@ impl<'a> ClusterState<'a> {
         let is_leaving = machine.is_some_and(PlannedMachine::is_leaving);
         // A server for the pods of a stuck drain would be paid for as long as it stands empty.
         let is_being_emptied = is_leaving && machine.is_some_and(|machine| !machine.is_stuck_draining);
-        let mut spec = actual_spec(snapshot, name, node);
+        let on_it = snapshot.pod_ids_on(&spec.name);
         let mut schedulable = if node.ready { Schedulable::Now } else { Schedulable::No };
         if let Some(machine) = machine {
             anticipate(history, machine, node, &mut spec);
@@ -111,7 +118,7 @@ impl<'a> ClusterState<'a> {
         }
         let pods = self.scheduler.pods;
         let mut info = NodeInfo::new(spec, schedulable, pods);
-        for &id in snapshot.pod_ids_on(name) {
+        for &id in on_it {
             let pod = pods[id].pod;
             let frees_its_room = pod.stops_by.is_some_and(|at| is_rebooting || is_leaving || stops_soon(snapshot, at));
             if is_being_emptied && needs_room_elsewhere(pod) && pod.controller != Controller::None {
@@ -128,11 +135,11 @@ impl<'a> ClusterState<'a> {
         id
     }
 
-    fn place_nominated(&mut self) {
+    fn place_nominated(&mut self, snapshot: &Snapshot) {
         let pods = self.scheduler.pods;
         for id in pods.ids().filter(|&id| pods[id].pod.controller != Controller::Node) {
             let chosen = match &pods[id].pod.binding {
-                Binding::Nominated(node) => Some(node.as_str()),
+                Binding::Nominated(node) => Some(node.as_str()).filter(|node| !has_overdue_pod(snapshot, node)),
                 Binding::Untried | Binding::Unschedulable { .. } => pods[id].storage.selected_node,
                 Binding::Bound(_) | Binding::Gated(_) => None,
             };
@@ -147,6 +154,11 @@ impl<'a> ClusterState<'a> {
 /// Whether a pod like it may want a node after it has been evicted.
 pub fn needs_room_elsewhere(pod: &Pod) -> bool {
     pod.would_be_missed() && !pod.is_released
+}
+
+/// A pod that was nominated for such a node may wait for ever: the scheduler preempts nothing more for it meanwhile.
+pub fn has_overdue_pod(snapshot: &Snapshot, node: &str) -> bool {
+    snapshot.pods_on(node).any(|named| named.pod.stops_by.is_some_and(|at| snapshot.has_lasted(OVERDUE, at)))
 }
 
 fn is_coming(machine: &PlannedMachine) -> bool {
@@ -176,6 +188,15 @@ fn actual_spec(snapshot: &Snapshot, name: &str, node: &Node) -> NodeSpec {
         spec.taints.push(Taint { key: UNSCHEDULABLE.into(), value: String::new(), effect: TaintEffect::NoSchedule });
     }
     spec
+}
+
+/// The scheduler binds a pod to a node that lacks the driver of its volume, and there it never starts.
+fn note_missing_drivers(snapshot: &Snapshot, drivers: &BTreeSet<&String>, spec: &mut NodeSpec) {
+    if snapshot.cluster.volume_limits.contains_key(&spec.name) {
+        for &driver in drivers {
+            spec.volume_limits.entry(driver.clone()).or_insert(0);
+        }
+    }
 }
 
 pub fn expected_spec(history: &History, machine: &MachineInfo) -> Option<NodeSpec> {

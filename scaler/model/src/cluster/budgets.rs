@@ -68,7 +68,8 @@ impl<'a> Disruptions<'a> {
         let mut after = self.clone();
         for &named in pods {
             // A replica's successor gives the disruption back, so replicas need only one, and take turns with it.
-            let can_wait_its_turn = named.pod.controller == Controller::Replicas && self.check(named).is_ok();
+            let can_go_alone = named.pod.controller == Controller::Replicas && !named.pod.must_be_beside_its_replicas();
+            let can_wait_its_turn = can_go_alone && self.check(named).is_ok();
             match after.evict(named) {
                 Err(detail) if !can_wait_its_turn => return Err(KeepReason::DisruptionBudget.because(detail)),
                 _ => {}

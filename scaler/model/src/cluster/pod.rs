@@ -192,10 +192,19 @@ impl Pod {
         self.deployment().map_or_else(|| (*self.workload).clone(), |name| name.replacen('/', "/Deployment/", 1))
     }
 
+    /// Whether a successor can start only where one of its replicas runs, or else once all of them have stopped.
+    pub fn must_be_beside_its_replicas(&self) -> bool {
+        let by_node = self.needs.affinity.iter().filter(|term| term.topology_key == keys::HOSTNAME);
+        by_node.filter_map(|term| term.pods.selector.as_ref()).any(|selector| selector.matches(&self.labels))
+    }
+
     /// Whether evicting it would be noticed.
     pub fn would_be_missed(&self) -> bool {
-        let serves_its_node = matches!(self.controller, Controller::Node | Controller::NodeService);
-        !serves_its_node && self.stops_by.is_none() && !self.is_expendable()
+        !self.serves_its_node() && self.stops_by.is_none() && !self.is_expendable()
+    }
+
+    pub fn serves_its_node(&self) -> bool {
+        matches!(self.controller, Controller::Node | Controller::NodeService)
     }
 
     /// Whether it ignores the cordon and is newer than its node's drain, which therefore does not evict it.

@@ -21,11 +21,14 @@ pub struct Claim {
     pub shared: bool,
     pub deleting: bool,
     pub lost: bool,
+    /// A claim can name a volume that is not, or not yet, its own.
+    pub pending: bool,
 }
 
 impl Claim {
     pub fn new(claim: &core::PersistentVolumeClaim) -> Self {
         let spec = claim.spec.clone().unwrap_or_default();
+        let phase = claim.status.as_ref().and_then(|status| status.phase.as_deref());
         Self {
             volume: spec.volume_name.filter(|name| !name.is_empty()),
             // Kubernetes still reads the annotation, and reads it first.
@@ -38,7 +41,8 @@ impl Claim {
             exclusive: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteOncePod"),
             shared: spec.access_modes.iter().flatten().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany"),
             deleting: claim.metadata.deletion_timestamp.is_some(),
-            lost: claim.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Lost")),
+            lost: phase == Some("Lost"),
+            pending: phase == Some("Pending"),
         }
     }
 }
@@ -118,10 +122,8 @@ impl StorageClass {
 pub type VolumeLimits = BTreeMap<String, usize>;
 
 pub fn volume_limits(node: &storage::CSINode) -> VolumeLimits {
-    let limit = |driver: &storage::CSINodeDriver| {
-        Some((driver.name.clone(), usize::try_from(driver.allocatable.as_ref()?.count?).ok()?))
-    };
-    node.spec.drivers.iter().filter_map(limit).collect()
+    let limit = |driver: &storage::CSINodeDriver| usize::try_from(driver.allocatable.as_ref()?.count?).ok();
+    node.spec.drivers.iter().map(|driver| (driver.name.clone(), limit(driver).unwrap_or(usize::MAX))).collect()
 }
 
 #[derive(Clone, Debug, PartialEq)]

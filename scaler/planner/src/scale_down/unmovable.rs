@@ -41,7 +41,7 @@ fn rule(info: &PodInfo, failed: FailedFilter) -> Option<String> {
             return None;
         }
         FailedFilter::VolumeLocation => format!("its volumes need {}", all_of(&info.storage.reach)),
-        FailedFilter::VolumeLimit => "that node can attach no more volumes".into(),
+        FailedFilter::VolumeLimit => "that node lacks the CSI driver of its volumes, or can attach no more".into(),
         FailedFilter::HostPort => {
             format!("its host port is taken there ({})", all_of(needs.ports.iter().map(|it| it.port)))
         }

@@ -1,6 +1,7 @@
 //! A model of kube-scheduler's filters: which pod may go on which node, given where the others are.
 
 mod filter;
+mod longhorn;
 mod node;
 mod node_index;
 mod node_spec;

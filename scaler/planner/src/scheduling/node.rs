@@ -47,13 +47,14 @@ impl<'a> NodeInfo<'a> {
     /// This node with nothing on it but what belongs to every node.
     pub fn emptied(&self, pods: &PodInfos<'a>) -> Self {
         let mut node = self.clone();
-        for &pod in self.pods.iter().filter(|&&pod| pods[pod].pod.controller != Controller::Node) {
+        for &pod in self.pods.iter().filter(|&&pod| !pods[pod].pod.serves_its_node()) {
             node.release(pod, pods);
         }
         node
     }
 
-    /// Sets room aside for each DaemonSet that would run here and has no pod here yet.
+    /// Sets room aside for each DaemonSet that would run here and has no pod here yet, and on a node that is still to
+    /// come for Longhorn's instance manager.
     pub fn expect_daemons(&mut self, pods: &PodInfos<'a>) {
         for daemon in pods.daemons() {
             let pod = pods[daemon].pod;
@@ -61,6 +62,12 @@ impl<'a> NodeInfo<'a> {
             if !running && self.spec.is_open_to(&pod.needs) {
                 self.take(daemon, pods);
             }
+        }
+        if self.schedulable == Schedulable::Soon
+            && let Some(manager) = &pods.instance_manager
+            && self.pods.iter().all(|&other| pods[other].pod.controller != Controller::NodeService)
+        {
+            self.free.cpu = self.free.cpu.saturating_sub(manager.cpu_on(&self.spec));
         }
     }
 

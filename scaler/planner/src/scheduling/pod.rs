@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use muster_model::{Cluster, Controller, NamedPod, Pod, PodId, Resources, SafeToEvict, Snapshot};
 
 use super::{
+    longhorn::InstanceManager,
     storage::{Storage, users_of_claims},
     topology::{Links, Position, TallyId, Topology},
 };
@@ -35,6 +36,7 @@ pub struct PodInfos<'a> {
     pods: usize,
     /// In the order of the DaemonSets.
     daemon_requests: Vec<Resources>,
+    pub(super) instance_manager: Option<InstanceManager<'a>>,
     pub(super) topology: Topology<'a>,
 }
 
@@ -83,7 +85,13 @@ impl<'a> PodInfos<'a> {
                 class,
             });
         }
-        Self { all, pods: cluster.pods.len(), daemon_requests: daemon_requests(cluster), topology }
+        Self {
+            all,
+            pods: cluster.pods.len(),
+            daemon_requests: daemon_requests(cluster),
+            instance_manager: InstanceManager::find(cluster),
+            topology,
+        }
     }
 
     pub fn ids(&self) -> Range<PodId> {

@@ -89,6 +89,9 @@ impl<'a> Storage<'a> {
             return Err(not_ready("has lost its volume"));
         }
         if let Some(volume) = &claim.volume {
+            if claim.pending {
+                return Err(not_ready(&format!("names the volume {volume}, but is not bound to it")));
+            }
             let volume =
                 cluster.volumes.get(volume).ok_or_else(|| not_ready(&format!("names a missing volume, {volume}")))?;
             self.reach.extend(&volume.reach);

@@ -1,6 +1,10 @@
 //! Data that would go with a server, and volumes that pods share.
 
-use k8s_openapi::api::{core::v1 as core, storage::v1::VolumeAttachment};
+use k8s_openapi::api::{
+    core::v1 as core,
+    policy::v1::PodDisruptionBudget,
+    storage::v1::{CSINode, VolumeAttachment},
+};
 use muster_cases::{Case, bought, kept, waiting, yaml};
 use muster_model::{KeepReason::*, WaitReason};
 use muster_shared::resources::RemovalReason::{Idle, Underused};
@@ -126,4 +130,59 @@ fn no_server_is_bought_for_a_pod_whose_volume_another_node_has_until_its_user_st
 
     case.cluster.pods.get_mut("default/web-0").unwrap().stops_by = Some(case.now);
     assert_eq!(bought(&case.plan()), ["cx43"]);
+}
+
+#[test]
+fn no_server_is_bought_for_a_claim_that_names_a_volume_and_is_not_bound_to_it() {
+    let mut case = Case::with_pool("");
+    add_volume(&mut case, CSI, "ReadWriteOnce");
+    case.pods("web", 1, "1", &format!("spec: {{{MOUNTS}}}"));
+    for (phase, servers) in [("Pending", 0), ("Bound", 1)] {
+        case.add::<core::PersistentVolumeClaim>(yaml(&format!(
+            "metadata: {{name: data, namespace: default}}, spec: {{volumeName: data}}, status: {{phase: {phase}}}"
+        )));
+        assert_eq!(bought(&case.plan()).len(), servers, "{phase}");
+    }
+}
+
+#[test]
+fn a_pod_is_not_moved_to_a_node_that_lacks_the_driver_of_its_volume() {
+    const LONGHORN: &str = "{name: driver.longhorn.io, nodeID: any}";
+    for (of_own, expected) in [("", vec![PodsDoNotFit]), (LONGHORN, Vec::new())] {
+        let mut case = mounted("csi: {driver: driver.longhorn.io, volumeHandle: '1'}", "ReadWriteOnce", 1, "");
+        for (node, drivers) in [(case.machine_names().remove(0), LONGHORN), ("own".into(), of_own)] {
+            case.add::<CSINode>(yaml(&format!("metadata: {{name: {node}}}, spec: {{drivers: [{drivers}]}}")));
+        }
+        assert_eq!(kept(&case.after_idling()), expected);
+    }
+}
+
+#[test]
+fn a_new_server_has_room_for_longhorns_instance_manager_where_that_would_run() {
+    for (selector, expected) in [("", "cx33"), ("storage: longhorn", "cx23")] {
+        let mut case = Case::with_pool("");
+        case.add::<core::Node>(yaml("metadata: {name: own}, status: {allocatable: {cpu: '1', pods: '110'}}"));
+        let owner = "{apiVersion: longhorn.io/v1beta2, kind: InstanceManager, name: own, uid: '1', controller: true}";
+        let spec = format!("spec: {{nodeName: own, nodeSelector: {{{selector}}}}}");
+        case.pods("manager", 1, "120m", &format!("metadata: {{ownerReferences: [{owner}]}}, {spec}"));
+        case.pods("web", 1, "1800m", "");
+        assert_eq!(bought(&case.plan()), [expected]);
+    }
+}
+
+#[test]
+fn replicas_that_must_share_a_node_are_moved_only_if_their_budget_lets_all_go_at_once() {
+    let term = "topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}";
+    let together =
+        format!("affinity: {{podAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{{{term}}}]}}}}");
+    for (more, allowed, expected) in
+        [(together.as_str(), 1, vec![DisruptionBudget]), (&together, 2, Vec::new()), ("", 1, Vec::new())]
+    {
+        let mut case = mounted(CSI, "ReadWriteMany", 2, more);
+        case.add::<PodDisruptionBudget>(yaml(&format!(
+            "metadata: {{name: web, namespace: default}}, spec: {{selector: {{matchLabels: {{app: web}}}}}}, \
+             status: {{disruptionsAllowed: {allowed}, currentHealthy: 2, desiredHealthy: 0, expectedPods: 2}}"
+        )));
+        assert_eq!(kept(&case.after_idling()), expected, "{more}, {allowed}");
+    }
 }

@@ -188,6 +188,14 @@ fn a_pool_has_one_provider_and_no_members() {
 }
 
 #[test]
+fn an_import_makes_no_pool_of_one_that_cluster_autoscaler_leaves_alone() {
+    let bounds = |max| format!("{SIZE}-min-size: '0', {SIZE}-max-size: '{max}'");
+    let both = [sized("small", 2, 3, &bounds(5)), sized("fixed", 2, 3, &bounds(0))];
+    let pools = run(&["import", "cluster-api"], &both).unwrap();
+    assert!(pools.contains("name: small") && !pools.contains("name: fixed"), "{pools}");
+}
+
+#[test]
 fn an_import_takes_the_annotated_ones_of_one_cluster_and_can_be_planned_with() {
     let bounds = format!("{SIZE}-min-size: '1', {SIZE}-max-size: '10'");
     let (annotated, plain) = (sized("small", 2, 0, &bounds), sized("large", 8, 0, ""));

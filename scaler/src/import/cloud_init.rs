@@ -1,13 +1,13 @@
 //! What Cluster Autoscaler's user data says of a node. The rest of it installs k3s with a token, and is never copied.
 
 use anyhow::{Context, Result, ensure};
-use muster_shared::keys;
+use muster_shared::{keys, values::NameOrId};
 
 use super::{
     commands,
-    draft::{Draft, SYSTEMS, is_debian_or_ubuntu},
+    draft::{Draft, SYSTEMS},
     fields::{self, Fields},
-    kubelet,
+    k3s, kubelet,
     notes::Notes,
     registries,
     write_files::{content_of, from_base64, unpack},
@@ -17,12 +17,18 @@ use super::{
 const WANTED: [&str; 3] = ["node-label", "node-taint", "kubelet-arg"];
 /// kube-hetzner has k3s's configuration in the first, until its script moves it.
 const K3S_CONFIGS: [&str; 2] = ["/tmp/config.yaml", "/etc/rancher/k3s/config.yaml"];
-const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
+pub const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
+/// What hetzner-k3s writes for a cluster that has its own firewall, and for one without a private network.
+const LOCAL_FIREWALL: &str = "/usr/local/bin/firewall.sh";
+const WITHOUT_NETWORK: &str = r#"if [ "false" = "true" ]; then echo "Using Hetzner private network""#;
 const PREPARES_MICROOS: [&str; 3] = ["/var/pre_install/", "btrfs filesystem resize", "transactional-update"];
 
 pub const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready";
 pub const NO_UPGRADE_PLAN: &str =
     "No upgrade Plan selects new nodes. Muster replaces a server that it bought when the cluster's version changes";
+
+pub const NO_LOCAL_FIREWALL: &str =
+    "New servers have none: give the pools one at Hetzner, or set it up in a NodeProfile";
 
 const THE_REST: &str = "It holds the join token, and the agent installs k3s. Only its labels, taints, kubelet \
                         arguments, packages and registries.yaml are looked for: put any other step in a NodeProfile";
@@ -58,8 +64,8 @@ pub fn drop_snapshot(notes: &mut Notes, draft: &mut Draft) {
 
 fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
     let text = unpack(from_base64(user_data).unwrap_or_else(|| user_data.into()))?;
-    let is_usual_system = draft.hetzner.image.as_ref().is_none_or(|image| is_debian_or_ubuntu(&image.0));
-    if !is_usual_system && PREPARES_MICROOS.iter().any(|sign| text.contains(sign)) {
+    let has_usual_system = draft.has_usual_system();
+    if !has_usual_system && PREPARES_MICROOS.iter().any(|sign| text.contains(sign)) {
         drop_snapshot(notes, draft);
     }
     add_script(notes, draft, &text)?;
@@ -68,6 +74,7 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
     let Some((_, config)) = text.split_once("#cloud-config") else { return Ok(()) };
     let lines: Vec<_> = config.lines().skip(1).take_while(|line| !line.starts_with("--") || *line == "---").collect();
     let mut config = Fields::new("", yaml::document(&lines.join("\n"))?)?;
+    let mut has_local_firewall = false;
     for mut file in config.sections("write_files")? {
         let path = file.text("path")?.unwrap_or_default();
         let is_encoded = file.has("encoding");
@@ -76,21 +83,39 @@ fn read(notes: &mut Notes, draft: &mut Draft, user_data: &str) -> Result<()> {
             add_k3s_config(notes, draft, &content).context(path)?;
         } else if path == REGISTRIES {
             add_registries(notes, draft, &content)?;
+        } else if path == LOCAL_FIREWALL {
+            has_local_firewall = true;
         } else if is_encoded {
             add_script(notes, draft, &content)?;
         }
     }
-    let packages = config.texts("packages")?.unwrap_or_default();
-    if is_usual_system {
-        draft.profile.before_join.extend(commands::install_packages(&packages)?);
-    } else if !packages.is_empty() {
-        notes.left_out("the packages of cloud-init", "They may be another system's: install them in a NodeProfile");
+    if has_local_firewall {
+        draft.hetzner.firewalls = None;
+        notes.left_out("the local firewall", NO_LOCAL_FIREWALL);
     }
-    Ok(())
+    let packages = config.texts("packages")?.unwrap_or_default();
+    commands::add_packages(notes, draft, &packages, has_usual_system)
+}
+
+/// hetzner-k3s gives Cluster Autoscaler the cluster's name for the key, the network and the firewall, even where it has
+/// made none. Cluster Autoscaler then goes without, whereas Muster would buy nothing.
+fn drop_names_that_may_not_exist(notes: &mut Notes, draft: &mut Draft, script: &str) {
+    let hetzner = &mut draft.hetzner;
+    let cluster_name = hetzner.firewalls.iter().flatten().next();
+    if hetzner.ssh_keys.take_if(|keys| keys.first() == cluster_name).is_some() {
+        let instead = "hetzner-k3s sets it even if the key has another name, so the pools take the scaler's default";
+        notes.left_out("HCLOUD_SSH_KEY", instead);
+    }
+    if Vec::from_iter(script.split_whitespace()).join(" ").contains(WITHOUT_NETWORK) {
+        hetzner.network = Some(NameOrId(String::new()));
+    }
 }
 
 /// The script is not run, so this goes by its words alone.
 fn add_script(notes: &mut Notes, draft: &mut Draft, script: &str) -> Result<()> {
+    if script.contains("/var/log/hetzner-k3s.log") {
+        drop_names_that_may_not_exist(notes, draft, script);
+    }
     let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
     let words = lines.flat_map(str::split_whitespace).map(|word| word.replace(['"', '\'', '\\'], ""));
     let mut words = words.filter(|word| !word.is_empty());
@@ -139,6 +164,9 @@ fn add_k3s_config(notes: &mut Notes, draft: &mut Draft, text: &str) -> Result<()
         for value in [config.one_or_more(name)?, config.one_or_more(&format!("{name}+"))?].concat() {
             add_setting(notes, draft, name, &value)?;
         }
+    }
+    for key in config.unread().into_iter().filter(|key| !k3s::is_set_for_each_node(key)) {
+        notes.left_out(format!("k3s's {key}"), "If new nodes need it, put it in a NodeProfile's k3sConfig");
     }
     Ok(())
 }

@@ -31,6 +31,10 @@ pub fn import(state: &State, choice: &Choice) -> Result<Import> {
                 Some(key) => {
                     import.notes.add(format!("MachineDeployment {namespace}/{name} is left out: it has no {key}"))
                 }
+                // Cluster Autoscaler leaves such a one alone, and a pool with `max: 0` would delete all of it.
+                None if matches!(deployment.bounds(), Ok((_, Some(0)))) => {
+                    import.notes.add(format!("MachineDeployment {namespace}/{name} is left out: its max-size is 0"))
+                }
                 None => chosen.push((namespace, name, deployment, objects)),
             }
         }
@@ -74,6 +78,15 @@ fn add_notes(import: &mut Import, title: &str, deployment: &MachineDeployment, o
             "{title} grows only once it has had a node, unless its template's status has a capacity: \
              give it the annotations {prefix}cpu and {prefix}memory",
             prefix = keys::CAPACITY
+        ));
+    }
+    if let Ok((_, Some(max))) = deployment.bounds()
+        && deployment.replicas > max
+    {
+        import.notes.add(format!(
+            "{title} has {} replicas and a max-size of {max}, so the rest would be drained and deleted at once, even if \
+             busy: raise the annotation and the pool's max to keep them",
+            deployment.replicas
         ));
     }
     if deployment.topology_name.is_some() {

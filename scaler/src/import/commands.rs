@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{
+    draft::Draft,
     fields::{self, Fields},
     notes::Notes,
     secrets,
@@ -12,12 +13,23 @@ use super::{
 /// Programs of MicroOS and Leap Micro. On Debian and Ubuntu they would fail, and so hold up the join.
 const OF_OTHER_SYSTEMS: [&str; 9] =
     ["transactional-update", "zypper", "rpm", "restorecon", "semanage", "semodule", "setsebool", "nmcli", "trust"];
+const TRUSTED_ON_SUSE: &str = "/etc/pki/trust/";
 /// These change the shell itself.
 const LASTING: [&str; 6] = ["export", "cd", "source", ".", "set", "umask"];
 const ENDS_OF_BLOCKS: [&str; 3] = ["fi", "done", "esac"];
 /// Debian's `sh` has none of these.
 const OF_BASH: [&str; 6] = ["source ", "[[ ", "pipefail", "<(", "<<<", "&>"];
 const OF_K3S: [&str; 4] = ["k3s", "k3s-agent", "k3s-agent.service", "crictl"];
+
+pub fn add_packages(notes: &mut Notes, draft: &mut Draft, packages: &[String], has_apt: bool) -> Result<()> {
+    if has_apt {
+        draft.profile.before_join.extend(install_packages(packages)?);
+    } else if !packages.is_empty() {
+        let setting = format!("the packages of pool {}", draft.name);
+        notes.left_out(setting, "They may be another system's: install them in a NodeProfile");
+    }
+    Ok(())
+}
 
 pub fn install_packages(packages: &[String]) -> Result<Option<String>> {
     let names = packages.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
@@ -49,9 +61,11 @@ pub fn usable(notes: &mut Notes, setting: &str, mut commands: Vec<String>) -> Re
         notes.left_out(setting, secrets::INSTEAD);
         return Ok(Vec::new());
     }
-    if commands.iter().flat_map(|command| simple_commands(command)).any(|words| needs_other_system(&words)) {
-        notes
-            .left_out(setting, "They use programs of another system. Write them for Debian or Ubuntu in a NodeProfile");
+    if commands.iter().any(|command| needs_other_system(command)) {
+        notes.left_out(
+            setting,
+            "They use programs or folders of another system. Write them for Debian or Ubuntu in a NodeProfile",
+        );
         return Ok(Vec::new());
     }
     // The agent repeats a command that was cut short, so the server would restart for ever.
@@ -114,8 +128,9 @@ fn simple_commands(script: &str) -> impl Iterator<Item = Vec<&str>> {
     })
 }
 
-fn needs_other_system(words: &[&str]) -> bool {
-    words.first().is_some_and(|program| OF_OTHER_SYSTEMS.contains(program))
+fn needs_other_system(command: &str) -> bool {
+    let is_of_another = |words: Vec<&str>| words.first().is_some_and(|program| OF_OTHER_SYSTEMS.contains(program));
+    command.contains(TRUSTED_ON_SUSE) || simple_commands(command).any(is_of_another)
 }
 
 fn restarts(words: &[&str]) -> bool {

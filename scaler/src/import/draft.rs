@@ -54,6 +54,17 @@ impl Draft {
         !matches!(self.size, Size::Static(_, StaticPools::Joined))
     }
 
+    /// Whether its servers start from a stock image of Debian or Ubuntu.
+    pub fn has_usual_system(&self) -> bool {
+        self.hetzner.image.as_ref().is_none_or(|image| is_debian_or_ubuntu(&image.0))
+    }
+
+    /// Whether one of its profile's files or commands has to do with this path.
+    pub fn mentions(&self, path: &str) -> bool {
+        let mut commands = self.profile.before_join.iter().chain(&self.profile.after_join);
+        commands.any(|command| command.contains(path)) || self.profile.files.iter().any(|it| it.path.starts_with(path))
+    }
+
     pub fn set_offer(&mut self, server_type: &str, locations: &[String]) {
         self.hetzner.server_types = vec![server_type.to_lowercase()];
         self.hetzner.locations = locations.iter().map(|location| location.to_lowercase()).collect();

@@ -17,6 +17,13 @@ const SET_BY_THE_AGENT: [&str; 7] =
 /// What these name or need is on the other tool's image alone.
 const OF_THE_IMAGE: [&str; 4] = ["selinux", "private-registry", "vpn-auth-file", "resolv-conf"];
 
+/// kube-hetzner renames the private interface so. On a stock image it has another name.
+const RENAMED_INTERFACE: &str = "eth1";
+
+pub fn is_set_for_each_node(key: &str) -> bool {
+    SET_BY_THE_AGENT.contains(&key) || key == "flannel-iface"
+}
+
 /// Flags as the keys of a `config.yaml`, in which one that is repeated is a list.
 pub fn config_of_flags(command_line: &str) -> Value {
     let mut config = Map::new();
@@ -45,6 +52,9 @@ pub fn add_config(notes: &mut Notes, draft: &mut Draft, mut config: Fields) -> R
         let Some(values) = notes.unless_computed(values(&mut config, &key), "k3s starts without it")? else { continue };
         match (name, values.as_slice()) {
             (_, []) => {}
+            ("flannel-iface", [only]) if only == RENAMED_INTERFACE && draft.buys() => {
+                notes.left_out(path, "The agent and k3s choose that for each node");
+            }
             ("kubelet-arg", _) => draft.kubelet.extend(values),
             ("node-label", _) => draft.add_to_node(&fields::labels_in(&values.join(",")), &[]),
             ("node-taint", _) => draft.add_to_node(&Default::default(), &fields::taints_in(&path, &values.join(","))?),

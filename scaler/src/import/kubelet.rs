@@ -50,6 +50,9 @@ pub fn distribute(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
             notes.left_out(setting, "The agent and k3s choose that for each node");
         } else if !is_switch && secrets::may_be_in(argument) {
             notes.left_out(setting, secrets::INSTEAD);
+        } else if names_a_missing_file(draft, name, value) {
+            notes
+                .left_out(setting, "Nothing in the NodeProfile makes its file, without which the kubelet cannot start");
         } else {
             kept.push(argument.trim().trim_start_matches('-').to_owned());
         }
@@ -59,6 +62,16 @@ pub fn distribute(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
         draft.profile.k3s_config.insert("kubelet-arg+".into(), kept.into());
     }
     Ok(())
+}
+
+/// A snapshot may have the file already.
+fn names_a_missing_file(draft: &Draft, name: &str, path: &str) -> bool {
+    let must_exist = ["config", "config-dir", "bin-dir", "-file"].iter().any(|end| name.ends_with(end));
+    must_exist && path.starts_with('/') && draft.buys() && draft.has_usual_system() && !draft.mentions(path)
+}
+
+pub fn has_valid_amounts(reservation: &str) -> bool {
+    fields::labels_in(reservation).values().all(|amount| amount.parse::<Quantity>().is_ok())
 }
 
 /// Sums up what pods cannot have. Returns the argument for the eviction thresholds that are no part of that sum.

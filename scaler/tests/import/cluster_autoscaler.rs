@@ -142,3 +142,34 @@ runcmd:
         (&json!("ci"), &json!([{"key": "ci", "effect": "NoSchedule"}]))
     );
 }
+
+#[test]
+fn names_that_hetzner_k3s_sets_for_things_that_it_has_not_made_are_left_out() {
+    let hetzner = |has_network: bool, more_files: &[Value]| {
+        let script = format!(
+            "if [ \"{has_network}\" = \"true\" ]; then\n  echo \"Using Hetzner private network\" >/var/log/hetzner-k3s.log"
+        );
+        let script = json!({"path": "/etc/init-0.sh", "encoding": "gzip+base64", "content": packed(&script)});
+        let cloud_init = format!("#cloud-config\n{}", json!({"write_files": ([more_files, &[script]].concat())}));
+        let variables = json!({
+            "HCLOUD_CLOUD_INIT": BASE64_STANDARD.encode(cloud_init),
+            "HCLOUD_NETWORK": "shop", "HCLOUD_FIREWALL": "shop", "HCLOUD_SSH_KEY": "shop",
+        });
+        let values = format!("{}extraEnv: {variables}", include_str!("cases/helm-values.yaml"));
+        let (documents, _) = import(&["cluster-autoscaler"], &values).unwrap();
+        json!(["network", "firewalls", "sshKeys"].map(|field| &spec(&documents, "NodePool", "burst")["hetzner"][field]))
+    };
+    assert_eq!(hetzner(true, &[]), json!(["shop", ["shop"], null]));
+    assert_eq!(
+        hetzner(false, &[json!({"path": "/usr/local/bin/firewall.sh", "content": ""})]),
+        json!(["", null, null])
+    );
+}
+
+#[test]
+fn other_settings_of_k3s_in_cloud_init_are_named() {
+    let k3s = json!({"token": "hush", "prefer-bundled-bin": true}).to_string();
+    let files = json!({"write_files": [{"path": "/tmp/config.yaml", "content": k3s}]});
+    let (_, notes) = with_cloud_init("debian-12", &format!("#cloud-config\n{files}"));
+    assert!(notes.contains("k3s's prefer-bundled-bin") && !notes.contains("k3s's token"), "{notes}");
+}

@@ -65,7 +65,7 @@ fn commands_of_every_name_are_kept_but_for_a_reboot() {
 
     let own = "  post_create_commands: [apt update, [touch, a b], sudo shutdown -r now]\npost_create_commands: [other]";
     let (_, profile, notes) = burst(&format!("{POOL}{own}"));
-    assert_eq!(profile["beforeJoin"], json!(["apt update", "touch 'a b'"]));
+    assert_eq!(profile["beforeJoin"], json!(["other", "apt update", "touch 'a b'"]));
     assert_mentions(&notes, &["reboot in post_create_commands"]);
 }
 
@@ -159,4 +159,33 @@ fn no_default_takes_the_place_of_a_value_that_cannot_be_used() {
     ] {
         assert_mentions(&import(&["hetzner-k3s"], &format!("{POOL}{more}")).unwrap_err(), &[cause]);
     }
+}
+
+#[test]
+fn a_kubelet_argument_stays_only_with_the_command_that_writes_its_file() {
+    let file = format!("{POOL}kubelet_args: [config=/etc/own.yaml, root-dir=/data]\nadditional_pre_k3s_commands:");
+    let kept = |commands: &str| burst(&format!("{file} [{commands}]")).1["k3sConfig"]["kubelet-arg+"].take();
+    assert_eq!(kept("touch /etc/own.yaml"), json!(["config=/etc/own.yaml", "root-dir=/data"]));
+    assert_eq!(kept("touch /etc/own.yaml, tailscale up --authkey=hush"), json!(["root-dir=/data"]));
+}
+
+#[test]
+fn no_package_is_installed_with_apt_on_a_system_that_has_none() {
+    let (_, profile, notes) = burst(&format!("{POOL}image: rocky-9\nadditional_packages: [nfs-utils]"));
+    assert_eq!(profile, Value::Null);
+    assert_mentions(&notes, &["the packages of pool burst"]);
+}
+
+#[test]
+fn a_registries_file_that_commands_write_is_not_hidden_by_the_default() {
+    let commands = "additional_post_k3s_commands: [cp own.yaml /etc/rancher/k3s/registries.yaml]";
+    let (_, profile, _) = burst(&format!("{POOL}embedded_registry_mirror: {{enabled: true}}\n{commands}"));
+    assert_eq!(profile, json!({"afterJoin": ["cp own.yaml /etc/rancher/k3s/registries.yaml"]}));
+}
+
+#[test]
+fn an_autoscaled_pool_keeps_the_commands_for_all_pools_beside_its_own() {
+    let (_, profile, _) =
+        burst(&format!("{POOL}  additional_pre_k3s_commands: [echo own]\nadditional_pre_k3s_commands: [echo all]"));
+    assert_eq!(profile["beforeJoin"], json!(["echo all", "echo own"]));
 }

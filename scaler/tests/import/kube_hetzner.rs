@@ -125,7 +125,10 @@ fn the_set_up_of_nodes_goes_into_the_profile() {
     });
     assert_eq!(*spec(&documents, "NodeProfile", "fixed"), profile);
     assert_eq!(spec(&documents, "NodePool", "fixed")["node"]["labels"], json!({"tier": "1"}));
-    assert_mentions(&notes, &["postinstall_exec. They use programs of another", "custom_config.token", "com.auth"]);
+    assert_mentions(
+        &notes,
+        &["postinstall_exec. They use programs or folders of another", "custom_config.token", "com.auth"],
+    );
 }
 
 #[test]
@@ -158,4 +161,30 @@ fn what_only_terraform_knows_is_named_and_gets_none_of_the_modules_defaults() {
 fn a_static_pool_may_have_the_name_of_an_autoscaled_one() {
     let (documents, _) = import(&["kube-hetzner"], &module("", "").replace("fixed", "burst")).unwrap();
     assert!(spec(&documents, "NodePool", "burst-static")["hetzner"].is_null());
+}
+
+#[test]
+fn the_taints_for_all_autoscaled_pools_count_only_where_they_reach_the_nodes() {
+    for (version, count) in [("2.8.0", 1), ("2.18.4", 0)] {
+        let (documents, notes) =
+            bought(&format!("version = \"{version}\"\nautoscaler_taints = [\"a=b:NoExecute\"]"), "");
+        let taints = spec(&documents, "NodePool", "burst")["node"]["taints"].as_array().map_or(0, Vec::len);
+        assert_eq!((taints, notes.contains("do not reach the nodes")), (count, count == 0), "{version}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_reservation_that_the_default_overrides_is_no_error() {
+    let (documents, _) = bought("global_kubelet_args = [\"system-reserved=cpu=memory=200Mi\"]", "");
+    assert_eq!(spec(&documents, "NodePool", "burst")["node"]["reserved"], json!({"cpu": "300m", "memory": "600Mi"}));
+}
+
+#[test]
+fn what_works_only_on_its_own_image_is_left_out() {
+    let arguments = r#"k3s_exec_agent_args = "--flannel-iface=eth1"
+        preinstall_exec = ["cp ca.crt /etc/pki/trust/anchors/"]
+        global_kubelet_args = ["image-credential-provider-config=/etc/providers.yaml"]"#;
+    let (documents, notes) = bought(arguments, "");
+    assert!(documents.iter().all(|it| it["kind"] == "NodePool"), "{documents:?}");
+    assert_mentions(&notes, &["flannel-iface", "preinstall_exec", "image-credential-provider-config"]);
 }

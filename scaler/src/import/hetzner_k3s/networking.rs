@@ -4,7 +4,7 @@ use anyhow::Result;
 use muster_shared::{resources::HetznerSettings, values::NameOrId};
 
 use super::UNSUPPORTED;
-use crate::import::{fields::Fields, notes::Notes};
+use crate::import::{cloud_init::NO_LOCAL_FIREWALL, fields::Fields, notes::Notes};
 
 pub fn read(notes: &mut Notes, file: &mut Fields, cluster: &str) -> Result<HetznerSettings> {
     let mut all = file.section("networking")?;
@@ -23,10 +23,7 @@ pub fn read(notes: &mut Notes, file: &mut Fields, cluster: &str) -> Result<Hetzn
     let has_network = private.boolean("enabled")? != Some(false);
     let has_local_firewall = public.boolean("use_local_firewall")? == Some(true);
     if has_local_firewall {
-        notes.left_out(
-            "the local firewall",
-            "New servers have none: give the pools one at Hetzner, or set it up in a NodeProfile",
-        );
+        notes.left_out("the local firewall", NO_LOCAL_FIREWALL);
     }
     let settings = HetznerSettings {
         network: Some(NameOrId(if has_network { network.unwrap_or(cluster.into()) } else { String::new() })),

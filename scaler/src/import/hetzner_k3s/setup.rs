@@ -39,17 +39,20 @@ impl Setup {
         let mut own = self.clone().overridden_by(pool)?;
         // Whatever their pool says, hetzner-k3s gives autoscaled servers what is meant for all.
         if matches!(draft.size, Size::Autoscaled { .. }) {
-            own.packages.retain(|package| !self.packages.contains(package));
-            own.packages = [self.packages.clone(), own.packages].concat();
+            put_first(&self.packages, &mut own.packages);
             if own.commands != self.commands {
                 notes.add(format!(
-                    "pool {} gets its own commands, although today's servers may have run those for all pools",
+                    "pool {} gets the commands for all pools, and then its own, which today's servers may not have run",
                     draft.name
                 ));
             }
+            self.commands.iter().zip(&mut own.commands).for_each(|(for_all, own)| put_first(for_all, own));
         }
+        // A snapshot is given by its id, and most are of Debian or Ubuntu.
+        let is_snapshot = draft.hetzner.image.as_ref().is_some_and(|image| image.id().is_some());
+        let has_apt = draft.has_usual_system() || is_snapshot;
+        commands::add_packages(notes, draft, &own.packages, has_apt)?;
         let profile = &mut draft.profile;
-        profile.before_join.extend(commands::install_packages(&own.packages)?);
         for (key, mut list) in COMMANDS.into_iter().zip(own.commands) {
             // The agent has set such a server's route by then, and `add` would fail.
             if draft.hetzner.public_ipv4 == Some(false) {
@@ -70,4 +73,9 @@ impl Setup {
         }
         Ok(())
     }
+}
+
+fn put_first(for_all: &[String], own: &mut Vec<String>) {
+    own.retain(|item| !for_all.contains(item));
+    own.splice(..0, for_all.iter().cloned());
 }

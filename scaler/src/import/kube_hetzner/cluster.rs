@@ -85,7 +85,7 @@ impl Cluster {
             kubelet_config: kubelet_config.map(|text| (key, text)),
             global_kubelet_args: kubelet_args(notes, module, &["global_kubelet_args", "k3s_global_kubelet_args"])?,
             agent_kubelet_args: kubelet_args(notes, module, &["agent_kubelet_args", "k3s_agent_kubelet_args"])?,
-            autoscaler: autoscaler(notes, module)?,
+            autoscaler: autoscaler(notes, module, version)?,
         })
     }
 }
@@ -99,15 +99,22 @@ fn kubelet_args(notes: &mut Notes, module: &mut Fields, names: &[&str]) -> Resul
     Ok(notes.unless_computed(module.texts(key), NO_ARGUMENTS)?.flatten().unwrap_or_default())
 }
 
-fn autoscaler(notes: &mut Notes, module: &mut Fields) -> Result<Autoscaler> {
+fn autoscaler(notes: &mut Notes, module: &mut Fields, version: Version) -> Result<Autoscaler> {
     let instead = "They may forbid scale-down, so until then it is off: the pools have scaleDown.maxAtOnce: 0";
     let scale_down = match notes.unless_computed(module.texts("cluster_autoscaler_extra_args"), instead)? {
         Some(arguments) => ScaleDownFlags::from_flags(notes, flags::parse(&arguments.unwrap_or_default()))?,
         None => ScaleDownFlags::off(),
     };
+    let (mut labels, mut taints) = (module.labels("autoscaler_labels")?, module.taints("autoscaler_taints")?);
+    // `muster adopt` would put them on running nodes, whose pods a taint can evict.
+    if version.has_cluster_config() && !(labels.is_empty() && taints.is_empty()) {
+        let instead = "Since kube-hetzner 2.9.0 they do not reach the nodes: add those that you want to the pools";
+        notes.left_out("autoscaler_labels and autoscaler_taints", instead);
+        (labels, taints) = Default::default();
+    }
     Ok(Autoscaler {
-        labels: module.labels("autoscaler_labels")?,
-        taints: module.taints("autoscaler_taints")?,
+        labels,
+        taints,
         addresses: public_addresses(module, "autoscaler_")?,
         kubelet_args: kubelet_args(notes, module, &["autoscaler_kubelet_args", "k3s_autoscaler_kubelet_args"])?,
         scale_down,

@@ -145,7 +145,10 @@ fn draft(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, mut draft: Dra
 fn add_default_reservations(notes: &mut Notes, cluster: &Cluster, draft: &mut Draft, kind: Kind) {
     for default in cluster.version.default_kubelet_args(kind) {
         let (name, _) = kubelet::name_and_value(default);
-        if !draft.kubelet.iter().any(|given| kubelet::name_and_value(given).0 == name) {
+        // Where the default overrides it, a cluster works with a mistake in it.
+        let counts = |amounts: &str| kubelet::has_valid_amounts(amounts) || !cluster.version.pool_has_last_word();
+        let mut given = draft.kubelet.iter().map(|argument| kubelet::name_and_value(argument));
+        if !given.any(|(own, amounts)| own == name && counts(amounts)) {
             draft.kubelet.push((*default).into());
         } else if cluster.version.pool_has_last_word() || cluster.kubelet_config.is_some() {
             notes.add(format!(

@@ -50,6 +50,11 @@ impl Version {
         &["kube-reserved=cpu=50m,memory=300Mi,ephemeral-storage=1Gi", "system-reserved=cpu=250m,memory=300Mi"]
     }
 
+    /// Whether it gives Cluster Autoscaler a cluster config, beside which `HCLOUD_CLOUD_INIT` is ignored.
+    pub fn has_cluster_config(self) -> bool {
+        self >= Self([2, 9, 0])
+    }
+
     /// Whether a pool's `kubelet_args` override those for all pools, and not the other way round.
     pub fn pool_has_last_word(self) -> bool {
         self < Self([2, 17, 2]) || self >= Self([3, 0, 0])

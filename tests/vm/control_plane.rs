@@ -1,14 +1,11 @@
 //! Makes the lab's control plane the guests' k3s server: on their network and the pod network, with cluster DNS.
 //!
-//! Its own kubelet is a stand-in, so its Node is cordoned. The API server dials kubelets directly,
-//! without k3s's tunnel.
+//! Its own kubelet is a stand-in, so its Node is cordoned.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use muster_lab::api::Api;
 use muster_lab::cluster::Daemon;
 use muster_lab::process::{Process, Task};
 use muster_lab::{CONTROL_PLANE, Json, K3S_VERSION};
@@ -17,12 +14,12 @@ use serde_json::{Value, json};
 use crate::network::{self, SERVER, relay};
 use crate::world::{World, port};
 
-pub const API_PORT: u16 = 6443;
+const API_PORT: u16 = 6443;
 const POD_RANGE: &str = "10.42.0.0/16";
 const CLUSTER_DNS: &str = "10.43.0.10";
 
 pub struct ControlPlane {
-    _address: Task,
+    _address: Option<Task>,
     _flannel: Process,
     _dns: Process,
 }
@@ -34,14 +31,13 @@ impl ControlPlane {
         let address = lab.hetzner.server(CONTROL_PLANE).and_then(|server| server.private_ip());
         ensure!(address == Some(SERVER), "the lab's server is at {address:?}, not {SERVER}");
         network::run(&format!("ip address add {SERVER}/16 dev private"))?;
-        let address = relay((SERVER, API_PORT), port(cluster.front.url())?).await?;
-
-        cluster.start_daemon_with(Daemon::ApiServer, &["--kubelet-preferred-address-types=InternalIP"]).await?;
-        let ranges = ["--allocate-node-cidrs", &format!("--cluster-cidr={POD_RANGE}")];
-        cluster.start_daemon_with(Daemon::ControllerManager, &ranges).await?;
-        cluster.k3s_controller().await?;
-        let https = json!([{"name": "https", "port": API_PORT}]);
-        cluster.admin.apply(&endpoint_slice("default", "kubernetes", SERVER, https)).await?;
+        let (server_port, address) = match cluster.real_k3s() {
+            Some(k3s) => {
+                world.publish_k3s(&k3s.version, std::fs::read(&k3s.binary)?);
+                (cluster.api_port(), None)
+            }
+            None => (API_PORT, Some(stand_in_for_k3s(world).await?)),
+        };
         // Its kubelet is the lab's, which starts no container.
         lab.patch("nodes", CONTROL_PLANE, json!({"spec": {"unschedulable": true}})).await;
 
@@ -51,13 +47,25 @@ impl ControlPlane {
         let (first, _) = node["spec"]["podCIDR"].text().split_once('/').context("its Node has no pod range")?;
         let dns_address = Ipv4Addr::from_bits(first.parse::<Ipv4Addr>()?.to_bits() + 2);
         network::add_address(dns_address)?;
-        let dns = start_dns(world, &cluster.admin, &cluster.admin_kubeconfig(), dns_address).await?;
+        let dns = start_dns(world, dns_address).await?;
 
-        world.publish_k3s(K3S_VERSION, include_str!("k3s.py").replace("@version@", K3S_VERSION).into());
-        lab.scaler.set_env("MUSTER_SERVER_URL", &format!("https://{SERVER}:{API_PORT}"));
+        lab.scaler.set_env("MUSTER_SERVER_URL", &format!("https://{SERVER}:{server_port}"));
         lab.scaler.start().await?;
         Ok(Self { _address: address, _flannel: flannel, _dns: dns })
     }
+}
+
+/// The API server then dials kubelets directly, without k3s's tunnel. The task serves the server's address.
+async fn stand_in_for_k3s(world: &World) -> Result<Task> {
+    let cluster = &world.lab.cluster;
+    cluster.start_daemon_with(Daemon::ApiServer, &["--kubelet-preferred-address-types=InternalIP"]).await?;
+    let ranges = ["--allocate-node-cidrs", &format!("--cluster-cidr={POD_RANGE}")];
+    cluster.start_daemon_with(Daemon::ControllerManager, &ranges).await?;
+    cluster.k3s_controller().await?;
+    let https = json!([{"name": "https", "port": API_PORT}]);
+    cluster.admin.apply(&endpoint_slice("default", "kubernetes", SERVER, https)).await?;
+    world.publish_k3s(K3S_VERSION, include_str!("k3s.py").replace("@version@", K3S_VERSION).into());
+    relay((SERVER, API_PORT), port(cluster.front.url())?).await
 }
 
 /// On the private interface. Through it the API server reaches pods.
@@ -83,7 +91,8 @@ async fn start_flannel(world: &World) -> Result<Process> {
 }
 
 /// Runs CoreDNS at one of the namespace's addresses, and puts it behind the Service `kube-dns`.
-pub async fn start_dns(world: &World, admin: &Api, kubeconfig: &Path, address: Ipv4Addr) -> Result<Process> {
+async fn start_dns(world: &World, address: Ipv4Addr) -> Result<Process> {
+    let (admin, kubeconfig) = (&world.lab.cluster.admin, world.lab.cluster.admin_kubeconfig());
     let ports = json!([{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53}]);
     let service = json!({
         "apiVersion": "v1", "kind": "Service", "metadata": {"name": "kube-dns", "namespace": "kube-system"},

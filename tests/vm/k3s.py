@@ -10,6 +10,7 @@ import ssl
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
@@ -114,7 +115,12 @@ def join(server: str, token: str, node: str) -> Any:
         if not key.exists():
             subprocess.check_call(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key])
         request = subprocess.check_output(["openssl", "req", "-new", "-key", key, "-subj", "/", "-outform", "DER"])
-        write(certificate, call(f"{server}/v1-k3s/{certificate.name}", context, headers, request))
+        try:
+            write(certificate, call(f"{server}/v1-k3s/{certificate.name}", context, headers, request))
+        except urllib.error.HTTPError as refusal:
+            if refusal.code == 401 and certificate.exists():
+                print('level=info msg="Node authorization rejected"', flush=True)
+            raise
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -187,20 +193,18 @@ def start_kube_proxy(node: str) -> None:
     start("/opt/lab/kube-proxy", [*flags, "proxy-mode=iptables", "conntrack-max-per-core=0"])
 
 
-def annotate(config: Config, address: str) -> str | None:
+def annotate(config: Config, address: str, has_cloud_controller: bool) -> str | None:
     """Returns the Node's range for pods, once it has one."""
     node = config["node-name"][-1]
     arguments = ["agent"]
     for key, values in config.items():
         for value in values:
             arguments += [f"--{key}", str(value)]
-    annotations = {
-        "k3s.io/hostname": node,
-        "k3s.io/internal-ip": address,
-        "k3s.io/node-args": json.dumps(arguments, separators=(",", ":")),
-    }
-    if "node-external-ip" in config:
-        annotations["k3s.io/external-ip"] = ",".join(config["node-external-ip"])
+    annotations = {"k3s.io/node-args": json.dumps(arguments, separators=(",", ":"))}
+    if has_cloud_controller:
+        annotations |= {"k3s.io/hostname": node, "k3s.io/internal-ip": address}
+        if "node-external-ip" in config:
+            annotations["k3s.io/external-ip"] = ",".join(config["node-external-ip"])
     url, patch = f"{config['server'][-1]}/api/v1/nodes/{node}", {"metadata": {"annotations": annotations}}
     reply = call(url, as_node(), {"Content-Type": "application/merge-patch+json"}, json.dumps(patch).encode(), "PATCH")
     pod_range: str | None = json.loads(reply)["spec"].get("podCIDR")
@@ -238,8 +242,9 @@ def agent() -> None:
     settings = wait_for("to retrieve agent configuration; server is not ready", lambda: join(server, token, node))
     write(Path("/proc/sys/net/ipv4/ip_forward"), "1")
     start_containerd(config)
-    start_kubelet(config, address, has_cloud_controller=not settings["DisableCCM"])
-    pod_range = wait_for("for the Node", lambda: annotate(config, address))
+    has_cloud_controller = not settings["DisableCCM"]
+    start_kubelet(config, address, has_cloud_controller)
+    pod_range = wait_for("for the Node", lambda: annotate(config, address, has_cloud_controller))
     start_kube_proxy(node)
     start_flannel(config, pod_range)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:

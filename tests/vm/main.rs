@@ -1,6 +1,7 @@
 //! `muster-vm-test`: the released agent on a real kernel, with systemd, cloud-init, containerd, a kubelet and flannel.
 //!
-//! `make vm-test` prepares the disks and runs it. The control plane is the lab's.
+//! `make vm-test` prepares the disks and runs it. The control plane is the lab's. With `MUSTER_TEST_K3S`, that binary
+//! is the server and every guest's k3s.
 
 mod bought;
 mod control_plane;
@@ -9,7 +10,6 @@ mod guest;
 mod internet;
 mod network;
 mod owned;
-mod real_k3s;
 mod registry;
 mod verify;
 mod world;
@@ -54,17 +54,14 @@ fn main() -> Result<()> {
     network::isolate()?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let world = World::start(&args.images.canonicalize()?, &args.dist).await?;
-        match std::env::var_os("MUSTER_TEST_K3S").filter(|binary| !binary.is_empty()) {
-            Some(binary) => real_k3s::run(&world, Path::new(&binary)).await?,
-            None => with_the_stand_in(&world, &args.only, &helm).await?,
-        }
+        run(&world, &args.only, &helm).await?;
         world.passed("the VM test");
         Ok(())
     })
 }
 
 /// Two machines are busy at a time, since each takes a core.
-async fn with_the_stand_in(world: &World, parts: &[Part], helm: &Path) -> Result<()> {
+async fn run(world: &World, parts: &[Part], helm: &Path) -> Result<()> {
     let _control_plane = ControlPlane::start(world).await?;
     let owned = owned::join(world).await;
     tokio::join!(

@@ -27,6 +27,7 @@ pub async fn join(world: &World) -> Guest {
 pub async fn live(world: &World, guest: Guest) {
     upgrading_the_package_drains_nothing(world, &guest).await;
     an_unreachable_cluster_hardly_delays_a_reboot(world, &guest).await;
+    a_new_invitation_brings_back_a_node_that_was_deleted(world, &guest).await;
     leaving_removes_everything_but_peoples_data(world, &guest).await;
 }
 
@@ -76,6 +77,18 @@ async fn an_unreachable_cluster_hardly_delays_a_reboot(world: &World, guest: &Gu
     assert!(delay <= 15.0, "the reboot was held for {delay} s");
     world.in_service(NAME).await;
     world.passed(&format!("an unreachable cluster holds a reboot for {delay:.0} s"));
+}
+
+async fn a_new_invitation_brings_back_a_node_that_was_deleted(world: &World, guest: &Guest) {
+    let lab = &world.lab;
+    guest.shell("systemctl stop k3s-agent").await.unwrap();
+    lab.delete("nodes", NAME).await;
+    lab.eventually("the Node is gone", async || lab.get("nodes", NAME).await.is_none()).await;
+    let invitation = lab.muster(&["invite", "--pool=edge", "--name", NAME]).await;
+    assert_eq!(invitation.code, 0, "{}", invitation.stderr);
+    guest.shell(&invitation.stdout).await.unwrap();
+    world.in_service(NAME).await;
+    world.passed("a new invitation brings back a Node that was deleted, although k3s has its old certificate");
 }
 
 async fn leaving_removes_everything_but_peoples_data(world: &World, guest: &Guest) {

@@ -28,7 +28,7 @@ image=$!
 packaging/dist.sh image-amd64 || { wait; exit 1; }
 wait "$image"
 deb=dist/muster-agent_$(dist/muster-agent-linux-amd64 --version | cut -d' ' -f2)_amd64.deb
-$sudo tests/vm/baked-image.sh "$folder" "$deb"
+$sudo tests/vm/baked-image.sh "$folder" "$deb" "${MUSTER_TEST_K3S:-}"
 
 # As root, for the network namespace. An emulated machine takes minutes to reboot.
 exec $sudo env PATH="$PATH" XDG_CACHE_HOME="${folder%/*/*}" MUSTER_LAB_PATIENCE="${MUSTER_LAB_PATIENCE:-1200}" \

@@ -1,12 +1,10 @@
 //! `muster verify`, with servers that have a public and a private interface.
 
-use std::path::Path;
 use std::time::Duration;
 
-use muster_lab::api::Api;
 use muster_lab::hetzner::Server;
-use muster_lab::manifest;
 use muster_lab::process::Process;
+use muster_lab::{Json, manifest};
 use serde_json::{Value, json};
 
 use crate::registry;
@@ -16,8 +14,8 @@ use crate::world::{FLANNEL_ADDRESS, World, profile};
 const PUBLIC_INTERFACE: &str = "eth0";
 
 /// A finished run of `muster verify`.
-pub struct Run {
-    pub passed: bool,
+struct Run {
+    passed: bool,
     output: String,
     report: String,
     server: Server,
@@ -26,17 +24,19 @@ pub struct Run {
 }
 
 pub async fn passes(world: &World) {
-    let Run { passed, output, server, annotations, .. } = in_the_lab(world, "sound", json!({})).await;
+    let Run { passed, output, server, annotations, .. } = run(world, "sound", json!({})).await;
     assert!(passed, "{output}");
     // The k3s server's Node has a private InternalIP, flannel on that, and an ExternalIP.
-    let addresses = ["k3s.io/internal-ip", FLANNEL_ADDRESS, "k3s.io/external-ip"].map(|key| &annotations[key]);
-    assert_eq!(json!(addresses), json!([server.private_ip(), server.private_ip(), server.public_ipv4]));
+    let addresses = ["alpha.kubernetes.io/provided-node-ip", FLANNEL_ADDRESS].map(|key| &annotations[key]);
+    assert_eq!(json!(addresses), json!([server.private_ip(), server.private_ip()]));
+    let external = format!(r#""--node-external-ip","{}""#, server.public_ipv4.unwrap());
+    assert!(annotations["k3s.io/node-args"].text().contains(&external), "{annotations}");
     world.passed("`muster verify` passes, and returns the server");
 }
 
 pub async fn names_flannel_on_the_wrong_interface(world: &World) {
     let Run { passed, output, report, server, annotations } =
-        in_the_lab(world, "astray", json!({"flannel-iface": PUBLIC_INTERFACE})).await;
+        run(world, "astray", json!({"flannel-iface": PUBLIC_INTERFACE})).await;
     let public = server.public_ipv4.unwrap().to_string();
     assert_eq!(annotations[FLANNEL_ADDRESS], public);
 
@@ -47,27 +47,15 @@ pub async fn names_flannel_on_the_wrong_interface(world: &World) {
     world.passed("`muster verify` fails when flannel is on the wrong interface, names that, and returns the server");
 }
 
-async fn in_the_lab(world: &World, name: &str, k3s_config: Value) -> Run {
-    let lab = &world.lab;
-    for object in pool(world, name, k3s_config) {
-        lab.apply(&object).await;
-    }
-    let run = run(world, &lab.cluster.admin, &lab.cluster.admin_kubeconfig(), name).await;
-    lab.gone(&run.server.name).await;
-    run
-}
-
-/// A profile, and a pool that has it.
-pub fn pool(world: &World, name: &str, k3s_config: Value) -> [String; 2] {
-    [profile(name, &world.near_mirror, k3s_config), manifest::pool(name, &format!("node: {{profile: {name}}}"))]
-}
-
 /// Boots the one server that it has the scaler buy, which must be deleted by the time that it ends.
-pub async fn run(world: &World, admin: &Api, kubeconfig: &Path, pool: &str) -> Run {
+async fn run(world: &World, pool: &str, k3s_config: Value) -> Run {
     let lab = &world.lab;
+    lab.apply(&profile(pool, &world.near_mirror, k3s_config)).await;
+    lab.apply(&manifest::pool(pool, &format!("node: {{profile: {pool}}}"))).await;
     let [log, report] = ["log", "report"].map(|kind| lab.folder().join(format!("verify-{pool}.{kind}")));
     let mut command = lab.scaler.command();
-    command.env("KUBECONFIG", kubeconfig).args(["verify", "--yes", "--pool", pool, "--pod-image", registry::IMAGE]);
+    command.env("KUBECONFIG", lab.cluster.admin_kubeconfig());
+    command.args(["verify", "--yes", "--pool", pool, "--pod-image", registry::IMAGE]);
     command.arg(format!("--timeout={}s", muster_lab::patience().as_secs())).arg("--report").arg(&report);
     let verify = Process::spawn(&mut command, &log).unwrap();
     let read = |file| std::fs::read_to_string(file).unwrap();
@@ -82,7 +70,7 @@ pub async fn run(world: &World, admin: &Api, kubeconfig: &Path, pool: &str) -> R
         if let Some(status) = verify.status() {
             break status;
         }
-        if let Ok(Some(node)) = admin.get("nodes", &server.name).await {
+        if let Some(node) = lab.get("nodes", &server.name).await {
             annotations = node["metadata"]["annotations"].clone();
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -90,5 +78,6 @@ pub async fn run(world: &World, admin: &Api, kubeconfig: &Path, pool: &str) -> R
     let output = read(&log);
     print!("{output}");
     assert!(lab.servers().iter().all(|left| left.labels["muster.k3s/pool"] != pool), "a server is still billed");
+    lab.gone(&server.name).await;
     Run { passed: status.success(), output, report: read(&report), server, annotations }
 }

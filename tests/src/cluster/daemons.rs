@@ -9,7 +9,7 @@ use serde_json::json;
 use super::pki::Pki;
 use crate::binaries::Binaries;
 use crate::net::Port;
-use crate::process::{Process, write};
+use crate::process::write;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Daemon {
@@ -17,6 +17,8 @@ pub enum Daemon {
     ApiServer,
     ControllerManager,
     Scheduler,
+    /// Stands for all of the others, in a lab with [`super::RealK3s`].
+    K3s,
 }
 
 impl Daemon {
@@ -26,6 +28,7 @@ impl Daemon {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Scheduler => "kube-scheduler",
+            Self::K3s => "k3s",
         }
     }
 }
@@ -70,12 +73,13 @@ impl Layout {
         self.folder.join(format!("{}.log", daemon.program()))
     }
 
-    pub fn spawn(&self, daemon: Daemon, further_flags: &[&str]) -> Result<Process> {
+    pub fn command(&self, daemon: Daemon) -> Command {
         let mut command = Command::new(self.binaries.path(daemon.program()));
         // Trades memory for CPU, which is what a small machine runs out of first. But with the benchmark's
         // 30,000 pods, an API server would grow to 19 GB.
         command.env_clear().env("GOGC", "600").env("GOMEMLIMIT", "8GiB").current_dir(&self.folder);
-        Process::spawn(command.args(self.flags(daemon).split_whitespace()).args(further_flags), &self.log(daemon))
+        command.args(self.flags(daemon).split_whitespace());
+        command
     }
 
     fn flags(&self, daemon: Daemon) -> String {
@@ -109,6 +113,7 @@ impl Layout {
                  --flex-volume-plugin-dir=volume-plugins"
                 .to_owned(),
             Daemon::Scheduler => "--config=scheduler.json --secure-port=0".to_owned(),
+            Daemon::K3s => unreachable!("k3s has a command line of its own"),
         }
     }
 }

@@ -174,6 +174,7 @@ impl Proxy {
             return Ok(failure(StatusCode::INTERNAL_SERVER_ERROR, "etcdserver: request timed out"));
         }
         match path {
+            _ if self.supervisor.setup.real_k3s.is_some() => self.forward(request, body, user).await,
             "/ping" => Ok("pong".into_response()),
             "/cacerts" => Ok(self.supervisor.pki.server.certificate.clone().into_response()),
             _ if path.starts_with("/v1-k3s/") => self.supervisor.answer(&request, &body, user).await,

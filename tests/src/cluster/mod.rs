@@ -6,6 +6,7 @@ mod daemons;
 mod front;
 mod listeners;
 mod pki;
+mod real_k3s;
 mod setup;
 mod supervisor;
 mod tunnel;
@@ -32,6 +33,7 @@ pub use daemons::Daemon;
 use daemons::Layout;
 pub use front::{Front, Passing};
 use pki::Pki;
+pub use real_k3s::RealK3s;
 pub use setup::Setup;
 use supervisor::Supervisor;
 
@@ -52,6 +54,11 @@ impl Cluster {
         let binaries = tokio::task::spawn_blocking(Binaries::find).await??;
         let pki = Pki::new()?;
         let layout = Layout::write(folder, binaries, &pki)?;
+        let mut daemons = vec![Daemon::Etcd, Daemon::ApiServer, Daemon::ControllerManager, Daemon::Scheduler];
+        if setup.real_k3s.is_some() {
+            real_k3s::write_authorities(folder, &pki)?;
+            daemons = vec![Daemon::K3s];
+        }
         let url = format!("https://127.0.0.1:{}", layout.api_port.number);
         let credential = Credential::Certificate(pki.client.client("system:admin", Some("system:masters"))?);
         write(&folder.join("admin.kubeconfig"), kubeconfig(&url, &pki.server.certificate, &credential))?;
@@ -69,7 +76,7 @@ impl Cluster {
         });
         let front = Front::start(&url, Arc::clone(&supervisor), addresses).await?;
         let cluster = Self { admin, front, supervisor, daemons: Mutex::default(), layout, _tunnel: tunnel };
-        for daemon in [Daemon::Etcd, Daemon::ApiServer, Daemon::ControllerManager, Daemon::Scheduler] {
+        for daemon in daemons {
             cluster.start_daemon(daemon).await?;
         }
         // Pods are refused until the controller manager has made the first, and tickets need the second.
@@ -85,16 +92,21 @@ impl Cluster {
     /// The further flags last until the daemon's next start.
     pub async fn start_daemon_with(&self, daemon: Daemon, further_flags: &[&str]) -> Result<()> {
         self.kill_daemon(daemon);
-        let of_setup = self.supervisor.setup.flags(daemon);
-        let flags: Vec<_> = of_setup.iter().map(String::as_str).chain(further_flags.iter().copied()).collect();
-        lock(&self.daemons).insert(daemon, self.layout.spawn(daemon, &flags)?);
+        let (setup, layout) = (&self.supervisor.setup, &self.layout);
+        let mut command = match &setup.real_k3s {
+            Some(k3s) if daemon == Daemon::K3s => k3s.command(&layout.folder, self.api_port(), setup),
+            Some(_) => bail!("{} is part of k3s in this lab, and cannot be started alone", daemon.program()),
+            None => layout.command(daemon),
+        };
+        command.args(setup.flags(daemon)).args(further_flags);
+        lock(&self.daemons).insert(daemon, Process::spawn(&mut command, &layout.log(daemon))?);
         match daemon {
             // An API server that finds no etcd opens a hundred connections in vain, and then pauses for a second.
             Daemon::Etcd => {
                 let address = (Ipv4Addr::LOCALHOST, self.layout.etcd_port.number);
                 self.wait_until(|| async move { Ok(TcpStream::connect(address).await?) }).await
             }
-            Daemon::ApiServer => self.wait_for("/readyz").await,
+            Daemon::ApiServer | Daemon::K3s => self.wait_for("/readyz").await,
             Daemon::ControllerManager | Daemon::Scheduler => Ok(()),
         }
     }
@@ -120,6 +132,19 @@ impl Cluster {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
+    }
+
+    /// Where the API server listens, behind the front.
+    pub fn api_port(&self) -> u16 {
+        self.layout.api_port.number
+    }
+
+    pub fn real_k3s(&self) -> Option<&RealK3s> {
+        self.supervisor.setup.real_k3s.as_ref()
+    }
+
+    pub fn k3s_version(&self) -> &str {
+        self.real_k3s().map_or(crate::K3S_VERSION, |k3s| &k3s.version)
     }
 
     /// The bytes that `/cacerts` serves.

@@ -14,6 +14,8 @@ const AUTHORITY_AGE: i32 = 7 * 365;
 pub struct Authority {
     /// Its certificate, in PEM.
     pub certificate: String,
+    /// Its key, in PEM.
+    pub key: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
@@ -24,7 +26,11 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), issuer: Issuer::new(params, key) })
+        Ok(Self {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+            issuer: Issuer::new(params, key),
+        })
     }
 
     /// A certificate for a server with these names or addresses.

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{CloudController, Daemon};
+use super::{CloudController, Daemon, RealK3s};
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -16,12 +16,21 @@ pub struct Setup {
     pub allots_pod_ranges: bool,
     /// Whether the API server reaches kubelets through [`super::tunnel`].
     pub has_tunnel: bool,
+    /// It takes the place of the four daemons, and of the stand-ins for k3s's endpoints and tunnel.
+    pub real_k3s: Option<RealK3s>,
 }
 
 impl Setup {
     pub fn new(cloud_controller: CloudController) -> Self {
         let pod_ranges = vec!["10.42.0.0/16"];
-        Self { cloud_controller, flannel_backend: "vxlan", pod_ranges, allots_pod_ranges: false, has_tunnel: false }
+        Self {
+            cloud_controller,
+            flannel_backend: "vxlan",
+            pod_ranges,
+            allots_pod_ranges: false,
+            has_tunnel: false,
+            real_k3s: None,
+        }
     }
 
     pub fn service_ranges(&self) -> String {

@@ -67,6 +67,13 @@ impl Like {
         let mut pod_ranges =
             vec![if self.installer == Installer::HetznerK3s { "10.244.0.0/16" } else { "10.42.0.0/16" }];
         pod_ranges.extend(self.dual_stack.then_some("fd00:42::/56"));
-        Setup { cloud_controller, flannel_backend, pod_ranges, allots_pod_ranges: true, has_tunnel: true }
+        Setup {
+            cloud_controller,
+            flannel_backend,
+            pod_ranges,
+            allots_pod_ranges: true,
+            has_tunnel: true,
+            real_k3s: None,
+        }
     }
 }

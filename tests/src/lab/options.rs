@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::{CONTROL_PLANE, Lab, NETWORK};
 use crate::api::{Api, Refusal, documents};
 use crate::binaries::built;
-use crate::cluster::{CloudController, Cluster, Setup};
+use crate::cluster::{CloudController, Cluster, RealK3s, Setup};
 use crate::controllers::commands;
 use crate::fleet::{BAKED, Fleet};
 use crate::hetzner::Hetzner;
@@ -156,8 +156,9 @@ impl Options {
         let mirror = Mirror::start(&agent, &lab).await?;
         let (hetzner, signals) = Hetzner::start().await?;
         let plain = Setup { has_tunnel: self.lifelike, ..Setup::new(self.cloud_controller) };
-        let cluster =
-            Cluster::start(&folder.join("cluster"), self.like.map_or(plain, Like::setup), &self.addresses).await?;
+        let setup = Setup { real_k3s: RealK3s::from_environment()?, ..self.like.map_or(plain, Like::setup) };
+        let cluster = Cluster::start(&folder.join("cluster"), setup, &self.addresses).await?;
+        mirror.publish_k3s(cluster.k3s_version());
         for server in 1..self.servers {
             cluster.front.start_server(server).await?;
         }
@@ -208,7 +209,8 @@ impl Options {
             lab.own = own;
             lab.tasks.extend(tasks);
         } else {
-            lab.try_add_node(self.control_plane(&lab.hetzner)).await?;
+            let node = self.control_plane(&lab.hetzner);
+            lab.try_add_node(NodeSpec { version: lab.cluster.k3s_version().to_owned(), ..node }).await?;
             lab.own.push(CONTROL_PLANE.to_owned());
             if self.lifelike {
                 lab.tasks.push(crate::csi::start_as_default(&admin).await?);

@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{
     agent::{Agent, TICKET},
     cluster::servers,
+    host::Host,
     k3s::{self, Config},
     managed_files,
     registration::Registration,
@@ -18,6 +19,23 @@ use crate::{
 
 /// Keeps Hetzner's volume driver off a machine to which no volume can be attached.
 const NOT_A_CLOUD_SERVER: &str = "instance.hetzner.cloud/is-root-server";
+
+/// The lists in k3s's other files, to which the drop-in adds.
+#[derive(Default)]
+struct OtherFiles {
+    taints: Vec<Taint>,
+    kubelet_args: Vec<String>,
+}
+
+impl OtherFiles {
+    fn read(host: &Host) -> Result<Self> {
+        let taints = k3s::other_list(host, "node-taint")?.join(",");
+        Ok(Self {
+            taints: taints.split(',').filter_map(|taint| taint.parse().ok()).collect(),
+            kubelet_args: k3s::other_list(host, "kubelet-arg")?,
+        })
+    }
+}
 
 /// Returns the text that it wrote.
 pub fn write(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> Result<String> {
@@ -30,7 +48,7 @@ pub fn write(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> 
             effect: TaintEffect::NoSchedule,
         });
     }
-    let mut config = config(agent, registration, &spec);
+    let mut config = config(agent, registration, &spec, &OtherFiles::read(&agent.host)?);
     if k3s::other_config(&agent.host)?.contains_key("with-node-id") {
         // The Node must have its Machine's name.
         config.insert("with-node-id".into(), false.into());
@@ -41,19 +59,21 @@ pub fn write(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> 
 }
 
 /// Lists end in `+`, which adds to those of the machine's own files.
-fn config(agent: &Agent, registration: &Registration, spec: &MachineSpec) -> Config {
+fn config(agent: &Agent, registration: &Registration, spec: &MachineSpec, others: &OtherFiles) -> Config {
     // Later ones win.
-    let node = NodeSettings::default()
+    let mut node = NodeSettings::default()
         .with(&agent.settings.labels, &agent.settings.taints)
         .with(&spec.node.labels, &spec.node.startup_taints)
         .with(&Labels::new(), &spec.node.taints);
+    // k3s exits if two have the same key and effect. The scaler corrects the value once there is a Node.
+    node.taints.retain(|taint| !others.taints.iter().any(|other| other.same_slot(taint)));
 
     let mut config = Config::new();
     config.insert("server".into(), json!(servers::for_k3s(agent)));
     config.insert("token-file".into(), json!(TICKET));
     config.insert("node-name".into(), json!(agent.name));
     config.insert("node-label+".into(), json!(node_labels(node.labels, registration, &spec.pool)));
-    config.insert("kubelet-arg+".into(), json!(kubelet_args(registration, spec.node.reserved)));
+    config.insert("kubelet-arg+".into(), json!(kubelet_args(registration, spec.node.reserved, others)));
     if !node.taints.is_empty() {
         config.insert("node-taint+".into(), node.taints.iter().map(Taint::to_string).collect());
     }
@@ -84,13 +104,20 @@ fn node_labels(mut labels: Labels, registration: &Registration, pool: &str) -> V
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
 }
 
-fn kubelet_args(registration: &Registration, reserved: Reserved) -> Vec<String> {
+fn kubelet_args(registration: &Registration, reserved: Reserved, others: &OtherFiles) -> Vec<String> {
     let mut arguments = vec![
         format!("provider-id={}", registration.provider_id),
         format!("system-reserved=cpu={},memory={}", reserved.cpu, reserved.memory),
     ];
     if registration.awaits_cloud_controller {
         arguments.push("cloud-provider=external".into());
+    } else if let Some(network) = registration.network.as_ref().filter(|network| network.second_address.is_some()) {
+        // Without its own cloud controller, k3s tells the kubelet neither of two addresses.
+        arguments.extend(network.node_ip().map(|both| format!("node-ip={both}")));
+    }
+    // k3s drops the argument that follows one without a value.
+    if others.kubelet_args.last().is_some_and(|last| !last.contains('=')) {
+        arguments.insert(0, arguments[0].clone());
     }
     arguments
 }
@@ -98,7 +125,7 @@ fn kubelet_args(registration: &Registration, reserved: Reserved) -> Vec<String> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{host::Host, yaml::parse_yaml};
+    use crate::{registration::Network, yaml::parse_yaml};
 
     fn spec(controller: &str) -> MachineSpec {
         let node = json!({
@@ -114,7 +141,7 @@ mod tests {
         let own = "server: https://k3s\nname: w1\nlabels: {team: mine, rack: a}\ntaints: ['gpu:NoSchedule']";
         let agent = Agent::new(Host::new("/nowhere".into()), parse_yaml(own).unwrap()).unwrap();
         let registration = Registration::new(&spec("Hetzner"), "hcloud://7".into(), None, false);
-        let config = config(&agent, &registration, &spec("None"));
+        let config = config(&agent, &registration, &spec("None"), &OtherFiles::default());
         let labels = [
             "failure-domain.beta.kubernetes.io/zone=fsn1-dc14",
             "muster.k3s/pool=web",
@@ -126,5 +153,16 @@ mod tests {
         assert_eq!(config["node-taint+"], json!(["gpu:NoSchedule", "cni:NoExecute", "team=web:NoSchedule"]));
         let kubelet = ["provider-id=hcloud://7", "system-reserved=cpu=100m,memory=256Mi", "cloud-provider=external"];
         assert_eq!(config["kubelet-arg+"], json!(kubelet));
+    }
+
+    #[test]
+    fn the_kubelet_gets_both_addresses_unless_a_cloud_controller_gives_them() {
+        let [address, second_address] = ["10.0.0.7", "2001:db8::1"].map(|ip| ip.parse().ok());
+        let network = Network { address, second_address, ..Network::default() };
+        for (controller, is_told) in [("None", true), ("Hetzner", false)] {
+            let registration = Registration::new(&spec(controller), "hcloud://7".into(), Some(network.clone()), false);
+            let arguments = kubelet_args(&registration, Reserved::default(), &OtherFiles::default());
+            assert_eq!(arguments.contains(&"node-ip=10.0.0.7,2001:db8::1".into()), is_told, "{controller}");
+        }
     }
 }

@@ -23,6 +23,9 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
 pub struct PodNetwork {
     #[serde(rename = "FlannelBackend")]
     pub backend: String,
+    /// Otherwise flannel publishes its interface's address, whatever `node-external-ip` says.
+    #[serde(rename = "FlannelExternalIP")]
+    pub uses_external_ip: bool,
     /// Go's `net.IPNet`.
     #[serde(rename = "ClusterIPRange")]
     range: Value,

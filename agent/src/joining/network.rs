@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::select_ok;
 use muster_shared::{
-    k3s::{ADDRESS_KEYS, VPN_KEYS},
+    k3s::ADDRESS_KEYS,
     resources::{NodeAddresses, NodeProfileSpec},
 };
 use tokio::{
@@ -30,7 +30,7 @@ use crate::{
         Host,
         network::{self, Address, is_private, is_public_v4},
     },
-    k3s::{self, Config},
+    k3s,
     registration::Network,
 };
 
@@ -64,8 +64,7 @@ pub async fn choose(
     private: Option<Address>,
 ) -> Result<Choice> {
     let config = k3s::other_config(&agent.host)?;
-    let sets = |config: &Config, keys: [&str; 2]| keys.iter().any(|key| config.contains_key(*key));
-    if sets(&config, VPN_KEYS) {
+    if k3s::has_vpn(&config) {
         // k3s brings that network up itself, so there is nothing to check yet.
         return Ok(Choice { network: None, is_overlay: true });
     }
@@ -77,7 +76,7 @@ pub async fn choose(
     let wanted = if wanted.is_none() && private.is_some() { Some(ON_PRIVATE_NETWORK) } else { wanted };
     // An image's configuration cannot know a bought server's address, so there only the profile overrules it.
     let overruling = if wanted.is_some() { &profile.k3s_config } else { &config };
-    if sets(overruling, ADDRESS_KEYS) {
+    if ADDRESS_KEYS.iter().any(|key| overruling.contains_key(*key)) {
         return Ok(Choice { network: None, is_overlay: true });
     }
     let has_external = config.contains_key("node-external-ip");
@@ -91,7 +90,7 @@ pub async fn choose(
 
     let source = peer.and_then(network::source_towards);
     if let (Some(source), Some(peer)) = (source, peer)
-        && !has_external
+        && !(has_external && pods.uses_external_ip)
     {
         check_return_path(&pods, source, peer.ip())?;
     }
@@ -148,8 +147,9 @@ fn check_pod_range(pods: &PodNetwork, addresses: &[Address]) -> Result<()> {
 
 fn check_return_path(pods: &PodNetwork, source: IpAddr, peer: IpAddr) -> Result<()> {
     if matches!(pods.backend.as_str(), "vxlan" | "host-gw") && is_private(source) && is_public_v4(peer) {
+        let of_servers = if pods.uses_external_ip { "" } else { "flannel-external-ip on the servers, and " };
         bail!(Refusal(format!(
-            "this machine is behind NAT at {source}, where the cluster's {} pod network cannot reach it: run the cluster over WireGuard or Tailscale, or set node-external-ip in /etc/rancher/k3s/config.yaml",
+            "this machine is behind NAT at {source}, where the cluster's {} pod network cannot reach it: run the cluster over WireGuard or Tailscale, or set {of_servers}node-external-ip in /etc/rancher/k3s/config.yaml",
             pods.backend
         )));
     }
@@ -170,7 +170,9 @@ mod tests {
     #[test]
     fn vxlan_cannot_reach_a_machine_behind_nat() {
         let (home, public) = ([192, 168, 1, 5].into(), [203, 0, 113, 1].into());
-        assert!(check_return_path(&pods("vxlan"), home, public).unwrap_err().to_string().contains("WireGuard"));
+        assert!(
+            check_return_path(&pods("vxlan"), home, public).unwrap_err().to_string().contains("flannel-external-ip")
+        );
         assert!(check_return_path(&pods("wireguard-native"), home, public).is_ok());
         assert!(check_return_path(&pods("vxlan"), home, [10, 0, 0, 2].into()).is_ok());
         assert!(check_return_path(&pods("vxlan"), [198, 51, 100, 7].into(), public).is_ok());

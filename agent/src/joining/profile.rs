@@ -49,6 +49,9 @@ pub async fn apply(host: &Host, cluster: &Cluster, profile: &NodeProfileSpec) ->
         write_file(host, cluster, file).await?;
     }
     let mut config = profile.k3s_config.clone();
+    for (_, arguments) in config.iter_mut().filter(|(key, _)| key.trim_end_matches('+') == "kubelet-arg") {
+        *arguments = k3s::entries(arguments).into_iter().map(with_value).collect();
+    }
     if let Some(registries) = &profile.registries {
         let text = k3s::to_yaml(&registries_config(cluster, registries).await?);
         managed_files::write(host, k3s::REGISTRIES, text.as_bytes(), 0o600)?;
@@ -58,6 +61,13 @@ pub async fn apply(host: &Host, cluster: &Cluster, profile: &NodeProfileSpec) ->
         return host.remove(k3s::PROFILE_DROP_IN);
     }
     managed_files::write(host, k3s::PROFILE_DROP_IN, k3s::to_yaml(&config).as_bytes(), 0o644).map(drop)
+}
+
+/// k3s drops the argument that follows one without a value. Only a file of settings may be given in two entries.
+fn with_value(argument: String) -> String {
+    let is_of_a_file =
+        argument.starts_with('/') || ["config", "config-dir"].contains(&argument.trim_start_matches('-'));
+    if is_of_a_file || argument.contains('=') { argument } else { format!("{argument}=true") }
 }
 
 async fn write_file(host: &Host, cluster: &Cluster, file: &ProfileFile) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use muster_shared::ticket::Ticket;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
+use tracing::info;
 
 use super::machine;
 use crate::{
@@ -24,6 +25,8 @@ const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(180);
 const BEFORE_VPN_KEY: &str = "VPN auth info includes an unknown parameter";
 /// k3s logs this at info level, with the cause behind it, also for mistakes that no waiting will cure.
 const NO_CONFIGURATION: &str = "Waiting to retrieve agent configuration";
+/// k3s logs this if it has a kubelet's certificate, and there is no such Node.
+const CERTIFICATE_REJECTED: &str = "Node authorization rejected";
 
 /// Restarts k3s only if `inputs`, a hash of all that it reads, is not what it was started with.
 pub async fn start(host: &Host, inputs: &str) -> Result<()> {
@@ -50,10 +53,11 @@ pub async fn await_node(agent: &Agent, ticket: &Ticket, with_ticket: &Cluster) -
         if is_due {
             diagnose(agent, ticket, with_ticket).await?;
             let log = read_log(&agent.host, ticket).await;
+            let is_mended = is_stuck_on_certificate(&log) && drop_certificate(&agent.host).await?;
             let cause = last_error(&log);
             ensure!(systemd::restarts(&agent.host, systemd::K3S).await < 2, "k3s keeps exiting: {cause}");
             ensure!(
-                began.elapsed() < REGISTRATION_TIMEOUT && !lacks_configuration(&log),
+                began.elapsed() < REGISTRATION_TIMEOUT && (is_mended || !lacks_configuration(&log)),
                 "k3s runs but has not registered a Node: {cause}"
             );
             next_diagnosis = Instant::now() + DIAGNOSE_EVERY;
@@ -74,6 +78,17 @@ async fn diagnose(agent: &Agent, ticket: &Ticket, cluster: &Cluster) -> Result<(
     }
 }
 
+/// k3s means to try its token next, but sends that request without its body. So it fails for as long as it has the
+/// certificate. Returns whether it had one.
+async fn drop_certificate(host: &Host) -> Result<bool> {
+    let Some(credentials) = k3s::Credentials::find(host)? else { return Ok(false) };
+    info!("k3s has the certificate of a Node that does not exist: restarting it without");
+    systemd::stop(host, systemd::K3S).await?;
+    host.remove(&credentials.certificate)?;
+    systemd::enable_and(host, "start", systemd::K3S).await?;
+    Ok(true)
+}
+
 async fn read_log(host: &Host, ticket: &Ticket) -> String {
     let log = host.run("journalctl", &["--unit", systemd::K3S, "--lines=50", "--output=cat"]).await.unwrap_or_default();
     log.replace(ticket.bearer().expose_secret(), "<ticket>")
@@ -82,6 +97,10 @@ async fn read_log(host: &Host, ticket: &Ticket) -> String {
 /// Once k3s has its configuration it logs dozens of lines. Until then only its balancer adds a few.
 fn lacks_configuration(log: &str) -> bool {
     log.lines().rev().take(3).any(|line| line.contains(NO_CONFIGURATION))
+}
+
+fn is_stuck_on_certificate(log: &str) -> bool {
+    lacks_configuration(log) && log.lines().rev().take(4).any(|line| line.contains(CERTIFICATE_REJECTED))
 }
 
 fn last_error(log: &str) -> String {

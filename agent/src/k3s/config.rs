@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use muster_shared::k3s::VPN_KEYS;
 use serde_json::Value;
 
-use crate::{host::Host, yaml::parse_yaml};
+use crate::{host::Host, yaml::parse_as_k3s};
 
 pub const BINARY: &str = "/usr/local/bin/k3s";
 pub const CONFIG_FOLDER: &str = "/etc/rancher/k3s";
@@ -19,15 +20,42 @@ pub type Config = BTreeMap<String, Value>;
 
 /// The keys of k3s's configuration files but for the agent's own, each with its last value.
 pub fn other_config(host: &Host) -> Result<Config> {
+    Ok(other_files(host)?.into_iter().flatten().collect())
+}
+
+/// What those files come to for a list. A plain key replaces the earlier entries, and one with `+` adds to them.
+pub fn other_list(host: &Host, key: &str) -> Result<Vec<String>> {
+    let mut list = Vec::new();
+    for file in other_files(host)? {
+        if let Some(value) = file.get(key) {
+            list = entries(value);
+        }
+        list.extend(file.get(&format!("{key}+")).map(entries).unwrap_or_default());
+    }
+    Ok(list)
+}
+
+/// One entry need not be written as a list.
+pub fn entries(value: &Value) -> Vec<String> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    items.iter().filter_map(Value::as_str).map(String::from).collect()
+}
+
+fn other_files(host: &Host) -> Result<Vec<Config>> {
     let mut paths = vec![format!("{CONFIG_FOLDER}/config.yaml")];
     paths.extend(host.list(&format!("{CONFIG_FOLDER}/config.yaml.d"))?);
     paths.retain(|path| path != DROP_IN && (path.ends_with(".yaml") || path.ends_with(".yml")));
-    let mut config = Config::new();
+    let mut files = Vec::new();
     for path in paths {
         let text = host.read_text(&path)?.unwrap_or_default();
-        config.extend(parse_yaml::<Config>(&text).with_context(|| format!("in k3s's {path}"))?);
+        files.push(parse_as_k3s(&text).with_context(|| format!("in k3s's {path}"))?);
     }
-    Ok(config)
+    Ok(files)
+}
+
+/// Whether k3s brings up a Tailscale network itself.
+pub fn has_vpn(config: &Config) -> bool {
+    VPN_KEYS.iter().any(|key| config.contains_key(*key))
 }
 
 pub fn data_folder(host: &Host) -> Result<String> {
@@ -59,7 +87,7 @@ mod tests {
     fn any_text_survives_as_text() {
         let config = json!({"no": "010", "a-b+": ["on", "x: y\n- z", "#"], "a-b: c\nd": true});
         let config: Config = serde_json::from_value(config).unwrap();
-        assert_eq!(parse_yaml::<Config>(&to_yaml(&config)).unwrap(), config);
+        assert_eq!(parse_as_k3s::<Config>(&to_yaml(&config)).unwrap(), config);
     }
 
     #[test]
@@ -67,7 +95,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let host = Host::new(root.path().into());
         assert_eq!(data_folder(&host).unwrap(), "/var/lib/rancher/k3s");
-        host.write("/etc/rancher/k3s/config.yaml", b"data-dir: /one\r\n", 0o644).unwrap();
+        host.write("/etc/rancher/k3s/config.yaml", b"data-dir: /zero\r\ndata-dir: /one\r\n", 0o644).unwrap();
         host.write("/etc/rancher/k3s/config.yaml.d/a.yml", b"data-dir: /two/\n", 0o644).unwrap();
         host.write("/etc/rancher/k3s/config.yaml.d/b.yaml", b"", 0o644).unwrap();
         host.write("/etc/rancher/k3s/config.yaml.d/c.yaml.bak", b"data-dir: /three\n", 0o644).unwrap();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tracing::debug;
 
-use super::{NODE_PASSWORD, data_folder};
+use super::{NODE_PASSWORD, data_folder, has_vpn, other_config};
 use crate::host::{Host, removal, systemd};
 
 const RUNTIME_FOLDERS: [&str; 4] = ["/run/k3s", "/run/flannel", "/var/lib/kubelet", "/var/lib/cni"];
@@ -39,6 +39,10 @@ pub async fn remove_state(host: &Host) -> Result<Vec<PathBuf>> {
     }
     for link in LINKS {
         try_to(host, "ip", &["link", "delete", link]).await;
+    }
+    // The Node's range for pods will be another's.
+    if has_vpn(&other_config(host)?) {
+        try_to(host, "tailscale", &["set", "--advertise-routes="]).await;
     }
     // Only what k3s makes there: the data folder can be any that its owner chose. Images are put in by hand.
     let own = [format!("{data}/agent"), format!("{data}/data")];

@@ -110,3 +110,19 @@ async fn a_node_gets_pods_only_once_its_checks_pass_and_one_that_fails_goes_afte
     assert_eq!(writes, ["POST", "POST", "DELETE"]);
     assert!(lab.event("workers", "Unhealthy").await.contains("test ! -e blocked"));
 }
+
+#[tokio::test]
+async fn k3s_gets_no_taint_twice_and_loses_no_argument_to_a_switch() {
+    let lab = Lab::start().await;
+    add_edge_pool(&lab, "taints: [{key: gpu, value: ours, effect: NoSchedule}]").await;
+    let line = invite(&lab, "--pool edge --name w1").await;
+    let host = own_machine(&lab, "w1").await;
+    let own = "node-taint: gpu=theirs:NoSchedule\nkubelet-arg: [serialize-image-pulls]";
+    host.write("/etc/rancher/k3s/config.yaml", own).unwrap();
+    succeeded(shell(&lab, &host, &line).await);
+
+    let node = ready(&lab, "w1").await;
+    assert!(node["spec"]["providerID"].text().starts_with("muster://"), "{node}");
+    let is_corrected = async || lab.get("nodes", "w1").await.unwrap().taint("gpu").unwrap()["value"] == "ours";
+    lab.eventually("the taint has the pool's value", is_corrected).await;
+}

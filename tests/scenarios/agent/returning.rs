@@ -40,7 +40,7 @@ async fn a_node_outlives_its_ticket_and_asks_for_a_new_one_if_it_is_deleted() {
 
     lab.delete("nodes", "w1").await;
     host.reboot().await.unwrap();
-    lab.eventually("k3s is refused", async || host.log("k3s-agent").contains("answered 401")).await;
+    lab.eventually("k3s is refused", async || host.log("k3s-agent").contains("authorization rejected")).await;
     complaint(&lab, "w1", "muster invite --pool edge --name w1").await;
     succeeded(shell(&lab, &host, &invite(&lab, "--pool edge --name w1").await).await);
     assert_eq!(ready(&lab, "w1").await["spec"]["providerID"], before["spec"]["providerID"]);

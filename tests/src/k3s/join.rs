@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use serde_json::json;
@@ -61,16 +61,17 @@ pub async fn join(root: &Path, server: &str, token: &Token, node: &str) -> Resul
         .zip(read("client-kubelet.key"))
         .map(|(certificate, key)| Identity { certificate, key });
     let password = kept(&root.join("etc/rancher/node/password"), 32)?;
-    let mut issued = None;
-    if let Some(identity) = held {
-        // The certificate of a Node that has been deleted gets 401, and then the token is tried.
-        let attempt = certify(&Api::new(server, &ca, Credential::Certificate(identity))?, node, &password).await;
-        issued = Some(attempt).filter(|attempt| Refusal::code_of(attempt) != Some(401));
+    // A password wins over a certificate, and that over a bootstrap token.
+    let held = held.filter(|_| matches!(token.credential, Credential::Token(_))).map(Credential::Certificate);
+    let has_certificate = held.is_some();
+    let issued =
+        certify(&Api::new(server, &ca, held.unwrap_or_else(|| token.credential.clone()))?, node, &password).await;
+    // The certificate of a Node that does not exist gets 401. k3s then sends the request again, with its body used up.
+    if has_certificate && Refusal::code_of(&issued) == Some(401) {
+        eprintln!("level=info msg=\"Node authorization rejected, retrying without client certificate authentication\"");
+        bail!("http: ContentLength=189 with Body length 0");
     }
-    let identity = match issued {
-        Some(attempt) => attempt?,
-        None => certify(&Api::new(server, &ca, token.credential.clone())?, node, &password).await?,
-    };
+    let identity = issued?;
     for (file, contents) in [
         ("server-ca.crt", &ca),
         ("client-kubelet.key", &identity.key),

@@ -50,7 +50,12 @@ fn kubelet_flags(root: &Path, config: &Config) -> Result<BTreeMap<String, String
         }
     }
     let mut given = BTreeMap::<String, String>::new();
-    for argument in config.list("kubelet-arg") {
+    let mut arguments = config.list("kubelet-arg").iter();
+    while let Some(argument) = arguments.next() {
+        // k3s takes the next for its value, and then passes that on to nobody.
+        if !argument.contains('=') {
+            arguments.next();
+        }
         let (flag, value) = argument.trim_start_matches("--").split_once('=').unwrap_or((argument, "true"));
         let earlier = given.get(flag).filter(|_| allocatable::MAPS.contains(&flag));
         given.insert(flag.to_owned(), earlier.map_or(value.to_owned(), |earlier| format!("{earlier},{value}")));
@@ -77,6 +82,8 @@ pub fn describe(root: &Path, config: &Config, name: &str, interfaces: &Value, se
         let (pair, effect) = taint.rsplit_once(':').unwrap_or_default();
         ensure!(["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect), "invalid taint spec: {taint}");
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let is_repeated = spec.taints.iter().any(|known| known["key"] == key && known["effect"] == effect);
+        ensure!(!is_repeated, "duplicated taints with the same key and effect: {taint}");
         spec = spec.taint(key, value, effect);
     }
     let is_external = flag("cloud-provider").map_or(server["DisableCCM"] == false, |provider| provider == "external");

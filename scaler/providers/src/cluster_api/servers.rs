@@ -119,10 +119,11 @@ impl Servers<'_> {
             cluster_api: Some(record),
             ..self.blank()
         };
-        let mut server =
-            Server { refusal: why_deletion_hangs(view.snapshot, machine), ..server(view.snapshot, machine) };
-        if !has_joined {
-            server.created = view.experience.successors.first_made(machine).unwrap_or(server.created);
+        let mut server = server(view.snapshot, machine);
+        (server.failure, server.refusal) = (view.failure(machine), why_deletion_hangs(view.snapshot, machine));
+        // One that was moved to another management cluster is older than its Machine there.
+        if let Some(since) = own.spec.server.as_ref().and_then(|purchase| purchase.billed_since.as_ref()) {
+            server.created = server.created.min(since.0);
         }
         let is_going = matches!(status.deletion, Deletion::Begun(_) | Deletion::UnderWay);
         let released = why_released(view.snapshot, own).or_else(|| {
@@ -259,7 +260,7 @@ fn server(snapshot: &Snapshot, machine: &Machine) -> Server {
         private_address: None,
         machine_uid: None,
         delete_protection: None,
-        failure: machine.failure.as_deref().map(muster_model::printable),
+        failure: None,
         was_never_made: false,
         last_changing: None,
         refusal: None,

@@ -14,39 +14,41 @@ use super::{deployment::Deployment, objects::Machine};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Successors {
-    /// By the name of a machine that was deleted, until it has a successor.
-    awaited: BTreeMap<String, Awaited>,
-    /// By name: the machine whose place it takes, and when the first of that line was made.
-    known: BTreeMap<String, (String, Timestamp)>,
+    /// Machines that were deleted, until each has a successor.
+    awaited: Vec<Predecessor>,
+    /// By the name of the successor.
+    known: BTreeMap<String, Predecessor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Awaited {
+struct Predecessor {
+    name: String,
     deleted: Timestamp,
-    first_made: Timestamp,
+    /// For how long it, and those before it, have had no Node.
+    waited: Period,
 }
 
 impl Successors {
     pub fn observe(&mut self, deployment: &Deployment, join_deadline: Period) {
         // A rollout replaces machines for reasons of its own.
         if deployment.is_rolling_out() {
-            return *self = Self::default();
+            *self = Self::default();
+            return;
         }
         for machine in deployment.machines.iter().filter(|it| it.node_ref.is_none() && it.mark.is_none()) {
             let Some((created, deleted)) = machine.created.zip(machine.deleted) else { continue };
-            let has_successor = self.known.values().any(|(predecessor, _)| *predecessor == machine.name);
-            if deleted < join_deadline.after(created) && !has_successor {
-                let first_made = self.first_made(machine).unwrap_or(created);
-                self.awaited.insert(machine.name.clone(), Awaited { deleted, first_made });
+            let lived = Period::between(created, deleted);
+            let is_noted = self.awaited.iter().chain(self.known.values()).any(|it| it.name == machine.name);
+            if lived < join_deadline && !is_noted {
+                let waited = Period(lived.0.saturating_add(self.waited_before(machine).0));
+                self.awaited.push(Predecessor { name: machine.name.clone(), deleted, waited });
             }
         }
         for machine in deployment.live() {
-            let mut earlier = self.awaited.extract_if(.., |_, awaited| Some(awaited.deleted) <= machine.created);
-            if !self.known.contains_key(&machine.name)
-                && let Some((predecessor, awaited)) = earlier.next()
-            {
-                self.known.insert(machine.name.clone(), (predecessor, awaited.first_made));
+            let place = self.awaited.iter().position(|it| Some(it.deleted) <= machine.created);
+            if let Some(place) = place.filter(|_| !self.known.contains_key(&machine.name)) {
+                self.known.insert(machine.name.clone(), self.awaited.remove(place));
             }
         }
         if deployment.live_count() >= deployment.object.replicas {
@@ -55,9 +57,8 @@ impl Successors {
         self.known.retain(|name, _| deployment.machines.iter().any(|machine| machine.name == *name));
     }
 
-    /// From when its join deadline counts.
-    pub fn first_made(&self, machine: &Machine) -> Option<Timestamp> {
-        let inherited = self.known.get(&machine.name).filter(|_| machine.node_ref.is_none());
-        inherited.map(|(_, first_made)| *first_made).or(machine.created)
+    /// For how long those whose place it takes have had no Node.
+    pub fn waited_before(&self, machine: &Machine) -> Period {
+        self.known.get(&machine.name).map(|predecessor| predecessor.waited).unwrap_or_default()
     }
 }

@@ -147,6 +147,15 @@ impl<'a> View<'a> {
         is_youngest && is_newer && self.deployment.has_lost_its_mark()
     }
 
+    /// Cluster API's own word, or else that the machines before it have used up the join deadline.
+    pub fn failure(&self, machine: &Machine) -> Option<String> {
+        let deadline = self.snapshot.settings.join_deadline;
+        let is_hopeless =
+            self.experience.successors.waited_before(machine) >= deadline && self.nodes.of(machine).is_none();
+        let of_predecessors = || format!("those whose place it takes had no Node within {deadline}");
+        machine.failure.as_deref().map(printable).or_else(|| is_hopeless.then(of_predecessors))
+    }
+
     /// The machines that came to nothing and have yet to be counted, each with what happened.
     pub fn new_failures(&self) -> impl Iterator<Item = (&'a Machine, String)> {
         let (snapshot, deadline) = (self.snapshot, self.snapshot.settings.join_deadline);
@@ -158,10 +167,9 @@ impl<'a> View<'a> {
             if has_worked || is_elsewhere || may_work || self.experience.has_counted(&machine.name) {
                 return None;
             }
-            let made = self.experience.successors.first_made(machine);
-            let ordered = own.creation_timestamp().map(|time| time.0).into_iter().chain(made).min()?;
-            let fate = match &machine.failure {
-                Some(cause) => format!("has failed ({})", printable(cause)),
+            let ordered = own.creation_timestamp().map(|time| time.0).into_iter().chain(machine.created).min()?;
+            let fate = match self.failure(machine) {
+                Some(cause) => format!("has failed ({cause})"),
                 None if snapshot.has_lasted(deadline, ordered) => format!("had no Ready Node within {deadline}"),
                 None => return None,
             };

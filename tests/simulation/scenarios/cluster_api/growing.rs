@@ -113,11 +113,11 @@ fn a_health_check_that_is_quicker_than_the_join_deadline_does_not_put_it_off() {
     });
     sim.apply(manifest::replica_set("web", 2, "1500m", ""));
     for _ in 0..2 {
-        sim.advance(minutes(6));
+        sim.advance(minutes(10));
         assert_eq!((sim.machines_of("small").len(), sim.replicas("large")), (2, 0));
         sim.machines_of("small").iter().for_each(|machine| sim.delete(MACHINES, &machine.key()));
     }
-    sim.within(minutes(6), "the pods run", || sim.pods("web").iter().all(|pod| pod.is_ready()));
+    sim.within(minutes(4), "the pods run", || sim.pods("web").iter().all(|pod| pod.is_ready()));
     sim.scaled::<0>("small");
 }
 

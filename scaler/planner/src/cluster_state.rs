@@ -57,8 +57,7 @@ impl<'a> ClusterState<'a> {
             let owner = machines.of_node(name);
             let machine = owner.map(|id| &machines[id]);
             let mut spec = actual_spec(snapshot, name, node);
-            // A new node has yet to start its drivers.
-            if machine.is_none_or(|machine| !machine.is_new()) {
+            if !machine.is_some_and(awaits_drivers) {
                 note_missing_drivers(snapshot, &drivers, &mut spec);
             }
             let id = state.add_node(snapshot, history, spec, node, machine);
@@ -77,7 +76,7 @@ impl<'a> ClusterState<'a> {
                 state.by_name.entry(machine.name).or_insert(node);
             }
         }
-        state.place_nominated(snapshot);
+        state.place_nominated();
         state
     }
 
@@ -135,11 +134,11 @@ impl<'a> ClusterState<'a> {
         id
     }
 
-    fn place_nominated(&mut self, snapshot: &Snapshot) {
+    fn place_nominated(&mut self) {
         let pods = self.scheduler.pods;
         for id in pods.ids().filter(|&id| pods[id].pod.controller != Controller::Node) {
             let chosen = match &pods[id].pod.binding {
-                Binding::Nominated(node) => Some(node.as_str()).filter(|node| !has_overdue_pod(snapshot, node)),
+                Binding::Nominated(node) => Some(node.as_str()),
                 Binding::Untried | Binding::Unschedulable { .. } => pods[id].storage.selected_node,
                 Binding::Bound(_) | Binding::Gated(_) => None,
             };
@@ -156,9 +155,10 @@ pub fn needs_room_elsewhere(pod: &Pod) -> bool {
     pod.would_be_missed() && !pod.is_released
 }
 
-/// A pod that was nominated for such a node may wait for ever: the scheduler preempts nothing more for it meanwhile.
-pub fn has_overdue_pod(snapshot: &Snapshot, node: &str) -> bool {
-    snapshot.pods_on(node).any(|named| named.pod.stops_by.is_some_and(|at| snapshot.has_lasted(OVERDUE, at)))
+/// A new node has yet to start its drivers. It is trusted to do so only for the pods that it was bought for.
+fn awaits_drivers(machine: &PlannedMachine) -> bool {
+    let notes = &machine.decision.notes;
+    machine.is_new() && (!machine.has_been_ready() || !notes.pods.is_empty() || !notes.replaces.is_empty())
 }
 
 fn is_coming(machine: &PlannedMachine) -> bool {

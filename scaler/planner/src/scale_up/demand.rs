@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use muster_model::{Binding, Controller, Pod, PodId, Snapshot, Source, WaitReason, Why, bytes_text, cores_text};
+use muster_model::{Binding, Controller, Pod, PodId, Source, WaitReason, Why, bytes_text, cores_text};
 use muster_shared::values::Period;
 
 use super::{batching, nominations};
 use crate::{
-    cluster_state::{ClusterState, has_overdue_pod},
+    cluster_state::ClusterState,
     machines::{PlannedMachine, PlannedMachines},
     scheduling::{NodeId, PodInfo},
 };
@@ -45,7 +45,7 @@ impl Demand {
             if pod.controller == Controller::Node {
                 demand.beyond_help.extend(why_daemon_waits(state, pod).map(|why| (id, why)));
             } else {
-                demand.add(snapshot, id, &pods[id]);
+                demand.add(snapshot.source, id, &pods[id]);
             }
         }
         pods.rank(&mut demand.pods);
@@ -73,7 +73,7 @@ impl Demand {
         !self.deferred.contains_key(&pod)
     }
 
-    fn add(&mut self, snapshot: &Snapshot, id: PodId, info: &PodInfo) {
+    fn add(&mut self, source: Source, id: PodId, info: &PodInfo) {
         if let Some(why) = why_no_server_helps(info) {
             self.beyond_help.insert(id, why);
             return;
@@ -83,9 +83,9 @@ impl Demand {
             return;
         }
         self.pods.push(id);
-        let is_up_to_the_scheduler = match &info.pod.binding {
-            Binding::Untried => snapshot.source != Source::Files,
-            Binding::Nominated(node) => !has_overdue_pod(snapshot, node),
+        let is_up_to_the_scheduler = match info.pod.binding {
+            Binding::Untried => source != Source::Files,
+            Binding::Nominated(_) => true,
             _ => false,
         };
         if is_up_to_the_scheduler {

@@ -69,13 +69,3 @@ fn one_expendable_pod_does_not_get_the_room_of_another() {
     let plan = case.plan();
     assert_eq!((plan.placements.len(), waiting(&plan)), (1, vec![WaitReason::Expendable]));
 }
-
-#[test]
-fn a_nominated_pod_gets_a_server_once_the_pod_that_it_waits_for_is_overdue() {
-    let mut case = with_a_filled_server("min: 1", "deletionTimestamp: '2027-01-01T10:00:30Z'");
-    let node = case.machine_names().remove(0);
-    case.pods("web", 1, "1500m", &format!("status: {{nominatedNodeName: {node}}}"));
-    assert_eq!(bought(&case.plan()), [""; 0]);
-    case.wait(10);
-    assert_eq!(bought(&case.plan()), ["cx23"]);
-}

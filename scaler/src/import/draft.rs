@@ -59,9 +59,9 @@ impl Draft {
         self.hetzner.image.as_ref().is_none_or(|image| is_debian_or_ubuntu(&image.0))
     }
 
-    /// Whether one of its profile's files or commands has to do with this path.
-    pub fn mentions(&self, path: &str) -> bool {
-        let mut commands = self.profile.before_join.iter().chain(&self.profile.after_join);
+    /// Whether its profile may make this path before k3s starts.
+    pub fn may_make(&self, path: &str) -> bool {
+        let mut commands = self.profile.before_join.iter();
         commands.any(|command| command.contains(path)) || self.profile.files.iter().any(|it| it.path.starts_with(path))
     }
 

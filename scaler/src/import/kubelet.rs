@@ -21,6 +21,9 @@ const EVICTION: &str = "eviction-hard";
 const SET_BY_THE_AGENT: [&str; 4] = ["cloud-provider", "provider-id", "node-ip", "hostname-override"];
 /// hetzner-k3s's own cloud-init writes this file.
 const FOREIGN_RESOLVERS: &str = "resolv-conf=/etc/k8s-resolv.conf";
+/// The kubelet exits if it has one of these without the other.
+const PROVIDERS: &str = "image-credential-provider-config";
+const PROVIDER_FOLDER: &str = "image-credential-provider-bin-dir";
 const CONFIG_FILE: &str = "/etc/rancher/k3s/kubelet-config.yaml";
 
 pub const NOTHING_RESERVED: Reserved = Reserved { cpu: Quantity::from_millis(0), memory: Quantity::from_units(0) };
@@ -34,6 +37,8 @@ pub fn name_and_value(argument: &str) -> (&str, &str) {
 
 pub fn distribute(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
     let arguments = std::mem::take(&mut draft.kubelet);
+    let mut settings = arguments.iter().map(|argument| name_and_value(argument));
+    let lacks_providers = settings.any(|(name, path)| name == PROVIDERS && names_a_missing_file(draft, name, path));
     let mut kept = Vec::new();
     for argument in &arguments {
         let (name, value) = name_and_value(argument);
@@ -50,7 +55,7 @@ pub fn distribute(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
             notes.left_out(setting, "The agent and k3s choose that for each node");
         } else if !is_switch && secrets::may_be_in(argument) {
             notes.left_out(setting, secrets::INSTEAD);
-        } else if names_a_missing_file(draft, name, value) {
+        } else if names_a_missing_file(draft, name, value) || (name == PROVIDER_FOLDER && lacks_providers) {
             notes
                 .left_out(setting, "Nothing in the NodeProfile makes its file, without which the kubelet cannot start");
         } else {
@@ -66,8 +71,8 @@ pub fn distribute(notes: &mut Notes, draft: &mut Draft) -> Result<()> {
 
 /// A snapshot may have the file already.
 fn names_a_missing_file(draft: &Draft, name: &str, path: &str) -> bool {
-    let must_exist = ["config", "config-dir", "bin-dir", "-file"].iter().any(|end| name.ends_with(end));
-    must_exist && path.starts_with('/') && draft.buys() && draft.has_usual_system() && !draft.mentions(path)
+    let must_exist = ["config", "config-dir", "-file"].iter().any(|end| name.ends_with(end));
+    must_exist && path.starts_with('/') && draft.buys() && draft.has_usual_system() && !draft.may_make(path)
 }
 
 pub fn has_valid_amounts(reservation: &str) -> bool {

@@ -185,7 +185,8 @@ fn a_registries_file_that_commands_write_is_not_hidden_by_the_default() {
 
 #[test]
 fn an_autoscaled_pool_keeps_the_commands_for_all_pools_beside_its_own() {
-    let (_, profile, _) =
-        burst(&format!("{POOL}  additional_pre_k3s_commands: [echo own]\nadditional_pre_k3s_commands: [echo all]"));
-    assert_eq!(profile["beforeJoin"], json!(["echo all", "echo own"]));
+    let (_, profile, _) = burst(&format!(
+        "{POOL}  additional_pre_k3s_commands: [echo own, echo all]\nadditional_pre_k3s_commands: [echo all]"
+    ));
+    assert_eq!(profile["beforeJoin"], json!(["echo all", "echo own", "echo all"]));
 }

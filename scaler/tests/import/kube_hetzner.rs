@@ -183,7 +183,7 @@ fn a_mistake_in_a_reservation_that_the_default_overrides_is_no_error() {
 fn what_works_only_on_its_own_image_is_left_out() {
     let arguments = r#"k3s_exec_agent_args = "--flannel-iface=eth1"
         preinstall_exec = ["cp ca.crt /etc/pki/trust/anchors/"]
-        global_kubelet_args = ["image-credential-provider-config=/etc/providers.yaml"]"#;
+        global_kubelet_args = ["image-credential-provider-config=/etc/providers.yaml", "image-credential-provider-bin-dir=/bin"]"#;
     let (documents, notes) = bought(arguments, "");
     assert!(documents.iter().all(|it| it["kind"] == "NodePool"), "{documents:?}");
     assert_mentions(&notes, &["flannel-iface", "preinstall_exec", "image-credential-provider-config"]);

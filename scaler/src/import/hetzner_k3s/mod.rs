@@ -125,7 +125,8 @@ fn read_pool(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, statics: S
     draft.add_to_node(&pool.labels("labels")?, &pool.taints("taints")?);
     cluster.setup.add_to(notes, &mut draft, pool)?;
     // With `registries`, the agent would point k3s away from the file that those commands write.
-    if !draft.mentions(cloud_init::REGISTRIES) {
+    let mut commands = draft.profile.before_join.iter().chain(&draft.profile.after_join);
+    if !commands.any(|command| command.contains(cloud_init::REGISTRIES)) {
         draft.profile.registries.clone_from(&cluster.registries);
     } else if cluster.registries.is_some() {
         notes.left_out(format!("the registries of pool {name}"), "Its commands write registries.yaml");

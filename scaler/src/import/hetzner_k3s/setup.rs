@@ -38,44 +38,43 @@ impl Setup {
     pub fn add_to(&self, notes: &mut Notes, draft: &mut Draft, pool: &mut Fields) -> Result<()> {
         let mut own = self.clone().overridden_by(pool)?;
         // Whatever their pool says, hetzner-k3s gives autoscaled servers what is meant for all.
-        if matches!(draft.size, Size::Autoscaled { .. }) {
-            put_first(&self.packages, &mut own.packages);
-            if own.commands != self.commands {
-                notes.add(format!(
-                    "pool {} gets the commands for all pools, and then its own, which today's servers may not have run",
-                    draft.name
-                ));
-            }
-            self.commands.iter().zip(&mut own.commands).for_each(|(for_all, own)| put_first(for_all, own));
+        let is_autoscaled = matches!(draft.size, Size::Autoscaled { .. });
+        if is_autoscaled {
+            own.packages.retain(|package| !self.packages.contains(package));
+            own.packages = [self.packages.clone(), own.packages].concat();
         }
         // A snapshot is given by its id, and most are of Debian or Ubuntu.
         let is_snapshot = draft.hetzner.image.as_ref().is_some_and(|image| image.id().is_some());
         let has_apt = draft.has_usual_system() || is_snapshot;
         commands::add_packages(notes, draft, &own.packages, has_apt)?;
-        let profile = &mut draft.profile;
-        for (key, mut list) in COMMANDS.into_iter().zip(own.commands) {
-            // The agent has set such a server's route by then, and `add` would fail.
-            if draft.hetzner.public_ipv4 == Some(false) {
-                list.iter_mut()
-                    .for_each(|line| *line = line.replace("ip route add default", "ip route replace default"));
+        for ((key, list), for_all) in COMMANDS.into_iter().zip(own.commands).zip(&self.commands) {
+            if is_autoscaled && !list.starts_with(for_all) {
+                let name = &draft.name;
+                notes.add(format!("pool {name} gets the {key} for all pools, as today's servers do, and then its own"));
+                add_commands(notes, draft, key, for_all.clone())?;
             }
-            let setting = format!("{key} of pool {}", draft.name);
-            let mut list = commands::usable(notes, &setting, list)?;
-            if key == AFTER {
-                profile.after_join.append(&mut list);
-            } else if key == POST_CREATE
-                && let Some(first) = list.iter().position(|command| commands::needs_k3s(command))
-            {
-                notes.add(format!("{setting} are in afterJoin from the first that needs k3s"));
-                profile.after_join.extend(list.split_off(first));
-            }
-            profile.before_join.append(&mut list);
+            add_commands(notes, draft, key, list)?;
         }
         Ok(())
     }
 }
 
-fn put_first(for_all: &[String], own: &mut Vec<String>) {
-    own.retain(|item| !for_all.contains(item));
-    own.splice(..0, for_all.iter().cloned());
+fn add_commands(notes: &mut Notes, draft: &mut Draft, key: &str, mut list: Vec<String>) -> Result<()> {
+    // The agent has set such a server's route by then, and `add` would fail.
+    if draft.hetzner.public_ipv4 == Some(false) {
+        list.iter_mut().for_each(|line| *line = line.replace("ip route add default", "ip route replace default"));
+    }
+    let setting = format!("{key} of pool {}", draft.name);
+    let mut list = commands::usable(notes, &setting, list)?;
+    let profile = &mut draft.profile;
+    if key == AFTER {
+        profile.after_join.append(&mut list);
+    } else if key == POST_CREATE
+        && let Some(first) = list.iter().position(|command| commands::needs_k3s(command))
+    {
+        notes.add(format!("{setting} are in afterJoin from the first that needs k3s"));
+        profile.after_join.extend(list.split_off(first));
+    }
+    profile.before_join.append(&mut list);
+    Ok(())
 }

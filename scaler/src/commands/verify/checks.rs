@@ -11,7 +11,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams},
 };
-use muster_shared::{cloud_controller::Pending, k3s, keys, resources::Machine, values::Period};
+use muster_shared::{cloud_controller::Pending, errors::describe, k3s, keys, resources::Machine, values::Period};
 use serde_json::json;
 
 use super::{
@@ -199,7 +199,7 @@ impl<'a> Checks<'a> {
         steps.begin(Step::Logs);
         let options = LogParams { container: Some(pods::LOGS.into()), ..LogParams::default() };
         let read = async || {
-            let log = self.pods.logs(pod, &options).await.map_err(|error| anyhow!("{error}"))?;
+            let log = self.pods.logs(pod, &options).await.map_err(|error| anyhow!(describe(&error.into())))?;
             Ok(if log.contains(pods::GREETING) { Look::Done(()) } else { Look::Waiting("the log is empty".into()) })
         };
         let outcome = steps.wait_at_most(LOGS_PATIENCE, diagnosis::NO_LOGS, read).await;

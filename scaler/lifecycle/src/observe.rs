@@ -1,7 +1,10 @@
 //! Brings every machine up to date with what has happened to it, before the planner looks.
 
 use muster_model::{Absence, MachineInfo, Machines, Phase, Progress, ServerState, ServerStatus, Snapshot, Verdict};
-use muster_shared::resources::{Machine, Stage};
+use muster_shared::{
+    keys,
+    resources::{Machine, Stage},
+};
 
 use crate::{drain, progress, repair, transitions::next_phase, verdicts};
 
@@ -16,7 +19,7 @@ pub fn observe<'a>(snapshot: &'a Snapshot<'a>) -> Machines<'a> {
         all.push(machine);
     }
     all.sort_by_key(|machine| machine.name);
-    let unseen_alive = unseen_alive(&all);
+    let unseen_alive = unseen_alive(snapshot, &all);
     for machine in all.iter_mut().filter(|machine| machine.has_agent()) {
         machine.unseen_alive = unseen_alive;
     }
@@ -68,7 +71,7 @@ fn as_stored<'a>(
     }
 }
 
-fn unseen_alive<'a>(machines: &[MachineInfo<'a>]) -> Option<&'a str> {
+fn unseen_alive<'a>(snapshot: &Snapshot<'a>, machines: &[MachineInfo<'a>]) -> Option<&'a str> {
     // A provider that makes nodes itself says so when it does not find what a pool names.
     let mut machines = machines.iter().filter(|machine| machine.has_agent());
     if machines.clone().any(|machine| machine.own_server().is_some() || machine.is_disowned()) {
@@ -81,5 +84,21 @@ fn unseen_alive<'a>(machines: &[MachineInfo<'a>]) -> Option<&'a str> {
     };
     // The watch of Leases may lag, and Kubernetes soon marks a Node whose server has really gone.
     let seems_alive = |machine: &MachineInfo| machine.is_alive() || (machine.is_ready() && !machine.phase.is_drained());
-    machines.find(|machine| is_unseen(machine) && seems_alive(machine)).map(|machine| machine.name)
+    if let Some(machine) = machines.clone().find(|machine| is_unseen(machine) && seems_alive(machine)) {
+        return Some(machine.name);
+    }
+    let is_any_missing = machines.any(|machine| matches!(machine.server.state, ServerState::Gone(Absence::NotFound)));
+    if is_any_missing { unseen_and_unreadable(snapshot) } else { None }
+}
+
+/// The living node of a Machine that cannot be read. In the right project, its server would show as an orphan.
+fn unseen_and_unreadable<'a>(snapshot: &Snapshot<'a>) -> Option<&'a str> {
+    if !snapshot.cloud.orphans.is_empty() {
+        return None;
+    }
+    let cluster = snapshot.cluster;
+    let is_cloud_server =
+        |name| cluster.nodes.get(name).is_some_and(|it| keys::cloud_server(&it.provider_id).is_some());
+    let unreadable = cluster.unreadable.keys().filter(|(kind, _)| kind == "Machine");
+    unreadable.map(|(_, name)| name.as_str()).find(|&name| is_cloud_server(name) && snapshot.is_alive(name))
 }

@@ -120,3 +120,15 @@ fn an_answer_to_a_token_that_was_changed_and_changed_back_meanwhile_is_not_belie
     assert_eq!((sim.servers().len(), sim.list("machines").len()), (2, 2));
     assert!(sim.get("machines", &dead).is_some_and(|machine| machine["spec"]["removal"].is_null()));
 }
+
+#[test]
+fn a_living_node_shows_the_wrong_token_even_if_its_machine_cannot_be_read() {
+    let (sim, [dead, alive]) = with_workers();
+    sim.patch("nodepools", "workers", "spec: {repair: {enabled: false}}");
+    sim.wreck(&dead, Ailment::Hung);
+    sim.patch("machines", &alive, "spec: {inProject: perhaps}");
+    sim.advance(minutes(2));
+    sim.cloud(|project| project.has_other_token = true);
+    sim.advance(minutes(5));
+    assert!(sim.get("machines", &dead).is_some() && sim.get("nodes", &dead).is_some());
+}

@@ -1,4 +1,4 @@
-.PHONY: build test demo differential simulate soak fuzz chaos upgrade-test conformance bench lint crds dist image release push arm64-test vm-test
+.PHONY: build test demo differential simulate soak fuzz chaos upgrade-test conformance k3s-test bench lint crds dist image release push arm64-test vm-test
 
 target := $(or $(CARGO_TARGET_DIR),target)
 
@@ -42,6 +42,15 @@ conformance: build
 	controllers=$$(tests/cluster_api/build.sh $(or $(CAPI),v1.13.6)) && \
 		MUSTER_LAB_CLUSTER_API=$$controllers cargo test --locked --workspace --test scenarios cluster_api:: -- --include-ignored
 	$(if $(HCCM),$(target)/debug/muster-lab conformance "$(HCCM)",@echo "Hetzner's cloud controller was not run: set HCCM")
+
+# MUSTER_TEST_K3S is a k3s binary: see docs/lab.md. It takes fixed ports, so one lab runs at a time, in a network
+# namespace. A real k3s lists only itself as a server, which leaves out the scenario that replaces them all.
+k3s-test: build
+	$(if $(MUSTER_TEST_K3S),,$(error set MUSTER_TEST_K3S to the path of a k3s binary))
+	cargo test --locked --workspace --test scenarios --no-run
+	unshare --net --map-root-user sh -c 'ip link set lo up && ip address add 10.0.1.1 dev lo && exec "$$@"' sh \
+		cargo test --frozen --workspace --test scenarios -- --test-threads=1 \
+		$(or $(ONLY),agent:: joining:: trust:: --skip agent::servers)
 
 # ARGS goes to muster-bench: see docs/performance.md.
 bench: build

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use muster_lab::cluster::Write;
 use muster_lab::fleet::Boot;
-use muster_lab::{Json, K3S_VERSION, Lab, SCALER, manifest};
+use muster_lab::{Json, Lab, SCALER, manifest};
 use serde_json::{Value, json};
 
 /// The Node as its kubelet first sent it.
@@ -94,7 +94,7 @@ async fn an_agent_killed_at_every_stage_carries_on() {
 #[tokio::test]
 async fn a_failing_join_explains_itself_and_a_server_that_never_joins_is_replaced() {
     let lab = Lab::options().baked_image().start().await;
-    let path = format!("/k3s/{K3S_VERSION}/k3s");
+    let path = format!("/k3s/{}/k3s", lab.cluster.k3s_version());
     let genuine = lab.mirror.take(&path).unwrap();
     lab.mirror.put(&path, "#!/bin/sh\n");
     lab.apply(&manifest::pool("workers", "min: 1")).await;

@@ -25,7 +25,7 @@ async fn a_hung_node_is_brought_back_by_one_reset() {
 async fn new_nodes_follow_the_oldest_server_through_an_upgrade() {
     let lab = Lab::options().baked_image().listing_often().scaler_env("MUSTER_UPGRADE_PATIENCE", "1s").start().await;
     // Older than any API server that the lab may run.
-    let (old, new) = ("v1.30.0+k3s1", muster_lab::K3S_VERSION);
+    let (old, new) = ("v1.30.0+k3s1", lab.cluster.k3s_version());
     lab.mirror.publish_k3s(old);
     let lagging = NodeSpec { version: old.to_owned(), ..NodeSpec::foreign("control-plane-2") };
     let role = "node-role.kubernetes.io/control-plane";

@@ -41,6 +41,7 @@ impl Mirror {
         let mirror = Self { url, agent_checksums, lab_binary: lab_binary.to_owned(), shelf, _task: task };
         mirror.put("/agent/muster-agent-linux-amd64", amd64);
         mirror.put("/agent/muster-agent-linux-arm64", arm64);
+        mirror.publish_k3s(crate::K3S_VERSION);
         Ok(mirror)
     }
 

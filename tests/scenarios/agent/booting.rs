@@ -23,7 +23,7 @@ async fn assert_initialised(lab: &Lab, name: &str) {
 #[tokio::test]
 async fn a_server_says_where_it_is_stuck_and_joins_unaided_once_downloads_work() {
     let lab = Lab::start().await;
-    let k3s = format!("/k3s/{K3S_VERSION}/k3s");
+    let k3s = format!("/k3s/{}/k3s", lab.cluster.k3s_version());
     let (agent, release) = (lab.mirror.take(AGENT).unwrap(), lab.mirror.take(&k3s).unwrap());
     lab.apply(&manifest::pool("web", "{min: 1}")).await;
     let name = machine_of(&lab, "web").await;
@@ -139,7 +139,7 @@ async fn a_pool_without_ipv4_is_flagged_until_it_has_a_mirror_and_then_needs_not
 #[tokio::test]
 async fn a_baked_image_downloads_only_what_it_lacks_and_a_snapshot_sheds_its_identity() {
     let lab = Lab::options().baked_image().start().await;
-    let release = lab.mirror.take(&format!("/k3s/{K3S_VERSION}/k3s")).unwrap();
+    let release = lab.mirror.take(&format!("/k3s/{}/k3s", lab.cluster.k3s_version())).unwrap();
     lab.fleet.before_boot(move |_, host| {
         let k3s = host.path("/usr/local/bin/k3s");
         std::fs::write(&k3s, &release).unwrap();

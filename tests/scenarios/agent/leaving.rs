@@ -10,7 +10,7 @@ async fn a_person_drains_and_leaves_and_a_fresh_machine_takes_the_name() {
     succeeded(shell(&lab, &host, &invite(&lab, "--pool edge --name w1").await).await);
     let agent = async |arguments: &str| shell(&lab, &host, &format!("muster-agent {arguments}")).await;
     let status = succeeded(agent("status").await);
-    assert!(status.contains("Ready") && status.contains(K3S_VERSION), "{status}");
+    assert!(status.contains("Ready") && status.contains(lab.cluster.k3s_version()), "{status}");
 
     run_pod(&lab, "first", "w1").await;
     succeeded(agent("drain").await);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use muster_lab::host::commands::Output;
 use muster_lab::host::{Hardware, Host};
 use muster_lab::json::random_hex;
-use muster_lab::{Json, K3S_VERSION, Lab, manifest};
+use muster_lab::{Json, Lab, manifest};
 use serde_json::{Value, json};
 
 const DROP_IN: &str = "/etc/rancher/k3s/config.yaml.d/zz-muster.yaml";
@@ -131,13 +131,13 @@ fn k3s_process(host: &Host) -> u32 {
 
 /// A script that installs and joins k3s as its own installer does, with the cluster's lasting token.
 fn install_k3s(lab: &Lab) -> String {
-    let (server, token) = (lab.cluster.front.url(), lab.cluster.agent_token());
+    let (server, token, version) = (lab.cluster.front.url(), lab.cluster.agent_token(), lab.cluster.k3s_version());
     format!(
         r#"#!/bin/sh
 set -eu
 cd "$MUSTER_ROOT"
 mkdir -p etc/rancher/k3s
-curl -fsS -o usr/local/bin/k3s "$MUSTER_K3S_MIRROR/{K3S_VERSION}/k3s"
+curl -fsS -o usr/local/bin/k3s "$MUSTER_K3S_MIRROR/{version}/k3s"
 chmod +x usr/local/bin/k3s
 printf 'server: {server}\ntoken: {token}\n' >etc/rancher/k3s/config.yaml
 printf '[Service]\nType=notify\nRestart=always\nExecStart=/usr/local/bin/k3s agent\n' >etc/systemd/system/k3s-agent.service

@@ -55,7 +55,7 @@ async fn each_fault_is_named_with_its_remedy_and_the_server_goes_back() {
     let text = std::fs::read_to_string(path).unwrap();
     let report: Value = serde_json::from_str(&text).unwrap();
     assert_has(report["error"].text(), &["wrong interface", "<public address>"]);
-    assert_eq!((&report["passed"], &report["versions"]["k3s"]), (&json!(false), &json!(muster_lab::K3S_VERSION)));
+    assert_eq!((&report["passed"], &report["versions"]["k3s"]), (&json!(false), &json!(lab.cluster.k3s_version())));
     for hidden in [&ingress[0], &returned_addresses(&lab).0, &lab.hetzner.token(), "hunter2"] {
         assert!(!text.contains(hidden), "{hidden} is in {text}");
     }

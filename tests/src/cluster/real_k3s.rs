@@ -36,7 +36,7 @@ impl RealK3s {
     }
 
     /// It runs in `folder`, and writes nowhere else. Its add-ons are off, since their images cannot be pulled.
-    pub(super) fn command(&self, folder: &Path, port: u16, setup: &Setup) -> Command {
+    pub(super) fn command(&self, folder: &Path, port: u16, setup: &Setup, agent_password: &str) -> Command {
         let (pods, services) = (setup.pod_ranges.join(","), setup.service_ranges());
         let flags = format!(
             "server --config=/dev/null --disable-agent --rootless --node-name=k3s
@@ -47,6 +47,7 @@ impl RealK3s {
         );
         let mut command = Command::new(&self.binary);
         command.env_clear().env("HOME", folder).env("PATH", "/usr/bin:/usr/sbin").current_dir(folder);
+        command.env("K3S_AGENT_TOKEN", agent_password);
         command.args(flags.split_whitespace()).arg("--data-dir").arg(folder.join("k3s"));
         for (flag, file) in [("audit-policy-file", "audit-policy.json"), ("audit-log-path", "audit.log")] {
             command.arg(format!("--kube-apiserver-arg={flag}={}", folder.join(file).display()));

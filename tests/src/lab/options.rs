@@ -158,7 +158,9 @@ impl Options {
         let plain = Setup { has_tunnel: self.lifelike, ..Setup::new(self.cloud_controller) };
         let setup = Setup { real_k3s: RealK3s::from_environment()?, ..self.like.map_or(plain, Like::setup) };
         let cluster = Cluster::start(&folder.join("cluster"), setup, &self.addresses).await?;
-        mirror.publish_k3s(cluster.k3s_version());
+        if let Some(k3s) = cluster.real_k3s() {
+            mirror.publish_k3s(&k3s.version);
+        }
         for server in 1..self.servers {
             cluster.front.start_server(server).await?;
         }

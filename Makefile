@@ -44,13 +44,13 @@ conformance: build
 	$(if $(HCCM),$(target)/debug/muster-lab conformance "$(HCCM)",@echo "Hetzner's cloud controller was not run: set HCCM")
 
 # MUSTER_TEST_K3S is a k3s binary: see docs/lab.md. It takes fixed ports, so one lab runs at a time, in a network
-# namespace. A real k3s lists only itself as a server, which leaves out the scenario that replaces them all.
+# namespace. The scenarios that are skipped change the servers' addresses, or make them fail.
 k3s-test: build
 	$(if $(MUSTER_TEST_K3S),,$(error set MUSTER_TEST_K3S to the path of a k3s binary))
 	cargo test --locked --workspace --test scenarios --no-run
 	unshare --net --map-root-user sh -c 'ip link set lo up && ip address add 10.0.1.1 dev lo && exec "$$@"' sh \
 		cargo test --frozen --workspace --test scenarios -- --test-threads=1 \
-		$(or $(ONLY),agent:: joining:: trust:: --skip agent::servers)
+		agent:: joining:: trust:: --skip agent::servers --skip what_cannot_work --skip a_person_drains
 
 # ARGS goes to muster-bench: see docs/performance.md.
 bench: build

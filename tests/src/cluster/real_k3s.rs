@@ -27,7 +27,7 @@ impl RealK3s {
         let Some(binary) = std::env::var_os(VARIABLE).filter(|binary| !binary.is_empty()) else { return Ok(None) };
         let routes = std::fs::read_to_string("/proc/net/route")?;
         let has_way_out = routes.lines().any(|route| route.split_whitespace().nth(1) == Some("00000000"));
-        ensure!(!has_way_out, "{VARIABLE} needs a network namespace of its own: use make conformance or make vm-test");
+        ensure!(!has_way_out, "{VARIABLE} needs a network namespace of its own: use make k3s-test or make vm-test");
         let advice = || format!("cannot run {}: set {VARIABLE} to the path of a k3s binary", binary.display());
         let binary = Path::new(&binary).canonicalize().with_context(advice)?;
         let said = Command::new(&binary).arg("--version").output().with_context(advice)?.stdout;

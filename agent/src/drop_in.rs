@@ -13,7 +13,7 @@ use crate::{
     host::Host,
     k3s::{self, Config},
     managed_files,
-    registration::Registration,
+    registration::{Network, Registration},
     state::State,
 };
 
@@ -109,9 +109,11 @@ fn kubelet_args(registration: &Registration, reserved: Reserved, others: &OtherF
         format!("provider-id={}", registration.provider_id),
         format!("system-reserved=cpu={},memory={}", reserved.cpu, reserved.memory),
     ];
+    let has_own_addresses = others.kubelet_args.iter().any(|it| it.trim_start_matches('-').starts_with("node-ip="));
+    let has_two_addresses = |network: &&Network| network.second_address.is_some() && !has_own_addresses;
     if registration.awaits_cloud_controller {
         arguments.push("cloud-provider=external".into());
-    } else if let Some(network) = registration.network.as_ref().filter(|network| network.second_address.is_some()) {
+    } else if let Some(network) = registration.network.as_ref().filter(has_two_addresses) {
         // Without its own cloud controller, k3s tells the kubelet neither of two addresses.
         arguments.extend(network.node_ip().map(|both| format!("node-ip={both}")));
     }
@@ -125,7 +127,7 @@ fn kubelet_args(registration: &Registration, reserved: Reserved, others: &OtherF
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{registration::Network, yaml::parse_yaml};
+    use crate::yaml::parse_yaml;
 
     fn spec(controller: &str) -> MachineSpec {
         let node = json!({
@@ -156,12 +158,15 @@ mod tests {
     }
 
     #[test]
-    fn the_kubelet_gets_both_addresses_unless_a_cloud_controller_gives_them() {
+    fn the_kubelet_gets_both_addresses_unless_its_owner_or_a_cloud_controller_gives_them() {
         let [address, second_address] = ["10.0.0.7", "2001:db8::1"].map(|ip| ip.parse().ok());
         let network = Network { address, second_address, ..Network::default() };
-        for (controller, is_told) in [("None", true), ("Hetzner", false)] {
+        for (controller, own, is_told) in
+            [("None", "v=2", true), ("None", "node-ip=::", false), ("Hetzner", "v=2", false)]
+        {
+            let others = OtherFiles { kubelet_args: vec![own.into()], ..OtherFiles::default() };
             let registration = Registration::new(&spec(controller), "hcloud://7".into(), Some(network.clone()), false);
-            let arguments = kubelet_args(&registration, Reserved::default(), &OtherFiles::default());
+            let arguments = kubelet_args(&registration, Reserved::default(), &others);
             assert_eq!(arguments.contains(&"node-ip=10.0.0.7,2001:db8::1".into()), is_told, "{controller}");
         }
     }

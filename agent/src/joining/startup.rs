@@ -27,6 +27,8 @@ const BEFORE_VPN_KEY: &str = "VPN auth info includes an unknown parameter";
 const NO_CONFIGURATION: &str = "Waiting to retrieve agent configuration";
 /// k3s logs this if it has a kubelet's certificate, and there is no such Node.
 const CERTIFICATE_REJECTED: &str = "Node authorization rejected";
+/// The error that follows, which hides whatever kept k3s from making the Node.
+const BODY_USED_UP: &str = "with Body length 0";
 
 /// Restarts k3s only if `inputs`, a hash of all that it reads, is not what it was started with.
 pub async fn start(host: &Host, inputs: &str) -> Result<()> {
@@ -42,6 +44,8 @@ pub async fn start(host: &Host, inputs: &str) -> Result<()> {
 pub async fn await_node(agent: &Agent, ticket: &Ticket, with_ticket: &Cluster) -> Result<Cluster> {
     let began = Instant::now();
     let mut next_diagnosis = began + DIAGNOSE_EVERY;
+    // Any fault after the certificate brings k3s to the same state again, and that fault is to be reported.
+    let mut may_mend = true;
     loop {
         let is_due = Instant::now() >= next_diagnosis;
         match cluster::own_node(agent).await {
@@ -53,7 +57,8 @@ pub async fn await_node(agent: &Agent, ticket: &Ticket, with_ticket: &Cluster) -
         if is_due {
             diagnose(agent, ticket, with_ticket).await?;
             let log = read_log(&agent.host, ticket).await;
-            let is_mended = is_stuck_on_certificate(&log) && drop_certificate(&agent.host).await?;
+            let is_mended = may_mend && is_stuck_on_certificate(&log) && drop_certificate(&agent.host).await?;
+            may_mend &= !is_mended;
             let cause = last_error(&log);
             ensure!(systemd::restarts(&agent.host, systemd::K3S).await < 2, "k3s keeps exiting: {cause}");
             ensure!(
@@ -105,7 +110,9 @@ fn is_stuck_on_certificate(log: &str) -> bool {
 
 fn last_error(log: &str) -> String {
     let marks = ["level=fatal", "level=error", "Error:", NO_CONFIGURATION];
-    let Some(line) = log.lines().rfind(|line| marks.iter().any(|mark| line.contains(mark))) else {
+    let mut errors = log.lines().filter(|line| marks.iter().any(|mark| line.contains(mark)));
+    let first_hand = errors.clone().rfind(|line| !line.contains(BODY_USED_UP));
+    let Some(line) = first_hand.or_else(|| errors.next_back()) else {
         return "see `journalctl -u k3s-agent` on the machine".into();
     };
     let line = line.find(BEFORE_VPN_KEY).map_or(line, |start| &line[..start + BEFORE_VPN_KEY.len()]);
@@ -127,6 +134,11 @@ mod tests {
         let stuck = line("error", "an older failure") + &line("info", reason) + &line("info", "Updated load balancer");
         assert!(lacks_configuration(&stuck));
         assert_eq!(last_error(&stuck), reason);
+
+        let repeat = format!("{NO_CONFIGURATION}: http: ContentLength=189 with Body length 0");
+        let rejected = stuck.clone() + &line("info", CERTIFICATE_REJECTED) + &line("info", &repeat);
+        assert!(is_stuck_on_certificate(&rejected) && !is_stuck_on_certificate(&stuck));
+        assert_eq!(last_error(&rejected), reason);
 
         let further = stuck + &line("info", "Running containerd").repeat(2) + &line("fatal", r#"no \"overlay\" here"#);
         assert!(!lacks_configuration(&further));

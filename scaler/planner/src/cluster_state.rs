@@ -58,7 +58,7 @@ impl<'a> ClusterState<'a> {
             let machine = owner.map(|id| &machines[id]);
             let mut spec = actual_spec(snapshot, name, node);
             if !machine.is_some_and(awaits_drivers) {
-                note_missing_drivers(snapshot, &drivers, &mut spec);
+                spec.missing_drivers = missing_drivers(snapshot, &drivers, name);
             }
             let id = state.add_node(snapshot, history, spec, node, machine);
             state.by_name.insert(name.as_str(), id);
@@ -177,6 +177,7 @@ fn actual_spec(snapshot: &Snapshot, name: &str, node: &Node) -> NodeSpec {
         taints: node.taints.clone(),
         allocatable: node.allocatable.clone(),
         volume_limits: snapshot.cluster.volume_limits.get(name).cloned().unwrap_or_default(),
+        missing_drivers: Vec::new(),
         bought_as: None,
         // A node outside any pool is no worse than the one that a pod comes from.
         weight: u32::MAX,
@@ -190,13 +191,10 @@ fn actual_spec(snapshot: &Snapshot, name: &str, node: &Node) -> NodeSpec {
     spec
 }
 
-/// The scheduler binds a pod to a node that lacks the driver of its volume, and there it never starts.
-fn note_missing_drivers(snapshot: &Snapshot, drivers: &BTreeSet<&String>, spec: &mut NodeSpec) {
-    if snapshot.cluster.volume_limits.contains_key(&spec.name) {
-        for &driver in drivers {
-            spec.volume_limits.entry(driver.clone()).or_insert(0);
-        }
-    }
+/// Those of the cluster's `drivers` that this node's CSINode does not list.
+fn missing_drivers(snapshot: &Snapshot, drivers: &BTreeSet<&String>, node: &str) -> Vec<String> {
+    let Some(own) = snapshot.cluster.volume_limits.get(node) else { return Vec::new() };
+    drivers.iter().filter(|&&driver| !own.contains_key(driver)).map(|&driver| driver.clone()).collect()
 }
 
 pub fn expected_spec(history: &History, machine: &MachineInfo) -> Option<NodeSpec> {

@@ -37,6 +37,7 @@ impl ExpectedNode<'_> {
             taints: [&self.template.taints[..], &self.settings.taints].concat(),
             allocatable: self.allocatable(snapshot),
             volume_limits: self.template.volume_limits.clone(),
+            missing_drivers: Vec::new(),
             bought_as: Some((self.pool.into(), self.template.server_type.clone())),
             weight: snapshot.cluster.pools.get(self.pool).map_or(0, |pool| pool.spec.weight()),
         }

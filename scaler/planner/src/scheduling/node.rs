@@ -141,6 +141,11 @@ impl<'a> NodeInfo<'a> {
     }
 
     fn can_attach(&self, info: &PodInfo) -> bool {
+        // The scheduler binds a waiting pod here all the same. But one that runs would never start again.
+        let is_missing = |(driver, _): &(&str, &str)| self.spec.missing_drivers.iter().any(|it| it == driver);
+        if info.storage.attachments.iter().any(is_missing) && info.pod.node().is_some() {
+            return false;
+        }
         let new = || info.storage.attachments.iter().filter(|volume| !self.attachments.contains(volume));
         new().all(|(driver, _)| {
             self.free_attachments(driver).is_none_or(|free| new().filter(|(other, _)| other == driver).count() <= free)

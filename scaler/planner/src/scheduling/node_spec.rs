@@ -19,6 +19,8 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub volume_limits: VolumeLimits,
+    /// CSI drivers that other nodes have.
+    pub missing_drivers: Vec<String>,
     /// Pool and server type.
     pub bought_as: Option<(String, String)>,
     /// Its pool's.

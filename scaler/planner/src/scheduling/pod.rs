@@ -71,7 +71,9 @@ impl<'a> PodInfos<'a> {
                 Rc::new(Storage::new(NamedPod { name, pod }, cluster, &users))
             };
             let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
-            let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), storage.reach.clone(), drivers, pod.preempts);
+            let needs_drivers = !drivers.is_empty() && pod.node().is_some();
+            let volumes = (storage.reach.clone(), drivers, needs_drivers);
+            let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), volumes, pod.preempts);
             let next = classes.len();
             let class = *classes.entry(key).or_insert(next);
             let replicas = if pod.needs.prefers_apart { apart.get(pod.workload.as_str()) } else { None };

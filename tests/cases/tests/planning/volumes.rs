@@ -154,6 +154,11 @@ fn a_pod_is_not_moved_to_a_node_that_lacks_the_driver_of_its_volume() {
             case.add::<CSINode>(yaml(&format!("metadata: {{name: {node}}}, spec: {{drivers: [{drivers}]}}")));
         }
         assert_eq!(kept(&case.after_idling()), expected);
+
+        // A pod that waits is the scheduler's to place, which does not look for the driver.
+        case.delete_pods("web");
+        case.pods("web", 1, "3", &format!("spec: {{{MOUNTS}}}"));
+        assert_eq!(bought(&case.plan()), [""; 0]);
     }
 }
 

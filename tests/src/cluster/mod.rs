@@ -95,7 +95,7 @@ impl Cluster {
         let (setup, layout) = (&self.supervisor.setup, &self.layout);
         let mut command = match &setup.real_k3s {
             Some(k3s) if daemon == Daemon::K3s => {
-                k3s.command(&layout.folder, self.api_port(), setup, &self.supervisor.agent_password)
+                k3s.command(&layout.folder, self.api_port(), &self.supervisor.agent_password)
             }
             Some(_) => bail!("{} is part of k3s in this lab, and cannot be started alone", daemon.program()),
             None => layout.command(daemon),

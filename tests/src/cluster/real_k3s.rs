@@ -8,7 +8,6 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::pki::Pki;
-use super::{CloudController, Setup};
 use crate::process::write;
 
 const VARIABLE: &str = "MUSTER_TEST_K3S";
@@ -36,14 +35,11 @@ impl RealK3s {
     }
 
     /// It runs in `folder`, and writes nowhere else. Its add-ons are off, since their images cannot be pulled.
-    pub(super) fn command(&self, folder: &Path, port: u16, setup: &Setup, agent_password: &str) -> Command {
-        let (pods, services) = (setup.pod_ranges.join(","), setup.service_ranges());
+    pub(super) fn command(&self, folder: &Path, port: u16, agent_password: &str) -> Command {
         let flags = format!(
             "server --config=/dev/null --disable-agent --rootless --node-name=k3s
              --https-listen-port={port} --node-ip={ADDRESS} --advertise-address={ADDRESS}
-             --cluster-cidr={pods} --service-cidr={services} --flannel-backend={}
-             --disable=coredns,local-storage,metrics-server,servicelb,traefik",
-            setup.flannel_backend
+             --disable=coredns,local-storage,metrics-server,servicelb,traefik"
         );
         let mut command = Command::new(&self.binary);
         command.env_clear().env("HOME", folder).env("PATH", "/usr/bin:/usr/sbin").current_dir(folder);
@@ -51,9 +47,6 @@ impl RealK3s {
         command.args(flags.split_whitespace()).arg("--data-dir").arg(folder.join("k3s"));
         for (flag, file) in [("audit-policy-file", "audit-policy.json"), ("audit-log-path", "audit.log")] {
             command.arg(format!("--kube-apiserver-arg={flag}={}", folder.join(file).display()));
-        }
-        if setup.cloud_controller != CloudController::Embedded {
-            command.arg("--disable-cloud-controller");
         }
         command
     }

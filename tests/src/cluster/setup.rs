@@ -63,6 +63,14 @@ impl Setup {
         if daemon == Daemon::ControllerManager && self.allots_pod_ranges {
             flags.extend(["--allocate-node-cidrs".to_owned(), format!("--cluster-cidr={}", self.pod_ranges.join(","))]);
         }
+        if daemon == Daemon::K3s {
+            flags.push(format!("--cluster-cidr={}", self.pod_ranges.join(",")));
+            flags.push(format!("--service-cidr={}", self.service_ranges()));
+            flags.push(format!("--flannel-backend={}", self.flannel_backend));
+            if self.cloud_controller != CloudController::Embedded {
+                flags.push("--disable-cloud-controller".to_owned());
+            }
+        }
         flags
     }
 }

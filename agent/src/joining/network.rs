@@ -89,10 +89,8 @@ pub async fn choose(
     }
 
     let source = peer.and_then(network::source_towards);
-    if let (Some(source), Some(peer)) = (source, peer)
-        && !(has_external && pods.uses_external_ip)
-    {
-        check_return_path(&pods, source, peer.ip())?;
+    if let (Some(source), Some(peer)) = (source, peer) {
+        check_return_path(&pods, source, peer.ip(), has_external)?;
     }
     // Left to itself k3s takes the interface of the default route, which is not the one that the servers are on.
     let shared = addresses.iter().find(|address| Some(address.ip) == source && is_private(address.ip));
@@ -145,7 +143,10 @@ fn check_pod_range(pods: &PodNetwork, addresses: &[Address]) -> Result<()> {
     Ok(())
 }
 
-fn check_return_path(pods: &PodNetwork, source: IpAddr, peer: IpAddr) -> Result<()> {
+fn check_return_path(pods: &PodNetwork, source: IpAddr, peer: IpAddr, has_external_ip: bool) -> Result<()> {
+    if has_external_ip && pods.uses_external_ip {
+        return Ok(());
+    }
     if matches!(pods.backend.as_str(), "vxlan" | "host-gw") && is_private(source) && is_public_v4(peer) {
         let of_servers = if pods.uses_external_ip { "" } else { "flannel-external-ip on the servers, and " };
         bail!(Refusal(format!(
@@ -170,12 +171,21 @@ mod tests {
     #[test]
     fn vxlan_cannot_reach_a_machine_behind_nat() {
         let (home, public) = ([192, 168, 1, 5].into(), [203, 0, 113, 1].into());
-        assert!(
-            check_return_path(&pods("vxlan"), home, public).unwrap_err().to_string().contains("flannel-external-ip")
-        );
-        assert!(check_return_path(&pods("wireguard-native"), home, public).is_ok());
-        assert!(check_return_path(&pods("vxlan"), home, [10, 0, 0, 2].into()).is_ok());
-        assert!(check_return_path(&pods("vxlan"), [198, 51, 100, 7].into(), public).is_ok());
+        assert!(check_return_path(&pods("vxlan"), home, public, false).unwrap_err().to_string().contains("WireGuard"));
+        assert!(check_return_path(&pods("wireguard-native"), home, public, false).is_ok());
+        assert!(check_return_path(&pods("vxlan"), home, [10, 0, 0, 2].into(), false).is_ok());
+        assert!(check_return_path(&pods("vxlan"), [198, 51, 100, 7].into(), public, false).is_ok());
+    }
+
+    #[test]
+    fn an_external_address_helps_behind_nat_only_if_the_servers_have_flannel_use_it() {
+        let (home, public) = ([192, 168, 1, 5].into(), [203, 0, 113, 1].into());
+        let refusal = check_return_path(&pods("vxlan"), home, public, true).unwrap_err();
+        assert!(refusal.to_string().contains("flannel-external-ip on the servers"));
+
+        let pods = serde_json::from_value(json!({"FlannelBackend": "vxlan", "FlannelExternalIP": true})).unwrap();
+        assert!(check_return_path(&pods, home, public, true).is_ok());
+        assert!(check_return_path(&pods, home, public, false).is_err());
     }
 
     #[test]

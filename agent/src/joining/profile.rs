@@ -125,6 +125,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_switch_gets_a_value_and_a_file_in_two_entries_does_not() {
+        let given = ["serialize-image-pulls", "max-pods=50", "--config", "/etc/kubelet.yaml"];
+        let expected = ["serialize-image-pulls=true", "max-pods=50", "--config", "/etc/kubelet.yaml"];
+        assert_eq!(given.map(|argument| with_value(argument.into())), expected);
+    }
+
+    #[test]
     fn a_profile_cannot_take_over_the_nodes_identity_or_leave_the_root() {
         let check = |spec| check(&serde_json::from_value(spec).unwrap()).map_err(|error| error.to_string());
         assert!(check(json!({"k3sConfig": {"kubelet-arg+": ["max-pods=50"], "flannel-iface": "wg0"}})).is_ok());

@@ -1,7 +1,7 @@
 //! A count is raised once for each need, and machines that do not come are given up.
 
 use muster_cluster_api::{DEPLOYMENTS, MACHINES, PAUSED, TEMPLATES};
-use muster_simulation::{Json, SCALER, api::Fault, hours, manifest, minutes, seconds};
+use muster_simulation::{Json, SCALER, Simulation, api::Fault, hours, manifest, minutes, seconds};
 use serde_json::json;
 
 use super::setup::{BOTH, annotate, busy_and_idle, is_scale, start};
@@ -92,12 +92,17 @@ fn machines_that_fail_are_given_up_at_once_and_the_next_offer_is_tried() {
     assert_eq!((sim.scaled::<0>("small").len(), sim.replicas("large")), (0, 1));
 }
 
-#[test]
-fn a_machine_that_gets_no_node_is_given_up_by_the_join_deadline() {
+fn where_only_large_machines_boot() -> Simulation {
     let sim = start(BOTH, "");
     sim.before_boot(|host| {
         host.boot_takes = host.boot_takes.filter(|_| host.lab_machine.as_ref().unwrap().starts_with("large"))
     });
+    sim
+}
+
+#[test]
+fn a_machine_that_gets_no_node_is_given_up_by_the_join_deadline() {
+    let sim = where_only_large_machines_boot();
     sim.apply(manifest::replica_set("web", 1, "1500m", ""));
     sim.advance(minutes(14));
     assert_eq!((sim.replicas("small"), sim.replicas("large")), (1, 0));
@@ -107,17 +112,14 @@ fn a_machine_that_gets_no_node_is_given_up_by_the_join_deadline() {
 
 #[test]
 fn a_health_check_that_is_quicker_than_the_join_deadline_does_not_put_it_off() {
-    let sim = start(BOTH, "");
-    sim.before_boot(|host| {
-        host.boot_takes = host.boot_takes.filter(|_| host.lab_machine.as_ref().unwrap().starts_with("large"))
-    });
+    let sim = where_only_large_machines_boot();
     sim.apply(manifest::replica_set("web", 2, "1500m", ""));
     for _ in 0..2 {
         sim.advance(minutes(10));
         assert_eq!((sim.machines_of("small").len(), sim.replicas("large")), (2, 0));
         sim.machines_of("small").iter().for_each(|machine| sim.delete(MACHINES, &machine.key()));
     }
-    sim.within(minutes(4), "the pods run", || sim.pods("web").iter().all(|pod| pod.is_ready()));
+    sim.within(minutes(4), "the pods run", || sim.pods("web").iter().filter(|pod| pod.is_ready()).count() == 2);
     sim.scaled::<0>("small");
 }
 

@@ -69,7 +69,7 @@ pub async fn run(host: Host, args: Args) -> Result<()> {
     if host.has(&storage)? {
         say(format_args!("Local-path volumes are still in {storage}."));
     }
-    say("This machine has left. k3s's firewall rules last until the next reboot.");
+    say("This machine has left.");
     Ok(())
 }
 

@@ -20,17 +20,18 @@ pub type Config = BTreeMap<String, Value>;
 
 /// The keys of k3s's configuration files but for the agent's own, each with its last value.
 pub fn other_config(host: &Host) -> Result<Config> {
-    Ok(other_files(host)?.into_iter().flatten().collect())
+    Ok(other_keys(host)?.into_iter().collect())
 }
 
 /// What those files come to for a list. A plain key replaces the earlier entries, and one with `+` adds to them.
 pub fn other_list(host: &Host, key: &str) -> Result<Vec<String>> {
     let mut list = Vec::new();
-    for file in other_files(host)? {
-        if let Some(value) = file.get(key) {
-            list = entries(value);
+    for (name, value) in other_keys(host)? {
+        if name == key {
+            list = entries(&value);
+        } else if name.strip_suffix('+') == Some(key) {
+            list.extend(entries(&value));
         }
-        list.extend(file.get(&format!("{key}+")).map(entries).unwrap_or_default());
     }
     Ok(list)
 }
@@ -41,16 +42,18 @@ pub fn entries(value: &Value) -> Vec<String> {
     items.iter().filter_map(Value::as_str).map(String::from).collect()
 }
 
-fn other_files(host: &Host) -> Result<Vec<Config>> {
+/// In the order in which k3s reads them.
+fn other_keys(host: &Host) -> Result<Vec<(String, Value)>> {
     let mut paths = vec![format!("{CONFIG_FOLDER}/config.yaml")];
     paths.extend(host.list(&format!("{CONFIG_FOLDER}/config.yaml.d"))?);
-    paths.retain(|path| path != DROP_IN && (path.ends_with(".yaml") || path.ends_with(".yml")));
-    let mut files = Vec::new();
+    let is_yaml = |path: &str| [".yaml", ".yml"].iter().any(|ending| path.to_lowercase().ends_with(ending));
+    paths.retain(|path| path != DROP_IN && is_yaml(path) && !host.path(path).is_dir());
+    let mut keys = Vec::new();
     for path in paths {
         let text = host.read_text(&path)?.unwrap_or_default();
-        files.push(parse_as_k3s(&text).with_context(|| format!("in k3s's {path}"))?);
+        keys.extend(parse_as_k3s(&text).with_context(|| format!("in k3s's {path}"))?);
     }
-    Ok(files)
+    Ok(keys)
 }
 
 /// Whether k3s brings up a Tailscale network itself.
@@ -87,7 +90,18 @@ mod tests {
     fn any_text_survives_as_text() {
         let config = json!({"no": "010", "a-b+": ["on", "x: y\n- z", "#"], "a-b: c\nd": true});
         let config: Config = serde_json::from_value(config).unwrap();
-        assert_eq!(parse_as_k3s::<Config>(&to_yaml(&config)).unwrap(), config);
+        assert_eq!(Config::from_iter(parse_as_k3s(&to_yaml(&config)).unwrap()), config);
+    }
+
+    #[test]
+    fn a_list_is_put_together_in_the_order_of_its_lines() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::new(root.path().into());
+        let lines = b"node-taint+: lost\nnode-taint: [a]\nnode-taint+: b\nnode-taint+: [c]\n";
+        host.write("/etc/rancher/k3s/config.yaml", lines, 0o644).unwrap();
+        host.write("/etc/rancher/k3s/config.yaml.d/more.YAML", b"node-taint+: d\n", 0o644).unwrap();
+        host.write("/etc/rancher/k3s/config.yaml.d/old.yaml/unread.yaml", b"node-taint+: e\n", 0o644).unwrap();
+        assert_eq!(other_list(&host, "node-taint").unwrap(), ["a", "b", "c", "d"]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod config;
 mod credentials;
 pub mod download;
+mod firewall;
 pub mod uninstall;
 
 pub use config::*;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tracing::debug;
+use tracing::{debug, warn};
 
-use super::{NODE_PASSWORD, data_folder, has_vpn, other_config};
+use super::{NODE_PASSWORD, data_folder, firewall, has_vpn, other_config};
 use crate::host::{Host, removal, systemd};
 
 const RUNTIME_FOLDERS: [&str; 4] = ["/run/k3s", "/run/flannel", "/var/lib/kubelet", "/var/lib/cni"];
@@ -16,6 +16,9 @@ pub async fn stop(host: &Host) -> Result<()> {
     // Containers outlive k3s, and their shims stay in its control group.
     try_to(host, "systemctl", &["stop", "cri-containerd-*.scope"]).await;
     try_to(host, "systemctl", &["kill", "--signal=KILL", systemd::K3S]).await;
+    if let Err(error) = firewall::remove_rules(host).await {
+        warn!("k3s's firewall rules last until the next reboot: {error:#}");
+    }
     Ok(())
 }
 

@@ -105,10 +105,9 @@ fn node_labels(mut labels: Labels, registration: &Registration, pool: &str) -> V
 }
 
 fn kubelet_args(registration: &Registration, reserved: Reserved, others: &OtherFiles) -> Vec<String> {
-    let mut arguments = vec![
-        format!("provider-id={}", registration.provider_id),
-        format!("system-reserved=cpu={},memory={}", reserved.cpu, reserved.memory),
-    ];
+    let provider_id = format!("provider-id={}", registration.provider_id);
+    let mut arguments =
+        vec![provider_id.clone(), format!("system-reserved=cpu={},memory={}", reserved.cpu, reserved.memory)];
     let has_own_addresses = others.kubelet_args.iter().any(|it| it.trim_start_matches('-').starts_with("node-ip="));
     let has_two_addresses = |network: &&Network| network.second_address.is_some() && !has_own_addresses;
     if registration.awaits_cloud_controller {
@@ -117,9 +116,9 @@ fn kubelet_args(registration: &Registration, reserved: Reserved, others: &OtherF
         // Without its own cloud controller, k3s tells the kubelet neither of two addresses.
         arguments.extend(network.node_ip().map(|both| format!("node-ip={both}")));
     }
-    // k3s drops the argument that follows one without a value.
+    // k3s drops the argument that follows one without a value, so it is given one to drop.
     if others.kubelet_args.last().is_some_and(|last| !last.contains('=')) {
-        arguments.insert(0, arguments[0].clone());
+        arguments.insert(0, provider_id);
     }
     arguments
 }

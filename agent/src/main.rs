@@ -23,12 +23,12 @@ mod k3s;
 mod managed_files;
 mod profile_commands;
 mod registration;
-#[cfg(test)]
-mod releases;
 mod report;
 mod settings;
 mod shutdown;
 mod state;
+#[cfg(test)]
+mod upgrade_tests;
 mod yaml;
 
 use std::{path::PathBuf, process::ExitCode};

@@ -112,10 +112,11 @@ impl Settings {
     }
 
     pub fn check(&self) -> Result<()> {
-        for server in self.server.iter().chain(&self.servers) {
+        // The value is not quoted, since a URL may hold a password.
+        for (setting, servers) in [("server", self.server.as_slice()), ("servers", &self.servers)] {
             ensure!(
-                muster_shared::k3s::is_server_url(server),
-                "the server address is not of the form https://HOST:6443"
+                servers.iter().all(|server| muster_shared::k3s::is_server_url(server)),
+                "an address in `{setting}` is not of the form https://HOST:6443"
             );
         }
         if let Some(mirror) = &self.mirror {

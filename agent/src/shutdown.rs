@@ -6,7 +6,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use muster_shared::{drain::CordonCause, errors::describe, resources::Stage, values::Period};
+use muster_shared::{
+    drain::CordonCause,
+    errors::{describe, refused_with},
+    resources::Stage,
+    values::Period,
+};
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
@@ -14,7 +19,6 @@ use crate::{
     agent::Agent,
     cluster::Cluster,
     draining,
-    error::refused_with,
     host::{Host, logind},
     identity,
     k3s::Credentials,

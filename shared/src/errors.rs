@@ -25,6 +25,22 @@ pub fn describe(error: &anyhow::Error) -> String {
     text
 }
 
+/// The HTTP status with which the server refused, if that is what happened.
+pub fn refused_with(error: &anyhow::Error) -> Option<u16> {
+    error.chain().find_map(|cause| match cause.downcast_ref()? {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    })
+}
+
+/// For a change to an object that somebody else may have deleted.
+pub fn ignore_not_found<T>(result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        other => other.map(drop),
+    }
+}
+
 /// Whether a watch, or the next page of a list, asked for a version that the API server no longer keeps.
 pub fn is_expiry(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| match (cause.downcast_ref(), cause.downcast_ref()) {

@@ -44,6 +44,7 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const CSI_LOCATION: &str = "csi.hetzner.cloud/location";
 /// Cluster Autoscaler labels its servers with this, and lets pods select it.
 pub const NODE_GROUP: &str = "hcloud/node-group";
+pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
 /// Deprecated labels that kubelets and cloud controllers keep equal to the stable ones.

@@ -10,14 +10,13 @@ use futures::{Stream, TryStreamExt};
 use http::{Request, request};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, Config, Resource, config::AuthInfo, runtime::watcher};
-use muster_shared::ticket::{self, Ticket};
+use muster_shared::{
+    errors::refused_with,
+    ticket::{self, Ticket},
+};
 use serde::de::DeserializeOwned;
 
-use crate::{
-    agent::Agent,
-    error::{Refusal, refused_with},
-    k3s::Credentials,
-};
+use crate::{agent::Agent, error::Refusal, k3s::Credentials};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -35,7 +35,7 @@ pub fn known(agent: &Agent) -> Vec<String> {
     servers
 }
 
-/// k3s goes on learning while the agent is stopped, and did so before the agent kept a list.
+/// k3s goes on learning while the agent is stopped.
 fn known_to_k3s(agent: &Agent) -> Result<Vec<String>> {
     let path = format!("{}/agent/etc/k3s-agent-load-balancer.json", k3s::data_folder(&agent.host)?);
     let state: Value = serde_json::from_slice(&agent.host.read(&path)?.unwrap_or_default())?;

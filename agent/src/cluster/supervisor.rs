@@ -6,14 +6,14 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Request;
 use ipnet::Ipv4Net;
-use muster_shared::errors::describe;
+use muster_shared::errors::{describe, refused_with};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::sleep;
 use tracing::warn;
 
 use super::{Cluster, servers};
-use crate::{agent::Agent, error::refused_with, state::State};
+use crate::{agent::Agent, state::State};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(5 * 60);
 

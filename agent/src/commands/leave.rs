@@ -125,7 +125,8 @@ async fn report_left(agent: &Agent) -> Result<()> {
         while changes.try_next().await?.flatten().is_some() {}
         anyhow::Ok(())
     };
-    tokio::time::timeout(REMOVAL_TIMEOUT, removal).await.context("the scaler has not removed the Machine")?
+    let is_late = || format!("the scaler has not removed Machine {}: check that it runs", agent.name);
+    tokio::time::timeout(REMOVAL_TIMEOUT, removal).await.with_context(is_late)?
 }
 
 /// Undoes a join that came to no Node. A k3s that the agent did not start is left running.

@@ -10,19 +10,14 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
 };
 use muster_shared::{
-    errors::describe,
+    errors::{describe, refused_with},
     resources::{Machine, MachineSpec},
     sha256_hex,
     ticket::{CONSENT, REUSABLE, Ticket},
 };
 use serde_json::json;
 
-use crate::{
-    agent::Agent,
-    cluster::Cluster,
-    error::{Refusal, refused_with},
-    identity,
-};
+use crate::{agent::Agent, cluster::Cluster, error::Refusal, identity};
 
 /// How long to wait before saying what for.
 const SPEC_TIMEOUT: Duration = Duration::from_secs(20);

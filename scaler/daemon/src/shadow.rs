@@ -81,7 +81,7 @@ impl<H: Hetzner> Shadow<H> {
     async fn watch(&self, mut view: View) -> Infallible {
         let mut watches = Watches::start(&self.client, self.clock);
         let publisher = Publisher::start(self.client.clone(), report::OF_SHADOW);
-        let mut logged = String::new();
+        let mut logged = None;
         loop {
             let read = watches.read_once(&mut view.cluster).await;
             let began = Instant::now();
@@ -89,17 +89,16 @@ impl<H: Hetzner> Shadow<H> {
                 Ok(()) => self.look(&mut view).await,
                 Err(error) => Err(error),
             };
-            let state = outcome.as_ref().map_or_else(describe, |_| "ready".into());
-            match outcome {
-                Ok(spec) => publisher.publish(spec),
-                Err(_) => self.metrics.note_trouble(&state),
+            let outcome = outcome.map(|spec| publisher.publish(spec)).map_err(|error| describe(&error));
+            if let Err(trouble) = &outcome {
+                self.metrics.note_trouble(trouble);
             }
-            match state.as_str() {
-                same if same == logged => {}
-                "ready" => info!("ready"),
-                trouble => warn!("nothing is counted meanwhile: {trouble}"),
+            match &outcome {
+                _ if logged.as_ref() == Some(&outcome) => {}
+                Ok(()) => info!("ready"),
+                Err(trouble) => warn!("nothing is counted meanwhile: {trouble}"),
             }
-            logged = state;
+            logged = Some(outcome);
             let pause = began.elapsed().saturating_mul(PAUSE_FACTOR).min(LONGEST_PAUSE.0);
             let next = Instant::now() + pause.max(self.settings.list_interval.max(Period::seconds(1)).0);
             while timeout_at(next, watches.news(&mut view.cluster)).await.is_ok() {

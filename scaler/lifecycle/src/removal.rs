@@ -7,6 +7,7 @@ use muster_model::{
 };
 use muster_shared::{
     drain::{CordonCause, taken_over_at},
+    keys,
     resources::{Taint, TaintEffect},
 };
 
@@ -17,7 +18,6 @@ use crate::{
     volumes,
 };
 
-const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The value tells Muster's exclusion from somebody else's.
 const OURS: &str = "muster";
 
@@ -29,7 +29,7 @@ pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
         return Vec::new();
     }
     let taint = |value| Taint { key: TO_BE_DELETED.into(), value, effect: TaintEffect::NoSchedule };
-    let exclusion = node.labels.get(NO_LOAD_BALANCERS);
+    let exclusion = node.labels.get(keys::NO_LOAD_BALANCERS);
     let removal = machine.phase.removal().filter(|_| !machine.is_disowned());
 
     let mut edit = NodeEdit::default();
@@ -38,7 +38,7 @@ pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
             edit.add_taints.push(taint(machine.snapshot.now.as_second().to_string()));
         }
         if exclusion.is_none() {
-            edit.labels.insert(NO_LOAD_BALANCERS.into(), Some(OURS.into()));
+            edit.labels.insert(keys::NO_LOAD_BALANCERS.into(), Some(OURS.into()));
         }
     } else {
         // On a joined machine the taint may be that of a Cluster Autoscaler that owns it.
@@ -47,7 +47,7 @@ pub fn node_steps(machine: &MachineInfo) -> Vec<Step> {
             edit.remove_taints.push(taint(String::new()));
         }
         if is_ours {
-            edit.labels.insert(NO_LOAD_BALANCERS.into(), None);
+            edit.labels.insert(keys::NO_LOAD_BALANCERS.into(), None);
         }
     }
     let mut steps = Vec::new();

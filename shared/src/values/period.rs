@@ -4,6 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{BadValue, scalar};
 
+/// Far enough below what a clock can hold that no deadline overflows.
+const LONGEST: Period = Period::minutes(1000 * 366 * 24 * 60);
+
 /// A length of time, such as `90s` or `1h30m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period(pub Duration);
@@ -22,6 +25,11 @@ impl Period {
         Self::seconds(end.duration_since(start).as_secs().try_into().unwrap_or(0))
     }
 
+    /// This first pause, grown by `factor` for each of the `earlier` ones.
+    pub fn backoff(self, factor: u32, earlier: u32, longest: Self) -> Self {
+        Self(self.0.saturating_mul(factor.saturating_pow(earlier))).min(longest)
+    }
+
     /// When this period began if it ends at `end`.
     pub fn before(self, end: Timestamp) -> Timestamp {
         end.checked_sub(self.0).unwrap_or(Timestamp::MIN)
@@ -38,7 +46,11 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
         let duration = text.parse::<SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
-        duration.map(Self).ok_or_else(|| BadValue::new(text, "a duration with a unit, such as 90s, 10m or 1h30m"))
+        match duration.map(Self) {
+            Some(period) if period <= LONGEST => Ok(period),
+            Some(_) => Err(BadValue::new(text, "a duration of at most 1,000 years")),
+            None => Err(BadValue::new(text, "a duration with a unit, such as 90s, 10m or 1h30m")),
+        }
     }
 }
 
@@ -69,5 +81,17 @@ mod tests {
         }
         assert!("10".parse::<Period>().is_err());
         assert!("-5m".parse::<Period>().is_err());
+    }
+
+    #[test]
+    fn the_longest_that_a_resource_can_hold_is_read_and_no_deadline_overflows() {
+        assert!("999999h999999m999999s".parse::<Period>().is_ok());
+        assert!("2562047788015215h".parse::<Period>().unwrap_err().to_string().contains("at most 1,000 years"));
+    }
+
+    #[test]
+    fn a_pause_grows_up_to_its_limit() {
+        let pauses = [0, 1, 2, u32::MAX].map(|earlier| Period::minutes(5).backoff(4, earlier, Period::minutes(60)));
+        assert_eq!(pauses, [5, 20, 60, 60].map(Period::minutes));
     }
 }

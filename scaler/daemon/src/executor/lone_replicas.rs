@@ -7,7 +7,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use muster_model::NamedPod;
-use muster_shared::keys;
+use muster_shared::{errors::ignore_not_found, keys};
 use serde_json::json;
 
 #[derive(Clone, Copy)]
@@ -26,8 +26,7 @@ pub async fn relabel(client: &Client, NamedPod { name: key, pod }: NamedPod<'_>,
     let metadata = json!({"labels": {keys::TEMPLATE_HASH: hash}, "annotations": {keys::RELEASED_FROM: released_from}});
     let pods = Api::<Pod>::namespaced(client.clone(), &pod.namespace);
     let name = key.rsplit('/').next().unwrap_or_default();
-    match pods.patch_metadata(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        other => other.map(drop).with_context(|| format!("cannot take {key} {what} its ReplicaSet")),
-    }
+    let outcome =
+        pods.patch_metadata(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata}))).await;
+    ignore_not_found(outcome).with_context(|| format!("cannot take {key} {what} its ReplicaSet"))
 }

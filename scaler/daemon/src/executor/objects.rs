@@ -8,6 +8,7 @@ use kube::{
 };
 use muster_model::{NodeEdit, PoolStep};
 use muster_shared::{
+    errors::ignore_not_found,
     keys,
     resources::{Machine, MachineSpec, NodePool, Taint},
 };
@@ -100,11 +101,8 @@ pub async fn node_has_taint(client: &Client, name: &str, key: &str) -> Result<bo
 pub async fn delete_node(client: &Client, name: &str, uid: &str) -> Result<()> {
     let only_this =
         DeleteParams::default().preconditions(Preconditions { uid: Some(uid.into()), resource_version: None });
-    match Api::<Node>::all(client.clone()).delete(name, &only_this).await {
-        // Hetzner's cloud controller deletes such Nodes too.
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        other => Ok(other.map(drop)?),
-    }
+    // Hetzner's cloud controller deletes such Nodes too.
+    Ok(ignore_not_found(Api::<Node>::all(client.clone()).delete(name, &only_this).await)?)
 }
 
 /// Returns the pool as it now is, unless it is gone.

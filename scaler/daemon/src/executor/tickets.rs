@@ -10,6 +10,7 @@ use kube::{
 use muster_model::Snapshot;
 use muster_providers::Boot;
 use muster_shared::{
+    errors::ignore_not_found,
     resources::Machine,
     ticket::{self, Ticket},
     values::Period,
@@ -94,8 +95,6 @@ pub async fn revoke(client: &Client, machine: &Machine) -> Result<()> {
 
 /// A ticket that is gone already is no error.
 pub async fn delete_ticket(client: &Client, id: &str) -> Result<()> {
-    match secrets(client).delete(&ticket::secret_name(id), &DeleteParams::default()).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        deleted => deleted.map(drop).with_context(|| format!("cannot delete the Secret of ticket {id}")),
-    }
+    let outcome = secrets(client).delete(&ticket::secret_name(id), &DeleteParams::default()).await;
+    ignore_not_found(outcome).with_context(|| format!("cannot delete the Secret of ticket {id}"))
 }

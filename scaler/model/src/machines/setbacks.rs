@@ -28,6 +28,5 @@ pub fn next_drain(setback: &Setback) -> Timestamp {
 
 /// When a successor may be bought for its machine again.
 pub fn next_successor(setback: &Setback) -> Timestamp {
-    let factor = 4_u32.saturating_pow(setback.repeats.unwrap_or(0));
-    Period(FIRST_PAUSE.0.saturating_mul(factor)).min(LONGEST_PAUSE).after(setback.at.0)
+    FIRST_PAUSE.backoff(4, setback.repeats.unwrap_or(0), LONGEST_PAUSE).after(setback.at.0)
 }

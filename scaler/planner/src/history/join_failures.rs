@@ -13,8 +13,8 @@ use crate::machines::PlannedMachines;
 const TOLERATED: u32 = 2;
 /// For a server that has failed its checks.
 const MOST_SUCCESSORS: u32 = 3;
-const FIRST_PAUSE_MINUTES: u64 = 5;
-const LONGEST_PAUSE_MINUTES: u64 = 60;
+const FIRST_PAUSE: Period = Period::minutes(5);
+const LONGEST_PAUSE: Period = Period::minutes(60);
 
 /// Counts each failure once, by the time that was saved with it. Any node that becomes Ready later ends the run.
 pub fn count(known: Option<JoinFailures>, machines: &PlannedMachines, pool: &str) -> Option<JoinFailures> {
@@ -117,6 +117,5 @@ pub fn pause_after(failures: &JoinFailures) -> Option<Timestamp> {
     if failures.count <= TOLERATED {
         return None;
     }
-    let doublings = failures.pauses.unwrap_or(0).min(8);
-    Some(Period::minutes((FIRST_PAUSE_MINUTES << doublings).min(LONGEST_PAUSE_MINUTES)).after(failures.at.0))
+    Some(FIRST_PAUSE.backoff(2, failures.pauses.unwrap_or(0), LONGEST_PAUSE).after(failures.at.0))
 }

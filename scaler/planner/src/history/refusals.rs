@@ -9,8 +9,8 @@ use muster_shared::{resources::Refusal, values::Period};
 
 use crate::machines::PlannedMachines;
 
-const FIRST_PAUSE_MINUTES: u64 = 5;
-const DAY_MINUTES: u64 = 24 * 60;
+const FIRST_PAUSE: Period = Period::minutes(5);
+const DAY: Period = Period::minutes(24 * 60);
 /// Keeps the status small when many pods without a controller are refused.
 const MOST: usize = 100;
 
@@ -23,12 +23,12 @@ pub enum Evidence {
 }
 
 pub fn pause_ends(refusal: &Refusal) -> Timestamp {
-    refusal.until.as_ref().map_or_else(|| Period::minutes(DAY_MINUTES).after(refusal.at.0), |until| until.0)
+    refusal.until.as_ref().map_or_else(|| DAY.after(refusal.at.0), |until| until.0)
 }
 
 /// It is remembered for a day beyond its pause, so that the next pause can be longer.
 pub fn forgotten_at(refusal: &Refusal) -> Timestamp {
-    Period::minutes(DAY_MINUTES).after(pause_ends(refusal))
+    DAY.after(pause_ends(refusal))
 }
 
 /// What is left of a stored refusal.
@@ -75,5 +75,5 @@ pub fn add(known: &mut Vec<Refusal>, mut new: Refusal, ordered_at: Timestamp, ev
 
 fn pause(number: u32) -> Period {
     let Some(earlier) = number.checked_sub(1) else { return Period::default() };
-    Period::minutes(FIRST_PAUSE_MINUTES.saturating_mul(4_u64.saturating_pow(earlier)).min(DAY_MINUTES))
+    FIRST_PAUSE.backoff(4, earlier, DAY)
 }

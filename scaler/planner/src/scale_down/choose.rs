@@ -5,12 +5,11 @@ use muster_model::{KeepReason, Saving, Why, clock, counted};
 use muster_shared::resources::RemovalReason;
 
 use super::{
-    consolidation, destinations, order,
+    consolidation, destinations, missing_successors, order,
     over_limit::{excess, put_affordable_last, remove_useless},
     reasons_to_stay::{note_maintenance, reason_to_stay},
     replacement,
     simulation::{Candidate, Simulation},
-    stand_ins,
     successors::{self, Successors},
     timing::{self, Change},
 };
@@ -45,7 +44,7 @@ pub fn choose<'o, 'a>(
     simulation.hints = destinations::hints(&mut simulation, offers, machines, state, &candidates);
     let (replaced, others) = candidates.split_at(candidates.partition_point(|it| !it.successors.is_empty()));
     replaced.iter().for_each(|candidate| decide(&mut simulation, offers, machines, candidate));
-    stand_ins::propose(&mut simulation, offers, machines, state, replaced, proposal);
+    missing_successors::propose(&mut simulation, offers, machines, state, replaced, proposal);
     // The room of a successor is for the machines that it replaces, also while they wait their turn.
     simulation.close_to_moves(successors.values().flatten().filter_map(|&id| state.node_of[id]).collect());
     others.iter().for_each(|candidate| decide(&mut simulation, offers, machines, candidate));

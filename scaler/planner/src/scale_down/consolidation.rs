@@ -7,7 +7,7 @@ use muster_model::{KeepReason, Memory, Saving, Snapshot, Source, Verdict, Why, c
 use muster_shared::{resources::RemovalReason, values::Period};
 
 use super::{
-    savings::{Replaceable, Step, all_at_once, best_step, would_stay},
+    cheaper_servers::{Replaceable, Step, all_at_once, best_step, would_stay},
     simulation::{Candidate, Simulation},
     timing::{self, Change},
 };

@@ -1,10 +1,12 @@
 //! What may go: machines whose pods fit elsewhere or on cheaper servers, and those that a pool has too many.
 
+mod cheaper_servers;
 mod choose;
 mod consolidation;
 mod destinations;
 mod failed_checks;
 mod lowest_cost;
+mod missing_successors;
 mod moves;
 mod order;
 mod over_limit;
@@ -12,9 +14,7 @@ mod reasons_to_stay;
 mod repacking;
 mod replacement;
 mod rollouts;
-mod savings;
 mod simulation;
-mod stand_ins;
 mod successors;
 mod timing;
 mod unmovable;

@@ -46,7 +46,13 @@ impl Management {
     pub async fn discover(client: Client, namespace: Option<&str>) -> Result<Self> {
         let served = group(&client, keys::GROUP).await?.context("the cluster that is read has no Cluster API")?;
         let version = VERSIONS.into_iter().find(|known| served.versions.iter().any(|it| it.version == *known));
-        let version = version.context("its Cluster API serves neither v1beta1 nor v1beta2")?;
+        let version = version.with_context(|| {
+            let others: Vec<_> = served.versions.iter().map(|it| it.version.as_str()).collect();
+            format!(
+                "its Cluster API serves {}, but neither v1beta1 nor v1beta2: upgrade it, or Muster",
+                others.join(", ")
+            )
+        })?;
         Ok(Self { client, namespace: namespace.map(String::from), version: version.into() })
     }
 

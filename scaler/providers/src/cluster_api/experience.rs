@@ -14,14 +14,14 @@ use super::{
 
 /// Longer than the interval at which Flux and Argo CD undo changes by default.
 const WRITTEN_BACK_WITHIN: Period = Period::minutes(15);
-const FIRST_PAUSE_MINUTES: u64 = 5;
-const LONGEST_PAUSE_MINUTES: u64 = 60;
+const FIRST_PAUSE: Period = Period::minutes(5);
+const LONGEST_PAUSE: Period = Period::minutes(60);
 /// For so long after a pause, other offers come first, and no server is replaced by this one's.
 const DOUBTED_FOR: Period = Period::minutes(60);
 /// The watch shows a write long before this, unless it has broken.
 const WATCH_SHOWS_IT: Period = Period::seconds(60);
 const RETRY: Period = Period::seconds(1);
-const LONGEST_RETRY_SECONDS: u64 = 60;
+const LONGEST_RETRY: Period = Period::seconds(60);
 const FAILURES_TOLERATED: u32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -90,8 +90,7 @@ impl Pause {
             Some(last) => last.number.saturating_add(1),
             None => 0,
         };
-        let minutes = (FIRST_PAUSE_MINUTES << number.min(8)).min(LONGEST_PAUSE_MINUTES);
-        Self { number, since: now, until: Period::minutes(minutes).after(now), cause }
+        Self { number, since: now, until: FIRST_PAUSE.backoff(2, number, LONGEST_PAUSE).after(now), cause }
     }
 
     fn obstacle(&self, reason: Obstacle, now: Timestamp) -> Option<Why<Obstacle>> {
@@ -124,10 +123,9 @@ impl Experience {
                 // A count that comes back may now be Muster's own.
                 self.written = None;
                 self.failures = self.failures.saturating_add(1);
-                let pause = Period::seconds(2_u64.saturating_pow(self.failures).min(LONGEST_RETRY_SECONDS));
-                self.rests_until = Some(pause.after(now));
+                self.rests_until = Some(RETRY.backoff(2, self.failures, LONGEST_RETRY).after(now));
                 if is_refusal || self.failures > FAILURES_TOLERATED {
-                    self.rejected_until = Some(Period::seconds(LONGEST_RETRY_SECONDS).after(now));
+                    self.rejected_until = Some(LONGEST_RETRY.after(now));
                 }
                 self.last_error = Some(error);
                 return;

@@ -16,8 +16,7 @@ pub const LABELS_SETTLE: Period = Period::minutes(5);
 const MOST_LABELS: usize = 128;
 const MOST_OF_THE_REST: usize = 32;
 /// How the keys of labels begin that belong to one node.
-const OWN_LABELS: [&str; 3] =
-    [own_keys::HOSTNAME, "muster.k3s/", "node.kubernetes.io/exclude-from-external-load-balancers"];
+const OWN_LABELS: [&str; 3] = [own_keys::HOSTNAME, "muster.k3s/", own_keys::NO_LOAD_BALANCERS];
 /// The same for taints that pass.
 const PASSING_TAINTS: [&str; 5] = [
     "muster.k3s/",

@@ -8,7 +8,7 @@ use kube::{
     ResourceExt,
     api::{DynamicObject, ListParams, Patch, PatchParams},
 };
-use muster_shared::errors::describe;
+use muster_shared::errors::{describe, refused_with};
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -167,18 +167,15 @@ impl Request {
 
     fn conclude(&self, outcome: Result<Outcome>) -> Outcome {
         outcome.unwrap_or_else(|error| {
-            let code = match error.downcast_ref() {
-                Some(kube::Error::Api(status)) => status.code,
-                _ => 0,
-            };
-            if code == 409 {
+            let code = refused_with(&error);
+            if code == Some(409) {
                 return Outcome::Overtaken { has_marked: true };
             }
-            let advice = if code == 403 { ": check the Role muster:cluster-api" } else { "" };
+            let advice = if code == Some(403) { ": check the Role muster:cluster-api" } else { "" };
             let error =
                 format!("MachineDeployment {}/{}: {}{advice}", self.namespace, self.deployment, describe(&error));
             warn!("{error}");
-            Outcome::Failed { error, is_refusal: [400, 403, 422].contains(&code) }
+            Outcome::Failed { error, is_refusal: matches!(code, Some(400 | 403 | 422)) }
         })
     }
 }

@@ -46,8 +46,8 @@ impl Servers<'_> {
                 release(status, server(view.snapshot, &Machine::default()), Why::new(RemovalReason::Requested, detail)),
             );
         }
-        for &own in &ties.bereft {
-            add(own, self.bereft(own));
+        for &own in &ties.without_machine {
+            add(own, self.without_machine(own));
         }
         for &own in &ties.covered {
             let is_late = own
@@ -89,7 +89,7 @@ impl Servers<'_> {
         ServerStatus { state: ServerState::Ordering(order), ..self.blank() }
     }
 
-    fn bereft(&self, own: &OwnMachine) -> ServerStatus {
+    fn without_machine(&self, own: &OwnMachine) -> ServerStatus {
         let view = self.view;
         let mut status = without_machine(view.snapshot, self.origin, own, self.blank());
         if view.awaits_successor(own) && why_released(view.snapshot, own).is_none() {

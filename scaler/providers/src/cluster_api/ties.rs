@@ -19,7 +19,7 @@ const CLOCK_SKEW: Period = Period::minutes(5);
 pub struct Ties<'a> {
     pub tied: Vec<(&'a OwnMachine, &'a Machine)>,
     /// Their machine is no longer there.
-    pub bereft: Vec<&'a OwnMachine>,
+    pub without_machine: Vec<&'a OwnMachine>,
     /// An older one has the same machine.
     pub duplicates: Vec<&'a OwnMachine>,
     /// Orders that the count covers, and that have no machine yet.
@@ -53,7 +53,7 @@ impl<'a> Ties<'a> {
             match by_name.get(name).filter(|machine| is_the_same(machine)) {
                 Some(machine) if claimed.insert(name) => ties.tied.push((own, machine)),
                 Some(_) => ties.duplicates.push(own),
-                None => ties.bereft.push(own),
+                None => ties.without_machine.push(own),
             }
         }
         ties.unclaimed = deployment.live().filter(|machine| !claimed.contains(machine.name.as_str())).collect();

@@ -142,7 +142,7 @@ impl<'a> View<'a> {
             return own.spec.removal.as_ref().is_none_or(|removal| removal.reason == RemovalReason::Requested);
         }
         let is_youngest = self.deployment.live().last().is_some_and(|youngest| youngest.name == machine.name);
-        let mut removals = self.ties.bereft.iter().filter_map(|own| removed_since(own));
+        let mut removals = self.ties.without_machine.iter().filter_map(|own| removed_since(own));
         let is_newer = removals.any(|since| machine.created.is_some_and(|created| created >= since));
         is_youngest && is_newer && self.deployment.has_lost_its_mark()
     }

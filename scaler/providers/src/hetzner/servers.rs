@@ -27,7 +27,7 @@ use super::{
     state::State,
 };
 
-const LONGEST_RETRY_PAUSE_SECONDS: u64 = 256;
+const LONGEST_RETRY_PAUSE: Period = Period::seconds(256);
 
 pub fn by_machine(
     snapshot: &Snapshot,
@@ -138,7 +138,7 @@ fn order_state(project: &Project, machine: &Machine) -> OrderState {
         None if attempts == 0 => OrderState::Unsent,
         Some(Call::Refused) => OrderState::Refused,
         Some(&Call::Unknown { since, missing_at: Some(missing_at) }) => OrderState::Lost {
-            retry_at: Period::seconds(2_u64.saturating_pow(attempts).min(LONGEST_RETRY_PAUSE_SECONDS)).after(since),
+            retry_at: Period::seconds(1).backoff(2, attempts, LONGEST_RETRY_PAUSE).after(since),
             is_settled: missing_at >= ORDER_SETTLES.after(since),
         },
         _ => OrderState::Unanswered,

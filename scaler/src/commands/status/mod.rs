@@ -54,20 +54,22 @@ pub async fn run(args: Args) -> Result<()> {
         Format::Table => ("", "\n"),
         Format::Json => ("", ""),
     };
-    let mut shown = String::new();
+    let mut shown = None;
     loop {
         // Half a list of pods would show busy nodes as empty.
-        let gap = live.gap();
-        let text = gap.clone().map_or_else(|| render(&live), Ok)?;
-        if text != shown && gap.is_some() {
-            eprintln!("warning: {text}");
-        } else if text != shown {
-            match writeln!(std::io::stdout(), "{before}{text}{after}") {
+        let view = match live.gap() {
+            Some(gap) => Err(gap),
+            None => Ok(render(&live)?),
+        };
+        match &view {
+            _ if shown.as_ref() == Some(&view) => {}
+            Err(gap) => console::warn(gap),
+            Ok(text) => match writeln!(std::io::stdout(), "{before}{text}{after}") {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
                 other => other.context("cannot print")?,
-            }
+            },
         }
-        shown = text;
+        shown = Some(view);
         live.follow(REFRESH).await;
     }
 }

@@ -8,12 +8,12 @@ use muster_providers::hetzner::{Owner, Server};
 use muster_shared::{keys, resources::Labels};
 
 /// What the person has said, and what the cluster has.
-pub struct Clues {
+pub struct ClusterIdentity {
     pub name: Option<String>,
     pub uid: Option<String>,
 }
 
-impl Clues {
+impl ClusterIdentity {
     /// Wider than the answer, so that a mix-up can be named.
     pub fn selector(&self) -> Result<Labels> {
         match (&self.name, &self.uid) {
@@ -65,8 +65,8 @@ mod tests {
         let labels =
             |(name, uid): &(&str, &str)| Owner { cluster_name: (*name).into(), cluster_uid: (*uid).into() }.labels();
         let found: Vec<_> = found.iter().map(labels).collect();
-        let clues = Clues { name: name.map(Into::into), uid: uid.map(Into::into) };
-        Ok(clues.owner(found.iter())?.map(|owner| owner.cluster_uid))
+        let identity = ClusterIdentity { name: name.map(Into::into), uid: uid.map(Into::into) };
+        Ok(identity.owner(found.iter())?.map(|owner| owner.cluster_uid))
     }
 
     #[test]

@@ -15,7 +15,7 @@ use muster_providers::hetzner::{Access, Cause, Filter, Group, GroupStep, Hetzner
 use muster_shared::{errors::describe, keys};
 
 use self::{
-    choice::{Clues, has_machine},
+    choice::{ClusterIdentity, has_machine},
     release::Leftovers,
 };
 use super::{
@@ -67,9 +67,10 @@ pub async fn run(args: Args) -> Result<()> {
         client.is_some() || !args.orphans,
         "nothing was deleted, since only the cluster itself knows which servers have a Machine: give its --kubeconfig"
     );
-    let clues = Clues { name: args.cluster_name, uid: args.cluster_uid.or(uid) };
-    let mut servers = hetzner.servers(Filter::Labelled(clues.selector()?)).await.context("cannot list the servers")?;
-    let mut groups = hetzner.groups(&clues.selector()?).await.context("cannot list the placement groups")?;
+    let identity = ClusterIdentity { name: args.cluster_name, uid: args.cluster_uid.or(uid) };
+    let mut servers =
+        hetzner.servers(Filter::Labelled(identity.selector()?)).await.context("cannot list the servers")?;
+    let mut groups = hetzner.groups(&identity.selector()?).await.context("cannot list the placement groups")?;
     let labels = servers.iter().map(|server| &server.labels).chain(groups.iter().map(|group| &group.labels));
     let mut leftovers = None;
     if let Some(client) = client.as_ref().filter(|_| !args.orphans) {
@@ -78,9 +79,9 @@ pub async fn run(args: Args) -> Result<()> {
             leftovers = Some(Leftovers::read(client).await?);
         }
     }
-    let Some(owner) = clues.owner(labels)? else {
+    let Some(owner) = identity.owner(labels)? else {
         console::print("This project has no server of that cluster.")?;
-        warn_of_other_name(&hetzner, &clues).await?;
+        warn_of_other_name(&hetzner, &identity).await?;
         let Some(leftovers) = leftovers.filter(|it| !it.is_empty() && !args.consent.is_dry_run()) else {
             return Ok(());
         };
@@ -108,12 +109,12 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     ensure!(
-        clues.uid.is_some(),
+        identity.uid.is_some(),
         "nothing was deleted, since a cluster of the same name may own these: if they are the ones, give {}",
         choice::flags(&owner.cluster_name, &owner.cluster_uid)
     );
     ensure!(
-        clues.name.is_some(),
+        identity.name.is_some(),
         "nothing was deleted, since a restored copy of a cluster would list its original's servers: \
          if these are the ones, give --cluster-name {}",
         muster_model::printable(&owner.cluster_name)
@@ -139,8 +140,8 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// The name may be misspelt, and then the servers that were meant stay billed.
-async fn warn_of_other_name(hetzner: &impl Hetzner, clues: &Clues) -> Result<()> {
-    let Some(uid) = clues.uid.as_ref().filter(|_| clues.name.is_some()) else { return Ok(()) };
+async fn warn_of_other_name(hetzner: &impl Hetzner, identity: &ClusterIdentity) -> Result<()> {
+    let Some(uid) = identity.uid.as_ref().filter(|_| identity.name.is_some()) else { return Ok(()) };
     let by_uid = Filter::Labelled([(keys::CLUSTER_UID.into(), uid.clone())].into());
     let servers = hetzner.servers(by_uid).await.context("cannot list the servers")?;
     for name in servers.iter().filter_map(|server| server.labels.get(keys::CLUSTER)).collect::<BTreeSet<_>>() {

@@ -11,6 +11,7 @@ use kube::{
 use muster_model::Node;
 use muster_providers::hetzner::Hetzner;
 use muster_shared::{
+    errors::ignore_not_found,
     keys,
     resources::{Machine, NodePool},
 };
@@ -66,11 +67,11 @@ impl Leftovers {
                 continue;
             }
             if let Some(node) = node.filter(|_| id.is_some()) {
-                unless_gone(nodes.delete(&name, &only(Some(node.uid))).await)
+                ignore_not_found(nodes.delete(&name, &only(Some(node.uid))).await)
                     .with_context(|| format!("cannot delete Node {name}"))?;
             }
             let_go(&machines, machine).await?;
-            unless_gone(machines.delete(&name, &only(machine.uid())).await)
+            ignore_not_found(machines.delete(&name, &only(machine.uid())).await)
                 .with_context(|| format!("cannot delete Machine {name}"))?;
             console::print(&format!("Deleted Machine {name}"))?;
         }
@@ -133,16 +134,10 @@ async fn let_go(api: &Api<DynamicObject>, object: &DynamicObject) -> Result<()> 
     let patched = api
         .patch(&object.name_any(), &PatchParams::default(), &Patch::<()>::Json(serde_json::from_value(operations)?))
         .await;
-    unless_gone(patched).with_context(|| format!("cannot take the finalizer off {}: run this again", object.name_any()))
+    ignore_not_found(patched)
+        .with_context(|| format!("cannot take the finalizer off {}: run this again", object.name_any()))
 }
 
 fn only(uid: Option<String>) -> DeleteParams {
     DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
-}
-
-fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        other => other.map(drop),
-    }
 }

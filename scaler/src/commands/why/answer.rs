@@ -1,13 +1,49 @@
 use muster_model::printable;
 use serde::Serialize;
 
+/// What the subject does.
+#[derive(Clone, Copy, Serialize)]
+#[serde(into = "&str")]
+pub enum State {
+    Goes,
+    Stays,
+    Waits,
+    IsToLeaveItsNode,
+    HasNoNode,
+    HasNode,
+    Grows,
+    BuysNothingNow,
+    CannotBuy,
+    CannotGrow,
+    NeedsAttention,
+    IsLeftAlone,
+}
+
+impl From<State> for &str {
+    fn from(state: State) -> Self {
+        match state {
+            State::Goes => "goes",
+            State::Stays => "stays",
+            State::Waits => "waits",
+            State::IsToLeaveItsNode => "is to leave its node",
+            State::HasNoNode => "has no node",
+            State::HasNode => "has a node",
+            State::Grows => "grows",
+            State::BuysNothingNow => "buys nothing now",
+            State::CannotBuy => "cannot buy",
+            State::CannotGrow => "cannot grow",
+            State::NeedsAttention => "needs attention",
+            State::IsLeftAlone => "is left alone",
+        }
+    }
+}
+
 /// Serialises as `muster why -o json` prints it.
 #[derive(Serialize)]
 pub struct Answer {
     /// As in pod/default/web-0.
     pub subject: String,
-    /// What it does, as in `waits`.
-    pub state: &'static str,
+    pub state: State,
     pub reason: String,
     pub detail: String,
     pub evidence: Vec<String>,
@@ -18,12 +54,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn new(
-        state: &'static str,
-        reason: impl ToString,
-        detail: impl Into<String>,
-        remedy: impl Into<String>,
-    ) -> Self {
+    pub fn new(state: State, reason: impl ToString, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self {
             subject: String::new(),
             state,
@@ -41,6 +72,7 @@ impl Answer {
 
     pub fn render(&self) -> String {
         let Self { subject, state, reason, detail, remedy, .. } = self;
+        let state: &str = (*state).into();
         let mut lines = Vec::from_iter(self.warning.iter().map(|warning| format!("warning: {warning}")));
         lines.extend([format!("{subject} {state}: {reason}"), format!("  {detail}"), String::new(), "Evidence".into()]);
         lines.extend(self.evidence.iter().map(|fact| format!("  {fact}")));

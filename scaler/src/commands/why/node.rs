@@ -5,7 +5,10 @@ use muster_model::{
 };
 use muster_shared::resources::{Machine, RemovalReason};
 
-use super::{answer::Answer, pool, remedies};
+use super::{
+    answer::{Answer, State},
+    pool, remedies,
+};
 use crate::{commands::names, table::some_of};
 
 const NAMED_PODS: usize = 5;
@@ -24,24 +27,24 @@ pub fn explain(snapshot: &Snapshot, plan: &Plan, name: &str) -> Result<Answer> {
     evidence.extend(node.into_iter().flat_map(|node| of_node(snapshot, node_name, node)));
     let answer = if let Some(remove) = plan.remove.iter().find(|remove| remove.machine == name) {
         Answer::new(
-            "goes",
+            State::Goes,
             format!("{:?}", remove.why.reason),
             &remove.why.detail,
             removal_remedy(snapshot, node_name, remove.why.reason),
         )
     } else if let Some(keep) = plan.keep.iter().find(|keep| keep.machine == name) {
         evidence.extend(keep.why.until.map(|until| format!("this reason ends on {}", day_and_clock(until))));
-        Answer::new("stays", keep.why.reason.as_str(), &keep.why.detail, remedies::for_staying(keep.why.reason))
+        Answer::new(State::Stays, keep.why.reason.as_str(), &keep.why.detail, remedies::for_staying(keep.why.reason))
     } else if machine.is_some() {
         Answer::new(
-            "goes",
+            State::Goes,
             "Withdrawn",
             "its order has made no server, and is given up",
             "The next plan chooses again.",
         )
     } else {
         let remedy = "`muster adopt` or `muster invite` takes a worker into a pool.";
-        Answer::new("stays", "NotManaged", "it has no Machine, so Muster only counts its free room", remedy)
+        Answer::new(State::Stays, "NotManaged", "it has no Machine, so Muster only counts its free room", remedy)
     };
     Ok(answer.about(format!("node/{asked}"), evidence))
 }

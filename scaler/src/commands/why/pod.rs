@@ -1,7 +1,12 @@
 use anyhow::{Result, bail};
 use muster_model::{Plan, Pod, Snapshot, Target, Toleration, bytes_text, cores_text, day_and_clock, extended_text};
 
-use super::{answer::Answer, matching_nodes, node::removal_remedy, pool, remedies};
+use super::{
+    answer::{Answer, State},
+    matching_nodes,
+    node::removal_remedy,
+    pool, remedies,
+};
 use crate::{commands::names, table::some_of};
 
 /// With hundreds of pools, the rest are only counted.
@@ -51,7 +56,7 @@ pub fn explain(snapshot: &Snapshot, plan: &Plan, name: &str) -> Answer {
 fn waiting(plan: &Plan, name: &str) -> Answer {
     if let Some(waiting) = plan.unplaceable.iter().chain(&plan.provided_for).find(|waiting| waiting.pod == name) {
         let why = &waiting.why;
-        return Answer::new("waits", why.reason.as_str(), &why.detail, remedies::for_waiting(why.reason));
+        return Answer::new(State::Waits, why.reason.as_str(), &why.detail, remedies::for_waiting(why.reason));
     }
     match plan.placements.iter().find(|placement| placement.pod == name).map(|placement| &placement.on) {
         Some(Target::Create(index)) => {
@@ -61,18 +66,20 @@ fn waiting(plan: &Plan, name: &str) -> Answer {
                 "the plan buys a {} in {} for it, in pool {}{weight} at {} a month",
                 server.server_type, server.location, server.pool, server.monthly_cost
             );
-            Answer::new("waits", "ServerPlanned", detail, "It runs once that server is Ready.")
+            Answer::new(State::Waits, "ServerPlanned", detail, "It runs once that server is Ready.")
         }
         Some(Target::Node(node)) => {
             let detail = format!("there is room for it on {node}, so nothing is bought");
             Answer::new(
-                "waits",
+                State::Waits,
                 "FitsNode",
                 detail,
                 "It runs once the scheduler has tried it. See `kubectl describe pod`.",
             )
         }
-        None => Answer::new("waits", "Pending", "the scheduler has yet to give it up", "See `kubectl describe pod`."),
+        None => {
+            Answer::new(State::Waits, "Pending", "the scheduler has yet to give it up", "See `kubectl describe pod`.")
+        }
     }
 }
 
@@ -83,7 +90,7 @@ fn running(snapshot: &Snapshot, plan: &Plan, name: &str, node: &str) -> Answer {
             plan.moves.iter().find(|it| it.pod == name).map(|it| format!("; its successor is to run on {}", it.node));
         let detail = format!("{node} goes: {}{}", remove.why.detail, target.unwrap_or_default());
         return Answer::new(
-            "is to leave its node",
+            State::IsToLeaveItsNode,
             format!("{:?}", remove.why.reason),
             detail,
             removal_remedy(snapshot, node, remove.why.reason),
@@ -92,16 +99,16 @@ fn running(snapshot: &Snapshot, plan: &Plan, name: &str, node: &str) -> Answer {
     match plan.keep.iter().find(|keep| keep.machine == machine) {
         Some(keep) => {
             let detail = format!("it is on {node}, which stays: {}", keep.why.detail);
-            Answer::new("has a node", keep.why.reason.as_str(), detail, remedies::for_staying(keep.why.reason))
+            Answer::new(State::HasNode, keep.why.reason.as_str(), detail, remedies::for_staying(keep.why.reason))
         }
         None if !snapshot.cluster.nodes.contains_key(node) => Answer::new(
-            "has no node",
+            State::HasNoNode,
             "NotManaged",
             format!("it is bound to {node}, which does not exist"),
             "Delete it, and take nodeName out of its template if that has one.",
         ),
         None => Answer::new(
-            "has a node",
+            State::HasNode,
             "NotManaged",
             format!("it is on {node}, which is in no pool"),
             "Muster does not move it.",

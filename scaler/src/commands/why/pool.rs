@@ -4,13 +4,16 @@ use anyhow::{Result, bail};
 use muster_model::{Evictions, Plan, PoolWarning, Snapshot, counted, day_and_clock};
 use muster_shared::resources::NodePool;
 
-use super::{answer::Answer, remedies};
+use super::{
+    answer::{Answer, State},
+    remedies,
+};
 use crate::{commands::names, table::some_of};
 
 pub fn explain(snapshot: &Snapshot, plan: &Plan, name: &str) -> Result<Answer> {
     let cluster = snapshot.cluster;
     if let Some(cause) = cluster.unreadable.get(&("NodePool".into(), name.into())) {
-        let answer = Answer::new("is left alone", "Unreadable", cause, format!("kubectl edit nodepool {name}"));
+        let answer = Answer::new(State::IsLeftAlone, "Unreadable", cause, format!("kubectl edit nodepool {name}"));
         return Ok(answer.about(format!("pool/{name}"), Vec::new()));
     }
     let Some(pool) = cluster.pools.get(name) else { bail!(names::unknown("pool", name, cluster.pools.keys())) };
@@ -18,28 +21,28 @@ pub fn explain(snapshot: &Snapshot, plan: &Plan, name: &str) -> Result<Answer> {
     let mut failing = status.conditions.iter().filter(|condition| condition.status == "False");
     let creates: Vec<_> = plan.create.iter().filter(|create| create.pool == name).collect();
     let answer = if let Some(condition) = failing.next() {
-        let state = if condition.type_ == "Ready" { "cannot buy" } else { "needs attention" };
+        let state = if condition.type_ == "Ready" { State::CannotBuy } else { State::NeedsAttention };
         Answer::new(state, &condition.reason, &condition.message, remedies::for_condition(&condition.reason))
     } else if let Some(first) = creates.first() {
         let types = some_of(creates.iter().map(|create| create.server_type.as_str()), 5);
         let detail = format!("the plan buys {}: {types}", counted(creates.len(), "server"));
         Answer::new(
-            "grows",
+            State::Grows,
             format!("{:?}", first.reason),
             detail,
             format!("`muster pause {name}` stops it, and max limits it."),
         )
     } else if pool.spec.max.is_some_and(|max| status.machines >= max.0) {
-        Answer::new("cannot grow", "PoolAtMax", "it has as many machines as its max allows", "Raise max.")
+        Answer::new(State::CannotGrow, "PoolAtMax", "it has as many machines as its max allows", "Raise max.")
     } else if let Some((pod, limit)) =
         muster_planner::held_by_limit(snapshot, &muster_lifecycle::observe(snapshot), name, &plan.unplaceable)
     {
         let detail = format!("{pod} waits: {}", limit.detail);
-        Answer::new("cannot grow", limit.reason.as_str(), detail, remedies::for_waiting(limit.reason))
+        Answer::new(State::CannotGrow, limit.reason.as_str(), detail, remedies::for_waiting(limit.reason))
     } else {
         let remedy = "It grows for a pod that fits no node, and shrinks when a machine's pods fit elsewhere.";
         Answer::new(
-            "buys nothing now",
+            State::BuysNothingNow,
             "Ready",
             "neither a waiting pod nor its min or spare calls for a server that it may buy",
             remedy,

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use muster_shared::{
+    keys,
     resources::{HetznerSettings, Labels, NodeProfileSpec, Registries, Taint},
     values::NameOrId,
 };
@@ -21,7 +22,6 @@ use crate::import::{
 pub const DEFAULT_NETWORK: &str = "Until then the pools take the scaler's default network, which is the k3s server's";
 pub const NO_ARGUMENTS: &str = "Until then new nodes go without, and node.reserved may be too low";
 pub const GO_WITHOUT: &str = "Until then new nodes go without";
-const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const MIRRORED_BY_DEFAULT: [&str; 4] = ["docker.io", "registry.k8s.io", "ghcr.io", "quay.io"];
 
 pub struct Cluster {
@@ -63,7 +63,7 @@ impl Cluster {
 
         let mut labels = Labels::new();
         if is_on(notes, module, "exclude_agents_from_external_load_balancers")? {
-            labels.insert(NO_LOAD_BALANCERS.into(), "true".into());
+            labels.insert(keys::NO_LOAD_BALANCERS.into(), "true".into());
         }
         let key = module.spelling(&["automatically_upgrade_kubernetes", "automatically_upgrade_k3s"]);
         if !matches!(module.boolean(key), Ok(Some(false))) {

@@ -140,7 +140,7 @@ impl Client {
         serde_json::from_slice(body).map_err(|_| Fault::unknown("its reply is no JSON object"))
     }
 
-    /// `None` if there is no such thing.
+    /// `None` if there is no such resource.
     async fn one<T: DeserializeOwned>(&self, collection: &str, id: i64) -> Result<Option<T>, Fault> {
         match self.send(self.request(Method::GET, &format!("{collection}/{id}"))).await {
             Ok(reply) => decode(&reply[collection.trim_end_matches('s')]).map(Some),
@@ -218,7 +218,7 @@ impl Hetzner for Client {
     }
 
     async fn look_up(&self, lookup: &Lookup) -> Result<Option<Found>, Fault> {
-        let things: Vec<replies::Thing> = match lookup {
+        let resources: Vec<replies::Resource> = match lookup {
             Lookup::SshKey(name) => self.find("ssh_keys", name, &[]).await?,
             Lookup::Network(name) => self.find("networks", name, &[]).await?,
             Lookup::Firewall(name) => self.find("firewalls", name, &[]).await?,
@@ -228,7 +228,7 @@ impl Hetzner for Client {
                     ("status", "available".into()),
                     ("include_deprecated", "true".into()),
                 ];
-                let mut images: Vec<replies::Thing> = if name.0.contains('=') {
+                let mut images: Vec<replies::Resource> = if name.0.contains('=') {
                     self.all(
                         "images",
                         &[&[("label_selector", name.0.clone()), ("type", "snapshot".into())], &usable[..]].concat(),
@@ -241,9 +241,9 @@ impl Hetzner for Client {
                 images
             }
         };
-        Ok(things
+        Ok(resources
             .into_iter()
-            .max_by_key(|thing| (thing.deprecation.is_none(), thing.created, thing.id))
+            .max_by_key(|resource| (resource.deprecation.is_none(), resource.created, resource.id))
             .map(Found::from))
     }
 

@@ -34,7 +34,7 @@ struct Named {
 #[derive(Default, Deserialize)]
 struct PublicNet {
     ipv4: Option<IgnoredAny>,
-    firewalls: Option<Vec<Thing>>,
+    firewalls: Option<Vec<Resource>>,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +50,7 @@ struct Protection {
 }
 
 impl Server {
-    pub fn server_setup(self, ssh_keys: Vec<Thing>) -> objects::ServerSetup {
+    pub fn server_setup(self, ssh_keys: Vec<Resource>) -> objects::ServerSetup {
         objects::ServerSetup {
             server_name: self.name,
             networks: self.private_net.into_iter().filter_map(|net| Some((net.network?, net.ip?))).collect(),
@@ -123,7 +123,7 @@ impl From<Action> for objects::Action {
 
 /// An image, SSH key, firewall or network.
 #[derive(Deserialize)]
-pub struct Thing {
+pub struct Resource {
     pub id: i64,
     name: Option<String>,
     pub created: Option<Timestamp>,
@@ -157,20 +157,20 @@ struct Route {
     destination: String,
 }
 
-impl From<Thing> for Found {
-    fn from(thing: Thing) -> Self {
+impl From<Resource> for Found {
+    fn from(resource: Resource) -> Self {
         // A vSwitch's subnet is for dedicated servers, and has a gateway of its own.
-        let for_cloud = thing.subnets.iter().filter(|subnet| subnet.kind.as_deref() != Some("vswitch"));
+        let for_cloud = resource.subnets.iter().filter(|subnet| subnet.kind.as_deref() != Some("vswitch"));
         Self {
-            id: thing.id,
-            disk_size: thing.disk_size.unwrap_or_default(),
-            retires_at: thing.deprecation.and_then(|deprecation| deprecation.unavailable_after),
+            id: resource.id,
+            disk_size: resource.disk_size.unwrap_or_default(),
+            retires_at: resource.deprecation.and_then(|deprecation| deprecation.unavailable_after),
             gateway: for_cloud.clone().find_map(|subnet| subnet.gateway),
             subnet_zones: for_cloud.filter_map(|it| Some((it.ip_range.clone()?, it.network_zone.clone()?))).collect(),
-            routes_out: thing.routes.iter().any(|route| route.destination == "0.0.0.0/0"),
-            subnets: thing.subnets.into_iter().filter_map(|subnet| subnet.ip_range).collect(),
-            servers: thing.servers.unwrap_or_default(),
-            load_balancers: thing.load_balancers.map_or(0, |all| all.len()),
+            routes_out: resource.routes.iter().any(|route| route.destination == "0.0.0.0/0"),
+            subnets: resource.subnets.into_iter().filter_map(|subnet| subnet.ip_range).collect(),
+            servers: resource.servers.unwrap_or_default(),
+            load_balancers: resource.load_balancers.map_or(0, |all| all.len()),
         }
     }
 }
@@ -179,13 +179,13 @@ impl From<Thing> for Found {
 mod tests {
     use serde_json::json;
 
-    use super::{Found, Thing};
+    use super::{Found, Resource};
 
     #[test]
     fn the_gateway_is_not_that_of_a_vswitch() {
         let subnet = |kind, range, gateway| json!({"type": kind, "ip_range": range, "network_zone": "eu-central", "gateway": gateway});
         let subnets = [subnet("vswitch", "10.0.1.0/24", "10.0.1.1"), subnet("cloud", "10.0.2.0/24", "10.0.0.1")];
-        let network: Thing = serde_json::from_value(json!({"id": 1, "name": "net", "subnets": subnets})).unwrap();
+        let network: Resource = serde_json::from_value(json!({"id": 1, "name": "net", "subnets": subnets})).unwrap();
         assert_eq!(Found::from(network).gateway, "10.0.0.1".parse().ok());
     }
 }

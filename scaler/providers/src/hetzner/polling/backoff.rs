@@ -15,7 +15,7 @@ impl Backoff {
     pub fn fail(&mut self, first: Period, longest: Period, now: Timestamp) -> Timestamp {
         // Requests that were under way together count as one failure.
         if now >= self.until {
-            let whole = first.0.saturating_mul(2_u32.saturating_pow(self.failures)).min(longest.0);
+            let whole = first.backoff(2, self.failures, longest).0;
             self.until = Period(whole.mul_f64(1.0 - fastrand::f64() / 3.0)).after(now);
             self.failures = self.failures.saturating_add(1);
         }

@@ -69,7 +69,7 @@ pub fn all_at_once<'c, 'o, 'a>(
         .into_iter()
         .sum::<Option<f64>>()?;
     let most_gain = most_gain(machines, &all, least_new)?;
-    search(simulation, machines, &in_stock, &[(all, most_gain)], allowance)
+    search(simulation, machines, &in_stock, &[Group { old: all, most_gain }], allowance)
 }
 
 /// The best within the limits. Failing that, the best of all, with the limit that stands in its way.
@@ -105,8 +105,11 @@ enum First {
     NeedingLeast,
 }
 
-/// Some machines, and the most that replacing them could save.
-type Group<'c, 'a> = (Vec<&'c Candidate<'a>>, f64);
+struct Group<'c, 'a> {
+    old: Vec<&'c Candidate<'a>>,
+    /// An upper bound on what replacing them gains. Unlike a price, it is not rounded.
+    most_gain: f64,
+}
 
 /// Those that are worth a try, the most promising first.
 fn groups<'c, 'a>(
@@ -126,7 +129,7 @@ fn groups<'c, 'a>(
     let group = |old: &[&'c Candidate<'a>]| {
         let for_pods: f64 = old.iter().map(|candidate| least[&candidate.machine]).sum();
         let least_new = for_pods.max(least_for_minimums(simulation, machines, offers, old)?.as_f64());
-        Some((old.to_vec(), most_gain(machines, old, least_new)?))
+        Some(Group { old: old.to_vec(), most_gain: most_gain(machines, old, least_new)? })
     };
     match first {
         First::MostWasteful => ranked.sort_by(|a, b| usefulness(a).total_cmp(&usefulness(b))),
@@ -135,7 +138,7 @@ fn groups<'c, 'a>(
             ranked.sort_by(|a, b| least[&a.machine].total_cmp(&least[&b.machine]));
         }
     }
-    let most_promising_first = |a: &Group, b: &Group| b.1.total_cmp(&a.1);
+    let most_promising_first = |a: &Group, b: &Group| b.most_gain.total_cmp(&a.most_gain);
 
     // One pool's machines may be wasteful and beyond help, and must not keep the others' from being tried.
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
@@ -236,8 +239,8 @@ fn search<'c, 'o, 'a>(
     allowance: &Allowance,
 ) -> Option<Step<'c, 'o, 'a>> {
     let mut best: Option<Step> = None;
-    for ((old, most_gain), offers) in
-        groups.iter().flat_map(|group| by_weight(offers, &group.0).map(move |it| (group, it)))
+    for (Group { old, most_gain }, offers) in
+        groups.iter().flat_map(|group| by_weight(offers, &group.old).map(move |it| (group, it)))
     {
         let best_gain = best.as_ref().map_or(Money::ZERO, |step| step.gain);
         if *most_gain <= best_gain.as_f64() {

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Options};
+use serde_saphyr::{DuplicateKeyPolicy, Options, UserMessageFormatter};
 use serde_with::{As, Map, Same};
 
 pub fn parse_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T> {
@@ -22,5 +22,7 @@ pub fn parse_as_k3s(text: &str) -> Result<Vec<(String, Value)>> {
 /// An empty file means the defaults. Errors quote nothing from the file, which may hold a token.
 fn parse<T: DeserializeOwned + Default>(text: &str, options: Options) -> Result<T> {
     let parsed = serde_saphyr::from_str_with_options::<Option<T>>(text, options);
-    Ok(parsed.map_err(|error| anyhow!("{}", error.without_snippet()))?.unwrap_or_default())
+    Ok(parsed
+        .map_err(|error| anyhow!(error.without_snippet().render_with_formatter(&UserMessageFormatter)))?
+        .unwrap_or_default())
 }

@@ -32,6 +32,19 @@ pub fn admit_pod(pod: &mut core::Pod, objects: &Objects) {
     }
 }
 
+/// Of a pod that has been through [`admit_pod`]. The API server would refuse it, or else the input is not whole.
+pub fn missing_classes(pod: &core::Pod, objects: &Objects) -> Vec<String> {
+    let Some(spec) = pod.spec.as_ref().filter(|_| pod.metadata.uid.is_none()) else { return Vec::new() };
+    let mut missing = Vec::new();
+    if let Some(name) = spec.priority_class_name.as_ref().filter(|name| !name.is_empty() && spec.priority.is_none()) {
+        missing.push(format!("PriorityClass {name}"));
+    }
+    if let Some(name) = spec.runtime_class_name.as_ref().filter(|name| !objects.runtime_classes.contains_key(*name)) {
+        missing.push(format!("RuntimeClass {name}"));
+    }
+    missing
+}
+
 /// For all but the pods, which `cluster` has.
 pub fn apply_defaults(objects: &mut Objects, cluster: &Cluster) {
     let mut namespaces: BTreeSet<_> = cluster.pods.values().map(|pod| pod.namespace.to_string()).collect();

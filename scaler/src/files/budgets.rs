@@ -13,6 +13,11 @@ struct Covered {
 }
 
 pub fn fill_status(budgets: &mut Table<policy::PodDisruptionBudget>, cluster: &Cluster) {
+    // `kubectl create --dry-run` prints a status of zeros, which the API server would discard.
+    let zeros = json!({"currentHealthy": 0, "desiredHealthy": 0, "disruptionsAllowed": 0, "expectedPods": 0});
+    for budget in budgets.values_mut().filter(|budget| budget.metadata.uid.is_none()) {
+        budget.status.take_if(|status| json!(status) == zeros);
+    }
     let without_status = budgets.iter().filter(|(_, budget)| budget.status.is_none());
     let without_status = without_status.map(|(key, budget)| (key.clone(), DisruptionBudget::new(budget))).collect();
     let index = Budgets::new(&without_status);

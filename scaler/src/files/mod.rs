@@ -6,6 +6,7 @@
 //! ```
 
 mod admission;
+mod applying;
 mod budgets;
 pub mod document;
 mod json_text;
@@ -14,6 +15,7 @@ pub mod lists;
 mod objects;
 mod pods;
 pub mod pool_rules;
+mod replica_ranges;
 mod replicas;
 pub mod text;
 mod typed;
@@ -52,8 +54,13 @@ pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Contents> {
     let read = |path: &PathBuf| text::read_objects(path).with_context(|| text::name_of(path));
     let texts = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
     let (mut objects, mut pod_documents, mut workloads) = (Objects::default(), Vec::new(), Vec::new());
+    let mut warnings = Vec::new();
     for (file, (path, json)) in paths.iter().zip(&texts).enumerate() {
-        let (pods, others) = add_all_but_pods(&mut objects, path, json).with_context(|| text::name_of(path))?;
+        // A command that failed before a pipe or a redirection leaves this.
+        if json.split_whitespace().all(|document| document == "null") {
+            warnings.push(format!("{} is empty", text::name_of(path)));
+        }
+        let (pods, others) = add_all_but_pods(&mut objects, json).with_context(|| text::name_of(path))?;
         pod_documents.extend(pods.into_iter().map(|document| (file, document)));
         workloads.extend(others.iter().filter_map(workload_key).map(|workload| (file, workload)));
     }
@@ -68,24 +75,33 @@ pub fn read_cluster(paths: &[PathBuf], now: Timestamp) -> Result<Contents> {
     for (place, (file, document)) in pod_documents.into_iter().enumerate() {
         let path = &paths[file];
         let pod = pods.decode(&document).with_context(|| format!("{}: {}", text::name_of(path), document.title()))?;
-        if last_places.get(&Pod::key(&pod.metadata)).is_none_or(|last| *last <= place) {
-            existing.note(&pod.metadata, file, &objects.replica_sets);
+        let is_last = last_places.get(&Pod::key(&pod.metadata)).is_none_or(|last| *last <= place);
+        if is_last && applying::is_made_on_install(&pod.metadata) {
+            existing.note(&pod, file, &objects.replica_sets);
             pods.add(pod)?;
         }
     }
     workloads.retain(|(file, workload)| existing.are_older_than(workload, *file));
-    replicas::add(&objects, existing, &mut pods)?;
-    let mut cluster = pods.cluster;
+    let adopting = replicas::add(&objects, existing, &mut pods)?;
+    let Pods { mut cluster, missing_classes, .. } = pods;
     admission::apply_defaults(&mut objects, &cluster);
     budgets::fill_status(&mut objects.budgets, &cluster);
 
-    let mut warnings = Vec::new();
     if !workloads.is_empty() {
         let names = some_of(workloads.iter().map(|(_, (_, name))| name.as_str()), MOST_NAMED);
         warnings.push(format!(
             "an earlier file has pods of {names}, so changes to replicas or templates are not planned: \
              leave those pods out, or add the new replicas under another name"
         ));
+    }
+    if !adopting.is_empty() {
+        let names = some_of(adopting.iter().map(String::as_str), MOST_NAMED);
+        warnings
+            .push(format!("pods without an owner match the selector of {names}, and are taken for all its replicas"));
+    }
+    if !missing_classes.is_empty() {
+        let names = some_of(missing_classes.iter().map(String::as_str), MOST_NAMED);
+        warnings.push(format!("new pods are planned without their {names}, which the input lacks: add it"));
     }
     if !objects.uncounted.is_empty() {
         let names = some_of(objects.uncounted.iter().map(String::as_str), MOST_NAMED);
@@ -104,15 +120,7 @@ fn workload_key(document: &Document) -> Option<(String, String)> {
 }
 
 /// Returns the pods, and the others.
-fn add_all_but_pods<'t>(
-    objects: &mut Objects,
-    path: &Path,
-    json: &'t str,
-) -> Result<(Vec<Document<'t>>, Vec<Document<'t>>)> {
-    // A command that failed before a pipe or a redirection leaves this.
-    if json.split_whitespace().all(|document| document == "null") {
-        eprintln!("warning: {} is empty", text::name_of(path));
-    }
+fn add_all_but_pods<'t>(objects: &mut Objects, json: &'t str) -> Result<(Vec<Document<'t>>, Vec<Document<'t>>)> {
     let (pods, others): (Vec<_>, Vec<_>) = lists::objects_in(json)?.into_iter().partition(Document::is::<Pod>);
     others.iter().try_for_each(|document| objects.add(document))?;
     Ok((pods, others))

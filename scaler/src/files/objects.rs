@@ -11,7 +11,7 @@ use muster_model::{Cluster, Table};
 use muster_providers::cluster_api;
 use muster_shared::resources::{History, Machine, NodePool, NodeProfile, ScalerReport};
 
-use super::{document::Document, pool_rules, uncounted, workloads};
+use super::{applying::FilledIn, document::Document, pool_rules, replica_ranges::ReplicaRanges, uncounted, workloads};
 
 /// Each can take 2 KiB. A Deployment has about 30.
 const MOST_MAPPINGS: usize = 1_000_000;
@@ -39,6 +39,7 @@ pub struct Objects {
     pub priority_classes: Table<scheduling::PriorityClass>,
     pub runtime_classes: Table<node::RuntimeClass>,
     pub limit_ranges: Table<core::LimitRange>,
+    pub replica_ranges: ReplicaRanges,
     pub cluster_api: cluster_api::State,
     /// The kinds and names of objects that will make pods, and that are not counted.
     pub uncounted: Vec<String>,
@@ -70,22 +71,23 @@ impl Objects {
 
     fn sort_in(&mut self, document: &Document) -> Result<()> {
         macro_rules! kinds {
-            ($decode:ident, $scope:expr, $($table:ident $(: $check:expr)?),*) => {$(
+            ($store:ident, $decode:ident, $scope:expr, $($table:ident $(: $check:expr)?),*) => {$(
                 if holds(&self.$table, document) {
                     self.count_mappings(document)?;
-                    let _stored = store(&mut self.$table, document.$decode()?, $scope)?;
+                    let _stored = $store(&mut self.$table, document.$decode()?, $scope)?;
                     $($check(_stored)?;)?
                     return Ok(());
                 }
             )*};
         }
-        kinds!(decode_strictly, Scope::Cluster, pools: pool_rules::check, profiles, machines);
-        kinds!(decode, Scope::Cluster, nodes, namespaces, volumes, storage_classes, csi_nodes, attachments);
-        kinds!(decode, Scope::Cluster, priority_classes, runtime_classes);
-        kinds!(decode, Scope::Namespace, leases, daemon_sets, budgets, claims, limit_ranges);
-        kinds!(decode, Scope::Namespace, deployments: workloads::check, replica_sets: workloads::check);
-        kinds!(decode, Scope::Namespace, stateful_sets: workloads::check, jobs: workloads::check);
-        kinds!(decode, Scope::Namespace, replication_controllers: workloads::check);
+        kinds!(apply, decode_strictly, Scope::Cluster, pools: pool_rules::check);
+        kinds!(apply, decode, Scope::Namespace, claims, jobs: workloads::check);
+        kinds!(store, decode_strictly, Scope::Cluster, profiles, machines);
+        kinds!(store, decode, Scope::Cluster, nodes, namespaces, volumes, storage_classes, csi_nodes, attachments);
+        kinds!(store, decode, Scope::Cluster, priority_classes, runtime_classes);
+        kinds!(store, decode, Scope::Namespace, leases, daemon_sets, budgets, limit_ranges);
+        kinds!(store, decode, Scope::Namespace, deployments: workloads::check, replica_sets: workloads::check);
+        kinds!(store, decode, Scope::Namespace, stateful_sets: workloads::check, replication_controllers: workloads::check);
         if document.group().ends_with(cluster_api::keys::GROUP) {
             self.count_mappings(document)?;
             return document.add_to(&mut self.cluster_api);
@@ -94,6 +96,7 @@ impl Objects {
         if document.group() == NodePool::group(&()) && !is_record {
             bail!("kind: write NodePool, NodeProfile or Machine");
         }
+        self.replica_ranges.note(document);
         if uncounted::makes_pods(document) {
             self.uncounted.push(document.title());
         }
@@ -117,6 +120,15 @@ fn holds<K: Resource<DynamicType = ()>>(_: &Table<K>, document: &Document) -> bo
 fn store<K: Resource>(table: &mut Table<K>, mut object: K, scope: Scope) -> Result<&K> {
     let key = complete_name(object.meta_mut(), scope, table.len())?;
     Ok(table.entry(key).insert_entry(object).into_mut())
+}
+
+/// An object with a UID is from a dump, and whole.
+fn apply<K: Resource + FilledIn>(table: &mut Table<K>, mut object: K, scope: Scope) -> Result<&K> {
+    let key = complete_name(object.meta_mut(), scope, table.len())?;
+    if let Some(stored) = table.remove(&key).filter(|_| object.meta().uid.is_none()) {
+        object.keep_from(stored);
+    }
+    store(table, object, scope)
 }
 
 /// Fills in what the API server would, and returns the object's key. `unique` ends a name that is generated.

@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
-use serde_saphyr::NonFiniteFloatPolicy;
+use serde_saphyr::{NonFiniteFloatPolicy, UserMessageFormatter};
 
 use super::{json_text::JsonText, large_yaml};
 
@@ -89,9 +89,12 @@ pub fn parse_yaml_with<T: DeserializeOwned>(text: &str, too_large: NonFiniteFloa
         // kubectl reads a file mode such as 0644 as octal.
         legacy_octal_numbers: true,
         non_finite_float_policy: too_large,
+        // A Secret's key need not be text, and no plan reads it.
+        ignore_binary_tag_for_string: true,
         // The file may hold Secrets.
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| anyhow!("it is not valid YAML: {}", error.without_snippet()))
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        anyhow!("it is not valid YAML: {}", error.without_snippet().render_with_formatter(&UserMessageFormatter))
+    })
 }

@@ -16,8 +16,8 @@ pub struct Desired<'w> {
     pub count: i32,
     pub template: Option<&'w core::PodTemplateSpec>,
     pub selector: Option<&'w LabelSelector>,
-    /// A label with which its controller tells its pods from others.
-    pub controller_label: Option<&'static str>,
+    /// Labels with which its controller tells its pods from others.
+    pub controller_labels: &'static [&'static str],
     pub first_ordinal: i32,
     pub claims: &'w [core::PersistentVolumeClaim],
 }
@@ -27,7 +27,7 @@ pub trait Workload: Resource<DynamicType = ()> + Sized {
 }
 
 const PLAIN: Desired =
-    Desired { count: 1, template: None, selector: None, controller_label: None, first_ordinal: 0, claims: &[] };
+    Desired { count: 1, template: None, selector: None, controller_labels: &[], first_ordinal: 0, claims: &[] };
 
 impl Workload for apps::Deployment {
     fn desired(&self) -> Option<Desired<'_>> {
@@ -37,7 +37,7 @@ impl Workload for apps::Deployment {
             count: spec.replicas.unwrap_or(1),
             template,
             selector,
-            controller_label: Some("pod-template-hash"),
+            controller_labels: &["pod-template-hash"],
             ..PLAIN
         })
     }
@@ -69,7 +69,7 @@ impl Workload for apps::StatefulSet {
             count: spec.replicas.unwrap_or(1),
             template: Some(&spec.template),
             selector: Some(&spec.selector),
-            controller_label: Some("controller-revision-hash"),
+            controller_labels: &["controller-revision-hash"],
             first_ordinal: spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0),
             claims: spec.volume_claim_templates.as_deref().unwrap_or_default(),
         })
@@ -79,7 +79,12 @@ impl Workload for apps::StatefulSet {
 impl Workload for batch::Job {
     fn desired(&self) -> Option<Desired<'_>> {
         let template = Some(&self.spec.as_ref()?.template);
-        Some(Desired { count: job_width(self).max(0), template, controller_label: Some("job-name"), ..PLAIN })
+        Some(Desired {
+            count: job_width(self).max(0),
+            template,
+            controller_labels: &["job-name", "batch.kubernetes.io/job-name"],
+            ..PLAIN
+        })
     }
 }
 

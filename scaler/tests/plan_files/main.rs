@@ -1,6 +1,7 @@
 //! `muster plan -f` and `muster why -f`, through the real binary and with an empty environment.
 #![cfg(test)]
 
+mod as_applied;
 mod plan;
 mod why;
 

@@ -212,6 +212,11 @@ fn a_budget_without_a_status_is_counted_from_its_pods() {
             [if blocks { "DisruptionBudget" } else { "NotIdleLongEnough" }],
             "{rule}"
         );
+        let zeros = "status: {currentHealthy: 0, desiredHealthy: 0, disruptionsAllowed: 0, expectedPods: 0}, spec:";
+        let dry_run = budget.replace("spec:", zeros);
+        let same =
+            plan_with(&[&node("bought"), &node("own"), machine, &db("db-0", "bought"), &db("db-1", "own"), &dry_run]);
+        assert_eq!(each(&same, "keep", "reason"), each(&plan, "keep", "reason"), "{rule}");
     }
 }
 

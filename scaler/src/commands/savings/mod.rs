@@ -53,6 +53,11 @@ async fn of_files(input: &InputFlags) -> Result<Estimate> {
     if files.hetzner.catalog.server_types.is_empty() {
         files.hetzner.catalog = input.read_catalog().await?;
     }
+    let waiting = files.cluster.pods.values().filter(|pod| pod.node().is_none()).count();
+    if waiting > 0 {
+        let pods = muster_model::counted(waiting, "pod");
+        files.warnings.push(format!("this leaves out {pods} without a node: `muster plan` shows what new pods cost"));
+    }
     let mut estimate = estimate(files.cluster, &files.settings, &files.hetzner, &[], input.now());
     estimate.warnings.extend(files.warnings);
     Ok(estimate)

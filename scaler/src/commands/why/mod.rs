@@ -12,7 +12,7 @@ use anyhow::Result;
 use self::answer::Answer;
 use super::{
     console::{self, Format},
-    input::InputFlags,
+    input::{Input, InputFlags},
 };
 
 #[derive(clap::Args)]
@@ -52,6 +52,9 @@ fn subject(text: &str) -> Result<(Kind, String), &'static str> {
 
 pub async fn run(args: Args) -> Result<()> {
     let input = args.input.read().await?;
+    if let Input::Files(files) = &input {
+        files.warnings.iter().for_each(|warning| console::warn(warning));
+    }
     let snapshot = input.snapshot(args.input.now());
     let plan = muster_daemon::plan(&snapshot, 0);
     let mut answer = match &args.subject {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use hyper_util::rt::TokioExecutor;
 use kube::{
     Client, Config,
@@ -35,14 +35,20 @@ impl Connection {
         Ok(match &self.kubeconfig {
             Some(path) => {
                 let unusable = || format!("cannot use the kubeconfig {}", path.display());
-                let file = Kubeconfig::read_from(path).with_context(unusable)?;
+                let file = Kubeconfig::read_from(path).map_err(without_excerpt).with_context(unusable)?;
                 Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.with_context(unusable)?
             }
-            None => {
-                Config::infer().await.context("there is no cluster to work on: give --kubeconfig, or set KUBECONFIG")?
-            }
+            None => Config::infer()
+                .await
+                .map_err(without_excerpt)
+                .context("there is no cluster to work on: give --kubeconfig, or set KUBECONFIG")?,
         })
     }
+}
+
+/// After its first line, an error in YAML quotes the file, whose lines hold credentials.
+fn without_excerpt(error: impl std::error::Error) -> anyhow::Error {
+    anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }
 
 fn connect(config: Config) -> Result<Client> {

@@ -35,3 +35,14 @@ fn the_manifests_are_built_in_and_the_policies_come_before_the_rights() {
     assert_eq!((code, first("ValidatingAdmissionPolicy")), (Some(0), 0));
     assert!(first("CustomResourceDefinition") < first("Namespace") && first("Namespace") < first("RoleBinding"));
 }
+
+#[test]
+fn a_malformed_kubeconfig_is_not_quoted() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "users:\n- name: admin\n  user:\n    token: hidden\n   client-key-data: hidden\n").unwrap();
+    let (muster, path) = (env!("CARGO_BIN_EXE_muster"), file.path().to_str().unwrap());
+    let by_variable = output("/usr/bin/env", &[&format!("KUBECONFIG={path}"), muster, "tickets"]);
+    for (code, said) in [output(muster, &["tickets", "--kubeconfig", path]), by_variable] {
+        assert!(code == Some(1) && said.contains("line 5") && !said.contains("hidden"), "{said}");
+    }
+}

@@ -50,6 +50,9 @@ async fn the_chart_needs_two_values_discovers_the_rest_and_leaves_servers_when_u
     let line = shell.run("env -u MUSTER_AGENT_URL -u MUSTER_AGENT_SHA256 muster invite --pool workers").await;
     assert!(line.contains("/namespaces/autoscaling/services/muster:http/"), "{line}");
 
+    let refusal = shell.try_run("muster kubeconfig").await.unwrap_err();
+    assert!(refusal.contains("would take them from autoscaling/"), "{refusal}");
+
     shell.run("helm uninstall pools -n autoscaling").await;
     assert_eq!((lab.list("machines").await.len(), lab.list("nodepools").await.len(), lab.servers().len()), (2, 1, 1));
     shell.run(&format!("{} --set clusterName=shop --take-ownership", install.replace("pools", "again"))).await;

@@ -119,7 +119,9 @@ impl Bootstrap<'_> {
         } else {
             String::new()
         };
-        Ok(format!("echo {} | $(command -v sudo) {variable}{command} {arguments}", ticket.expose_secret()).into())
+        // In the user's own shell, `command -v` would print an alias.
+        let sudo = "$(sh -c 'command -v sudo')";
+        Ok(format!("echo {} | {sudo} {variable}{command} {arguments}", ticket.expose_secret()).into())
     }
 
     fn quoted_arguments(&self) -> Result<String> {

@@ -51,18 +51,28 @@ pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
 /// While an order is open, its ticket is the only record that it was sent.
 pub fn are_tickets_spent(machine: &MachineInfo) -> bool {
     let is_order_open = matches!(machine.server.state, ServerState::Ordering(_)) || machine.server.may_get_another;
-    machine.has_joined() || (machine.phase.is_drained() && !is_order_open)
+    // A pause holds the Machine back, but does not keep its invitation open.
+    let is_withdrawn = machine.is_deleted() && !machine.is_bought();
+    machine.has_joined() || is_withdrawn || (machine.phase.is_drained() && !is_order_open)
 }
 
 /// Fills in what neither `muster invite` nor a reusable ticket can know. The agent waits for it.
 fn complete_invitation(machine: &MachineInfo, spec: &mut MachineSpec) {
-    let Some(pool) = machine.pool.filter(|_| spec.cloud_controller.is_none()) else { return };
-    let control_plane = &machine.snapshot.control_plane;
-    let own = spec.additions.clone().unwrap_or_default();
-    spec.node = pool.spec.node.with(&own.labels, &own.taints);
-    spec.node.labels.insert(keys::POOL.into(), spec.pool.clone());
-    spec.cloud_controller = Some(control_plane.cloud_controller);
-    spec.cluster_version.clone_from(&control_plane.version);
+    let Some(pool) = machine.pool else { return };
+    let is_awaited = spec.cloud_controller.is_none();
+    if is_awaited {
+        let control_plane = &machine.snapshot.control_plane;
+        spec.cloud_controller = Some(control_plane.cloud_controller);
+        spec.cluster_version.clone_from(&control_plane.version);
+    }
+    // Once there is a Node, these are the record of what it was given. Until an agent reports, they follow the pool.
+    let is_record =
+        machine.snapshot.cluster.nodes.contains_key(machine.node_name) && spec.node.labels.contains_key(keys::POOL);
+    if !is_record && (is_awaited || machine.stored.stage().is_none()) {
+        let own = spec.additions.clone().unwrap_or_default();
+        spec.node = pool.spec.node.with(&own.labels, &own.taints);
+        spec.node.labels.insert(keys::POOL.into(), spec.pool.clone());
+    }
 }
 
 fn note_rescale(rescale: &Rescale, purchase: &mut Purchase, now: Time) {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -9,6 +9,7 @@ use kube::{
     runtime::wait::await_condition,
 };
 use muster_daemon::cluster;
+use muster_shared::k3s::is_local_url;
 use serde_json::json;
 
 use super::manifests::MANIFESTS;
@@ -28,11 +29,17 @@ pub struct Args {
     #[command(flatten)]
     connection: Connection,
     /// Where the scaler reaches the API server [default: as in your own kubeconfig]
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_parser = https_address)]
     server: Option<String>,
     /// In a management cluster: give only the rights to scale the MachineDeployments of this namespace
     #[arg(long, value_name = "NAMESPACE", value_parser = host_label)]
     cluster_api_namespace: Option<String>,
+}
+
+/// Unlike a k3s server's, it may have a path, as behind a proxy.
+fn https_address(text: &str) -> Result<String, &'static str> {
+    let is_https = reqwest::Url::parse(text).is_ok_and(|url| url.scheme() == "https");
+    if is_https { Ok(text.into()) } else { Err("write it as https://HOST:6443") }
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -43,13 +50,21 @@ pub async fn run(args: Args) -> Result<()> {
         Some(_) => (for_cluster_api(namespace), "a service account and the Role muster:cluster-api"),
         None => (MANIFESTS.map(String::from).to_vec(), "Muster's CRDs, RBAC and policies"),
     };
-    for manifest in manifests {
-        for object in serde_saphyr::from_str_multiple::<DynamicObject, Vec<_>>(&manifest)? {
-            apply(&client, object).await?;
-        }
+    let objects: Vec<DynamicObject> = serde_saphyr::from_str_multiple(&manifests.join("\n---\n"))?;
+    for binding in objects.iter().filter(|object| object.data.get("subjects").is_some()) {
+        check_takes_no_rights(&client, binding).await?;
+    }
+    for object in objects {
+        apply(&client, object).await?;
     }
     let token = token(&client, namespace).await?;
     eprintln!("Applied {what}. To revoke this kubeconfig: kubectl -n {namespace} delete secret {SECRET}");
+    let server = args.server.unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into());
+    if is_local_url(&server) {
+        super::console::warn(&format!(
+            "{server} leads to this cluster only from here: give --server for a scaler elsewhere"
+        ));
+    }
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -57,7 +72,7 @@ pub async fn run(args: Args) -> Result<()> {
         "contexts": [{"name": "muster", "context": {"cluster": "muster", "user": "muster"}}],
         "users": [{"name": "muster", "user": {"token": token}}],
         "clusters": [{"name": "muster", "cluster": {
-            "server": args.server.unwrap_or_else(|| config.cluster_url.to_string().trim_end_matches('/').into()),
+            "server": server,
             "certificate-authority-data": BASE64_STANDARD.encode(cluster::ca_bundle(&client).await?),
         }}],
     });
@@ -72,17 +87,43 @@ fn for_cluster_api(namespace: &str) -> Vec<String> {
     vec![account.to_string(), rights.replace(CLUSTER_API_NAMESPACE, &format!("{namespace:?}"))]
 }
 
-async fn apply(client: &Client, object: DynamicObject) -> Result<()> {
+/// With its kind.
+fn api_of(client: &Client, object: &DynamicObject) -> Result<(Api<DynamicObject>, String)> {
     let kind = GroupVersionKind::try_from(object.types.as_ref().context("a manifest has no kind")?)?;
-    let (resource, name) = (ApiResource::from_gvk(&kind), object.name_any());
-    let api: Api<DynamicObject> = match object.namespace() {
+    let resource = ApiResource::from_gvk(&kind);
+    let api = match object.namespace() {
         Some(namespace) => Api::namespaced_with(client.clone(), &namespace, &resource),
         None => Api::all_with(client.clone(), &resource),
     };
+    Ok((api, kind.kind))
+}
+
+/// Applying a binding replaces its subjects, and a scaler that the chart installed may be among them.
+async fn check_takes_no_rights(client: &Client, binding: &DynamicObject) -> Result<()> {
+    let ((api, kind), name) = (api_of(client, binding)?, binding.name_any());
+    let present = api.get_opt(&name).await;
+    let present =
+        present.with_context(|| format!("cannot read the {kind} {name}: run this once as the cluster's admin"))?;
+    let kept = service_accounts(binding);
+    if let Some(other) = present.iter().flat_map(service_accounts).find(|account| !kept.contains(account)) {
+        bail!(
+            "nothing was applied, since giving the rights of the {kind} {name} would take them from {other}: \
+             check which cluster the kubeconfig names, or uninstall that scaler first"
+        );
+    }
+    Ok(())
+}
+
+/// As `namespace/name`.
+fn service_accounts(binding: &DynamicObject) -> Vec<String> {
+    let subjects = binding.data["subjects"].as_array().into_iter().flatten();
+    subjects.filter_map(|it| Some(format!("{}/{}", it["namespace"].as_str()?, it["name"].as_str()?))).collect()
+}
+
+async fn apply(client: &Client, object: DynamicObject) -> Result<()> {
+    let ((api, kind), name) = (api_of(client, &object)?, object.name_any());
     let applied = api.patch(&name, &PatchParams::apply("muster").force(), &Patch::Apply(&object)).await;
-    applied
-        .map(drop)
-        .with_context(|| format!("cannot apply the {} {name}: run this once as the cluster's admin", kind.kind))
+    applied.map(drop).with_context(|| format!("cannot apply the {kind} {name}: run this once as the cluster's admin"))
 }
 
 /// A token in a Secret, unlike a requested one, does not expire under a scaler that cannot renew it.

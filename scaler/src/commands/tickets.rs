@@ -78,7 +78,11 @@ pub async fn run(args: Args) -> Result<()> {
     let ours = ListParams::default().labels(keys::POOL).fields("type=bootstrap.kubernetes.io/token");
     let secrets = Api::<Secret>::namespaced(client.clone(), ticket::NAMESPACE).list(&ours).await;
     let secrets = secrets.context("listing tickets, which takes the right to list Secrets in kube-system")?;
-    let machines = loose_machines(&client).list(&ListParams::default()).await.context("listing Machines")?;
+    let machines = match loose_machines(&client).list(&ListParams::default()).await {
+        // Muster has been uninstalled.
+        Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
+        listed => listed.context("listing Machines")?.items,
+    };
     let machines: Vec<Machine> = machines.iter().filter_map(|it| parse_own(serde_json::json!(it)).ok()).collect();
     let mut entries: Vec<_> = secrets.iter().filter_map(|secret| Entry::new(secret, &machines)).collect();
 

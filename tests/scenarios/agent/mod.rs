@@ -7,6 +7,7 @@ mod leaving;
 mod profile;
 mod returning;
 mod servers;
+mod tickets;
 
 use std::sync::Arc;
 

@@ -56,6 +56,19 @@ pub async fn run(args: Args) -> Result<()> {
         live.settings.cluster_name.is_some() || project.servers.values().any(|server| owner.has(server)),
         "no server says yet what the scaler calls this cluster: give its --cluster-name"
     );
+    if let Some(name) = live.scaler.settings.as_ref().and_then(|settings| settings.cluster_name.as_ref()) {
+        ensure!(
+            *name == owner.cluster_name,
+            "the scaler calls this cluster {name}, and would disown servers that are labelled {}: leave out --cluster-name",
+            owner.cluster_name
+        );
+    }
+    if let Some(pool) = &args.pool {
+        ensure!(
+            live.cluster.pools.contains_key(pool),
+            "there is no NodePool {pool} that can be read: see `kubectl get nodepools`"
+        );
+    }
     let mut servers = hetzner.servers(Filter::Having(keys::NODE_GROUP)).await.context("cannot list the servers")?;
     servers
         .retain(|server| args.node_group.is_none() || server.labels.get(keys::NODE_GROUP) == args.node_group.as_ref());

@@ -26,6 +26,11 @@ pub fn new_name(pool: &str) -> String {
     format!("{pool}-{}", muster_planner::random_suffix(&mut fastrand::Rng::new()))
 }
 
+pub struct Invited {
+    pub machine: Machine,
+    pub warning: Option<String>,
+}
+
 /// Creates the Machine, or lets one whose node has lost its place in the cluster join again.
 pub async fn create_or_renew(
     client: &Client,
@@ -33,7 +38,7 @@ pub async fn create_or_renew(
     pool: &str,
     additions: Additions,
     ticket: &Ticket,
-) -> Result<()> {
+) -> Result<Invited> {
     let machines = Api::<Machine>::all(client.clone());
     let additions = Some(additions).filter(|additions| *additions != Additions::default());
     let node = Api::<Node>::all(client.clone()).get_opt(name).await.with_context(|| format!("reading Node {name}"))?;
@@ -47,7 +52,7 @@ pub async fn create_or_renew(
         let mut machine = Machine::new(name, spec);
         machine.labels_mut().insert(keys::POOL.into(), pool.into());
         let created = machines.create(&PostParams::default(), &machine).await;
-        return created.map(drop).with_context(|| format!("creating Machine {name}"));
+        return Ok(Invited { machine: created.with_context(|| format!("creating Machine {name}"))?, warning: None });
     };
     check_renewable(&known, pool)?;
     ensure!(
@@ -58,7 +63,11 @@ pub async fn create_or_renew(
     // The report goes first: a stage from the last join would pass for proof of this one.
     let (options, subject) = (PatchParams::default(), || format!("inviting Machine {name} again"));
     machines.patch_status(name, &options, &Patch::Merge(json!({"status": null}))).await.with_context(subject)?;
-    let mut spec = json!({"tickets": [ticket.id()], "joinedAt": null, "readyAt": null});
+    // The cluster may have been upgraded since, and the name have gone to other hardware.
+    // Without these two fields, the agent waits until the scaler has looked again.
+    let mut spec = json!({
+        "tickets": [ticket.id()], "joinedAt": null, "readyAt": null, "cloudController": null, "inProject": null,
+    });
     if let Some(Additions { labels, taints }) = additions {
         let earlier = known.spec.additions.iter().flat_map(|earlier| earlier.labels.keys());
         spec["additions"] = json!({"labels": labels, "taints": taints});
@@ -74,7 +83,10 @@ pub async fn create_or_renew(
             delete_ticket(client, replaced).await?;
         }
     }
-    Ok(())
+    let warning = node.filter(|_| known.spec.joined_at.is_some()).map(|_| {
+        format!("Node {name} still exists. If the machine was reinstalled, first `kubectl delete node {name}`.")
+    });
+    Ok(Invited { machine: known, warning })
 }
 
 async fn find(client: &Client, name: &str) -> Result<Option<Machine>> {

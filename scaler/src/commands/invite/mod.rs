@@ -4,8 +4,11 @@ use std::{io::Write, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Secret, Service};
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use k8s_openapi::{
+    api::core::v1::{Secret, Service},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use muster_daemon::{
     cluster::ca_bundle,
     download::{AgentDownload, AgentService},
@@ -60,7 +63,7 @@ pub struct Args {
     /// Set and keep a default route through this address, for a machine with no public IPv4
     #[arg(long, value_name = "IP")]
     gateway: Option<Ipv4Addr>,
-    /// A k3s server as the machine reaches it; may be repeated [default: the kubeconfig's, and all that the cluster has]
+    /// A k3s server as the machine reaches it; may be repeated [default: the kubeconfig's, the scaler's, and all that the cluster has]
     #[arg(long, env = "MUSTER_SERVER_URL", value_name = "URL", value_parser = crate::flags::https_url)]
     server_url: Vec<String>,
     #[command(flatten)]
@@ -99,36 +102,45 @@ pub async fn run(mut args: Args) -> Result<()> {
     );
     let additions = args.additions()?;
     let client = args.connection.client().await?;
-    check_pool(&client, pool).await?;
+    let pool_as_owner = check_pool(&client, pool).await?;
+    let scaler = RunningScaler::read(&client).await;
     if args.agent.url.is_none() && args.agent.service.is_none() {
-        args.agent.service = installed_service(&client).await?;
+        args.agent.service = installed_service(&client, &scaler).await?;
     }
 
     let name = if args.reusable { None } else { Some(args.name.clone().unwrap_or_else(|| machine::new_name(pool))) };
     let ca_bundle = ca_bundle(&client).await?;
     let ticket = Ticket::mint(&ca_bundle)?;
+    let servers = servers::Servers::find(&client).await?;
+    if args.server_url.is_empty() {
+        let own = args.connection.config().await?.cluster_url.to_string();
+        args.server_url = servers.urls(&own, scaler.settings.and_then(|settings| settings.server_url))?;
+    }
     // Before anything is written, so that a mistake in the arguments leaves nothing behind.
-    let text = args.render(&client, &ca_bundle, &ticket, name.as_deref(), &additions).await?;
+    let text = args.render(&servers, &ca_bundle, &ticket, name.as_deref(), &additions)?;
 
-    let warning = routes::warning(&client).await;
+    let mut warnings = Vec::from_iter(routes::warning(&client).await);
     let expires = ttl.after(Timestamp::now());
-    let secret = match &name {
+    let (mut secret, owner) = match &name {
         Some(name) => {
-            machine::create_or_renew(&client, name, pool, additions, &ticket).await?;
-            ticket.to_secret(pool, name, expires)
+            let invited = machine::create_or_renew(&client, name, pool, additions, &ticket).await?;
+            warnings.extend(invited.warning);
+            (ticket.to_secret(pool, name, expires), invited.machine.owner_ref(&()))
         }
-        None => ticket.to_reusable_secret(pool, "any machine", expires),
+        None => (ticket.to_reusable_secret(pool, "any machine", expires), pool_as_owner),
     };
+    // A credential must not outlive what it is for, even if no scaler runs.
+    secret.owner_references_mut().extend(owner);
     let created = Api::<Secret>::namespaced(client, ticket::NAMESPACE).create(&PostParams::default(), &secret).await;
     created.with_context(|| format!("creating the Secret of ticket {} in {}", ticket.id(), ticket::NAMESPACE))?;
 
-    args.explain(&ticket, name.as_deref(), expires, warning);
+    args.explain(&ticket, name.as_deref(), expires, warnings);
     super::console::print(text.expose_secret())
 }
 
 /// The Service that the chart makes, in the scaler's namespace.
-async fn installed_service(client: &Client) -> Result<Option<AgentService>> {
-    let namespace = RunningScaler::read(client).await.namespace.unwrap_or_else(|| "muster-system".into());
+async fn installed_service(client: &Client, scaler: &RunningScaler) -> Result<Option<AgentService>> {
+    let namespace = scaler.namespace.clone().unwrap_or_else(|| "muster-system".into());
     let service = AgentService { namespace, name: "muster".into(), port: "http".into() };
     let found = Api::<Service>::namespaced(client.clone(), &service.namespace).get_metadata_opt(&service.name).await;
     let found = found.context("looking for the scaler's Service: pass --agent-url or --agent-service")?;
@@ -137,14 +149,14 @@ async fn installed_service(client: &Client) -> Result<Option<AgentService>> {
     Ok(if serves_agent { Some(service) } else { None })
 }
 
-async fn check_pool(client: &Client, name: &str) -> Result<()> {
+async fn check_pool(client: &Client, name: &str) -> Result<Option<OwnerReference>> {
     let pools = Api::<NodePool>::all(client.clone());
     let found = pools.get_metadata_opt(name).await.with_context(|| format!("reading NodePool {name}"))?;
     let pool = found.with_context(|| {
         format!("there is no NodePool {name}: see `kubectl get nodepools`, or create it; `spec: {{}}` is enough")
     })?;
     ensure!(pool.metadata.deletion_timestamp.is_none(), "NodePool {name} is being deleted: choose another pool");
-    Ok(())
+    Ok(pool.owner_ref(&()))
 }
 
 impl Args {
@@ -163,19 +175,14 @@ impl Args {
         Ok(Additions { labels, taints: self.taints.clone() })
     }
 
-    async fn render(
+    fn render(
         &self,
-        client: &Client,
+        servers: &servers::Servers,
         ca_bundle: &[u8],
         ticket: &Ticket,
         name: Option<&str>,
         own: &Additions,
     ) -> Result<SecretString> {
-        let servers = servers::Servers::find(client).await?;
-        let mut urls = self.server_url.clone();
-        if urls.is_empty() {
-            urls = servers.urls(&self.connection.config().await?.cluster_url.to_string())?;
-        }
         let mut arguments = Vec::new();
         match name {
             Some(name) => arguments.push(format!("--name={name}")),
@@ -188,12 +195,12 @@ impl Args {
         arguments.extend(self.provider_id.iter().map(|id| format!("--provider-id={id}")));
         arguments.extend(servers.peers.iter().map(|peer| format!("--peer={peer}")));
         let agent = self.agent.source(ca_bundle);
-        let bootstrap = Bootstrap { ticket, servers: urls, arguments, agent, gateway: self.gateway };
+        let bootstrap = Bootstrap { ticket, servers: self.server_url.clone(), arguments, agent, gateway: self.gateway };
         if self.user_data { bootstrap.script(None, DOWNLOAD_TIMEOUT) } else { bootstrap.line() }
     }
 
     /// On standard error, so that standard output can go to a file or to Terraform.
-    fn explain(&self, ticket: &Ticket, name: Option<&str>, expires: Timestamp, warning: Option<String>) {
+    fn explain(&self, ticket: &Ticket, name: Option<&str>, expires: Timestamp, warnings: Vec<String>) {
         let (id, pool, who) = (ticket.id(), &self.pool, name.unwrap_or("any machine"));
         let mut notes = vec![format!("Ticket {id} lets {who} join pool {pool} until {expires:.0}.")];
         if self.reusable {
@@ -204,7 +211,12 @@ impl Args {
                 "The machine needs the agent's package, since there is no --agent-url or --agent-service.".into(),
             );
         }
-        notes.extend(warning);
+        if self.gateway.is_some() && self.agent.url.is_some() && !self.user_data {
+            notes.push(
+                "This downloads the agent before it sets the route. If there is none yet, use --user-data.".into(),
+            );
+        }
+        notes.extend(warnings);
         notes.push(if self.user_data { "Use this as user data:" } else { "Paste this on the machine:" }.into());
         let _ = writeln!(std::io::stderr(), "{}\n", notes.join("\n"));
     }

@@ -47,12 +47,12 @@ impl Servers {
     /// Which of them a firewall lets the machine reach cannot be told from here, so it gets them all.
     ///
     /// First comes the operator's own address, unless that is a tunnel, a proxy's path or k3s's 127.0.0.1.
-    pub fn urls(&self, kubeconfig: &str) -> Result<Vec<String>> {
+    /// `of_scaler` is the one that bought servers are given, which is often a load balancer's.
+    pub fn urls(&self, kubeconfig: &str, of_scaler: Option<String>) -> Result<Vec<String>> {
         let is_usable = |url: &Url| url.scheme() == "https" && url.path() == "/" && !is_local_url(url.as_str());
         let own = Url::parse(kubeconfig).ok().filter(is_usable).map(|url| url.origin().ascii_serialization());
         let mut urls = Vec::from_iter(own);
-        for address in &self.addresses {
-            let url = format!("https://{address}");
+        for url in of_scaler.into_iter().chain(self.addresses.iter().map(|address| format!("https://{address}"))) {
             if !urls.contains(&url) && urls.len() < MOST_URLS {
                 urls.push(url);
             }
@@ -95,12 +95,12 @@ mod tests {
         let servers = Servers::new(advertised.into(), &[node]);
         let theirs = ["https://10.0.0.2:6443", "https://10.0.0.3:6443", "https://203.0.113.2:6443"];
 
-        let urls = servers.urls("https://k3s.example.com:6443/").unwrap();
-        assert_eq!(urls, [&["https://k3s.example.com:6443"], &theirs[..]].concat());
+        let urls = servers.urls("https://k3s.example.com:6443/", Some("https://10.0.0.9:6443".into())).unwrap();
+        assert_eq!(urls, [&["https://k3s.example.com:6443", "https://10.0.0.9:6443"], &theirs[..]].concat());
         for own in ["https://127.0.0.1:6443/", "https://[::1]:6443/", "https://rancher.example.com/k8s/clusters/c-1"] {
-            assert_eq!(servers.urls(own).unwrap(), theirs);
+            assert_eq!(servers.urls(own, None).unwrap(), theirs);
         }
         let unknown = Servers::new(Vec::new(), &[]);
-        assert!(unknown.urls("https://localhost:6443/").unwrap_err().to_string().contains("--server-url"));
+        assert!(unknown.urls("https://localhost:6443/", None).unwrap_err().to_string().contains("--server-url"));
     }
 }

@@ -142,7 +142,7 @@ spec:
               hetzner:
                 description: >-
                   What to buy at Hetzner. Without this or `clusterAPI`, the pool holds joined
-                  machines only.
+                  machines only. Changes apply to new servers.
                 nullable: true
                 properties:
                   addresses:

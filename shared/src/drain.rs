@@ -160,10 +160,15 @@ fn is_critical(pod: &Pod) -> bool {
     pod.spec.as_ref().and_then(|spec| spec.priority).is_some_and(|priority| priority >= CRITICAL_PRIORITY)
 }
 
+/// Longhorn lets it go only once every volume has detached, also a critical pod's.
+fn is_instance_manager(pod: &Pod) -> bool {
+    pod.owner_references().iter().any(|owner| owner.kind == "InstanceManager")
+}
+
 /// The pods to evict now: ordinary ones, and critical ones once no ordinary one is left to depend on them.
 fn next_wave(remaining: &[Pod]) -> Vec<&Pod> {
-    let critical_turn = remaining.iter().all(is_critical);
-    let due = |pod: &&Pod| is_critical(pod) == critical_turn && pod.metadata.deletion_timestamp.is_none();
+    let critical_turn = remaining.iter().all(|pod| is_critical(pod) || is_instance_manager(pod));
+    let due = |pod: &&Pod| (critical_turn || !is_critical(pod)) && pod.metadata.deletion_timestamp.is_none();
     remaining.iter().filter(due).collect()
 }
 
@@ -254,6 +259,15 @@ mod tests {
         assert_eq!(names(next_wave(&[dns.clone(), pod("web", 0, json!({}))])), ["web"]);
         assert!(next_wave(&[dns.clone(), stopping]).is_empty());
         assert_eq!(names(next_wave(&[dns])), ["dns"]);
+    }
+
+    #[test]
+    fn a_critical_pod_does_not_wait_for_the_instance_manager_that_waits_for_its_volume() {
+        let owner = json!({"apiVersion": "longhorn.io/v1beta2", "kind": "InstanceManager", "name": "m", "uid": "1"});
+        let manager = pod("manager", 1_000_000_000, json!({"ownerReferences": [owner]}));
+        let pods = [manager, pod("traefik", CRITICAL_PRIORITY, json!({})), pod("web", 0, json!({}))];
+        assert_eq!(names(next_wave(&pods)), ["manager", "web"]);
+        assert_eq!(names(next_wave(&pods[..2])), ["manager", "traefik"]);
     }
 
     #[test]

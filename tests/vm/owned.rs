@@ -131,7 +131,7 @@ async fn leaving_removes_everything_but_peoples_data(world: &World, guest: &Gues
         ls -d /etc/muster /etc/rancher /var/lib/muster /var/lib/kubelet /run/k3s /run/flannel \
             /sys/class/net/cni0 /sys/class/net/flannel.1 \
             /etc/systemd/system/k3s* /etc/systemd/system/*.wants/*agent.service /etc/systemd/logind.conf.d/* 2>/dev/null
-        (iptables-save; ip6tables-save) | grep -E 'KUBE-[A-Z]+ |FLANNEL-|CNI-DN-'
+        (iptables-save; ip6tables-save) | grep -E 'KUBE-|FLANNEL-|CNI-DN-'
         pidof muster-agent kubelet kube-proxy flanneld containerd containerd-shim-runc-v2";
     assert_eq!(guest.try_shell(&format!("set +e; {leftovers}")).await.unwrap().stdout, "");
     guest.shell(&format!("iptables --check {OWN_RULE}")).await.unwrap();

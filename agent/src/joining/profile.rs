@@ -1,6 +1,6 @@
 //! The NodeProfile's files, registries and extra k3s configuration.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use muster_shared::resources::{DEFAULT_PROFILE, NodeProfile, NodeProfileSpec, ProfileFile, Registries, SecretName};
@@ -21,27 +21,10 @@ pub async fn fetch(cluster: &Cluster, name: &str) -> Result<NodeProfileSpec> {
         None if name == DEFAULT_PROFILE => NodeProfileSpec::default(),
         None => bail!(Refusal(format!("there is no NodeProfile {name}: create it, or change the pool's node.profile"))),
     };
-    check(&spec).map_err(|error| Refusal(format!("NodeProfile {name}: {error}")))?;
+    if let Some(fault) = spec.fault() {
+        bail!(Refusal(format!("NodeProfile {name}: {fault}")));
+    }
     Ok(spec)
-}
-
-fn check(profile: &NodeProfileSpec) -> Result<()> {
-    for key in profile.k3s_config.keys() {
-        let remedy = match key.trim_end_matches('+') {
-            "server" | "token" | "token-file" | "node-name" | "with-node-id" => "the agent sets it",
-            "node-label" | "node-taint" => "put it under node in the NodePool, where the scaler can plan with it",
-            "vpn-auth" => "it holds a secret, so use vpn-auth-file and a file with contentFrom",
-            "private-registry" if profile.registries.is_some() => "registries sets it",
-            _ => continue,
-        };
-        bail!("remove {key} from k3sConfig: {remedy}");
-    }
-    for ProfileFile { path, .. } in &profile.files {
-        let is_plain =
-            path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|p| !["", ".", ".."].contains(&p)));
-        ensure!(is_plain, "write the path {path:?} in full, without . or ..");
-    }
-    Ok(())
 }
 
 pub async fn apply(host: &Host, cluster: &Cluster, profile: &NodeProfileSpec) -> Result<()> {
@@ -129,16 +112,5 @@ mod tests {
         let given = ["serialize-image-pulls", "max-pods=50", "--config", "/etc/kubelet.yaml"];
         let expected = ["serialize-image-pulls=true", "max-pods=50", "--config", "/etc/kubelet.yaml"];
         assert_eq!(given.map(|argument| with_value(argument.into())), expected);
-    }
-
-    #[test]
-    fn a_profile_cannot_take_over_the_nodes_identity_or_leave_the_root() {
-        let check = |spec| check(&serde_json::from_value(spec).unwrap()).map_err(|error| error.to_string());
-        assert!(check(json!({"k3sConfig": {"kubelet-arg+": ["max-pods=50"], "flannel-iface": "wg0"}})).is_ok());
-        assert!(check(json!({"k3sConfig": {"node-label+": ["a=b"]}})).unwrap_err().contains("NodePool"));
-        assert!(check(json!({"k3sConfig": {"vpn-auth": "joinKey=x"}})).unwrap_err().contains("vpn-auth-file"));
-        for path in ["/etc/../../x", "etc/x", "/etc/"] {
-            assert!(check(json!({"files": [{"path": path, "content": ""}]})).unwrap_err().contains("in full"));
-        }
     }
 }

@@ -77,7 +77,7 @@ async fn diagnose(agent: &Agent, ticket: &Ticket, cluster: &Cluster) -> Result<(
     match supervisor::certificate_refusal(cluster, name, password.trim()).await {
         Some(401) => bail!(machine::invalid_ticket(ticket)),
         Some(403) => bail!(Refusal(format!(
-            "another machine has joined as {name}: use another name, or, if that machine is gone, delete its Node and run `kubectl -n kube-system delete secret {name}.node-password.k3s`"
+            "another machine has joined as {name}: use another name, or, if that machine is gone, delete its Node, run `kubectl -n kube-system delete secret {name}.node-password.k3s` and invite it again"
         ))),
         _ => Ok(()),
     }

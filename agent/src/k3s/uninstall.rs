@@ -17,7 +17,7 @@ pub async fn stop(host: &Host) -> Result<()> {
     try_to(host, "systemctl", &["stop", "cri-containerd-*.scope"]).await;
     try_to(host, "systemctl", &["kill", "--signal=KILL", systemd::K3S]).await;
     if let Err(error) = firewall::remove_rules(host).await {
-        warn!("k3s's firewall rules last until the next reboot: {error:#}");
+        warn!("k3s's iptables rules last until the next reboot: {error:#}");
     }
     Ok(())
 }

@@ -32,6 +32,14 @@ pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
     }
     if let Some(purchase) = &mut spec.server {
         purchase.cluster_api = machine.server.cluster_api.clone().or(purchase.cluster_api.take());
+        // The agent reports before it reads the profile.
+        if machine.stored.stage().is_none()
+            && !machine.has_joined()
+            && machine.provider().is_live
+            && let Some(hash) = &mut purchase.profile_hash
+        {
+            machine.snapshot.profile_hash(&spec.node.profile).clone_into(hash);
+        }
         purchase.monthly_cost = machine.server.monthly_cost.unwrap_or(purchase.monthly_cost);
         if let Some(rescale) = &machine.server.rescale {
             note_rescale(rescale, purchase, machine.snapshot.stamp());
@@ -59,16 +67,15 @@ pub fn are_tickets_spent(machine: &MachineInfo) -> bool {
 /// Fills in what neither `muster invite` nor a reusable ticket can know. The agent waits for it.
 fn complete_invitation(machine: &MachineInfo, spec: &mut MachineSpec) {
     let Some(pool) = machine.pool else { return };
+    let control_plane = &machine.snapshot.control_plane;
     let is_awaited = spec.cloud_controller.is_none();
-    if is_awaited {
-        let control_plane = &machine.snapshot.control_plane;
-        spec.cloud_controller = Some(control_plane.cloud_controller);
+    if is_awaited || (spec.cluster_version.is_none() && !machine.has_joined()) {
         spec.cluster_version.clone_from(&control_plane.version);
     }
-    // Once there is a Node, these are the record of what it was given. Until an agent reports, they follow the pool.
-    let is_record =
-        machine.snapshot.cluster.nodes.contains_key(machine.node_name) && spec.node.labels.contains_key(keys::POOL);
-    if !is_record && (is_awaited || machine.stored.stage().is_none()) {
+    spec.cloud_controller.get_or_insert(control_plane.cloud_controller);
+    // Until an agent reports, these follow the pool. Once there is a Node, they are the record of what it was given.
+    let is_unread = machine.stored.stage().is_none() && !machine.snapshot.cluster.nodes.contains_key(machine.node_name);
+    if is_awaited || is_unread {
         let own = spec.additions.clone().unwrap_or_default();
         spec.node = pool.spec.node.with(&own.labels, &own.taints);
         spec.node.labels.insert(keys::POOL.into(), spec.pool.clone());

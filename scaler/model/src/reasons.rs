@@ -103,6 +103,7 @@ reasons! {
         ToleratesEveryTaint,
         DisruptionBudget,
         RollingOut,
+        ReplicaFailure,
         PodsDoNotFit,
         ReplicasApart,
         RecentlyBlocked,
@@ -135,6 +136,7 @@ reasons! {
         NodeTakesNoPods,
         NoAgent,
         ProfileMissing,
+        BadProfile,
         VersionSkew,
         BadReservations,
         CloudViewStale,
@@ -165,7 +167,7 @@ reasons! {
         NoFirewall,
         NoSshKey,
         ImageDeprecated,
-        OffersRuledOut, NoSteering, UnknownName, OtherClusterName,
+        OffersRuledOut, NoSteering, UnknownName, OtherClusterName, BadKubeletArg,
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use muster_model::{CreateReason, MachineInfo, Obstacle, Why, is_older};
 use muster_shared::{
-    resources::{NodePool, RemovalReason},
+    resources::{DEFAULT_PROFILE, NodePool, RemovalReason},
     values::Period,
 };
 
@@ -78,8 +78,9 @@ fn difference(machine: &PlannedMachine) -> Option<String> {
         return Some(cause.clone());
     }
     let profile = &machine.pool?.spec.node.profile;
-    // Files need not hold the profiles.
-    let can_tell = machine.provider().is_live || snapshot.cluster.profiles.contains_key(profile);
+    // Files need not hold the profiles, and one that has been pruned by mistake is no wish for bare servers.
+    let was_chosen = *profile == DEFAULT_PROFILE && machine.spec().node.profile != *profile;
+    let can_tell = snapshot.cluster.profiles.contains_key(profile) || (was_chosen && machine.provider().is_live);
     if can_tell && purchase.profile_hash.as_ref().is_some_and(|own| own != snapshot.profile_hash(profile)) {
         return Some(format!("the profile {profile} has changed"));
     }

@@ -33,7 +33,7 @@ impl FilledIn for NodePool {
 impl FilledIn for PersistentVolumeClaim {
     fn keep_from(&mut self, stored: Self) {
         // Once it is bound, only its size can change.
-        if stored.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some()) {
+        if stored.status.is_some() && stored.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some()) {
             *self = stored;
         }
     }

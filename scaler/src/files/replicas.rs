@@ -111,10 +111,9 @@ impl Controllers<'_, '_> {
         let (metadata, name) = (workload.meta(), workload.name_any());
         let Some(desired @ Desired { template: Some(template), .. }) = workload.desired() else { return Ok(()) };
         let key = (W::kind(&()).into_owned(), key_beside(metadata, &name));
-        if metadata.deletion_timestamp.is_some()
-            || !is_made_on_install(metadata)
-            || self.existing.owners.contains_key(&key)
-        {
+        // Helm makes a hook anew, whatever became of the last one.
+        let has_pods = self.existing.owners.contains_key(&key) && helm_events(metadata).is_none();
+        if has_pods || metadata.deletion_timestamp.is_some() || !is_made_on_install(metadata) {
             return Ok(());
         }
         if self.existing.has_ownerless_pod_of(metadata, &desired) {

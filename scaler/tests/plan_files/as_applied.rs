@@ -58,7 +58,7 @@ fn replicas_keep_to_their_autoscalers_range() {
         assert_eq!(bought_for(&plan_with(&[&web(replicas), &horizontal])).len(), planned, "{replicas}");
     }
     let keda = autoscaler("keda.sh/v1alpha1", "ScaledObject", "scaleTargetRef: {name: web}, minReplicaCount: 2");
-    assert_eq!(bought_for(&plan_with(&[&web(1), &keda])).len(), 2);
+    assert_eq!(bought_for(&plan_with(&[&web(0), &keda])).len(), 2);
     assert_eq!(bought_for(&plan_with(&[&web(1), &keda.replace("name: web", "name: other")])).len(), 1);
 }
 
@@ -84,6 +84,9 @@ fn a_manifest_keeps_what_the_cluster_has_filled_in() {
     let job = workload("Job", "migrate", "", "");
     let complete = with_status(&job, "conditions: [{type: Complete, status: 'True'}]");
     assert!(bought_for(&plan_with(&[&complete, &job])).is_empty());
+    let hook = job.replacen("migrate", "migrate, annotations: {helm.sh/hook: pre-upgrade}", 1);
+    let done = with_status(&pod(&format!("name: old, {}", owned_by("Job", "migrate")), "", "1"), "phase: Succeeded");
+    assert_eq!(bought_for(&plan_with(&[&complete, &done, &hook])), ["default/migrate-0"]);
 }
 
 #[test]

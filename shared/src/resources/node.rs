@@ -1,8 +1,12 @@
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use k8s_openapi::api::core::v1 as core;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
     keys,
@@ -58,11 +62,11 @@ pub struct NodeSettings {
     #[schemars(schema_with = "labels_schema")]
     pub labels: Labels,
     /// Taints of the Node. Changes apply to running nodes.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "distinct_taints")]
     #[schemars(length(max = 32))]
     pub taints: Vec<Taint>,
     /// Taints that a node registers with and that something else removes, such as a CNI's. Pods need not tolerate them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "distinct_taints")]
     #[schemars(length(max = 32))]
     pub startup_taints: Vec<Taint>,
     /// What the kubelet keeps from pods for the system. Changes apply to new machines.
@@ -100,6 +104,16 @@ impl NodeSettings {
         merged.taints.extend_from_slice(taints);
         merged
     }
+}
+
+/// k3s and the API server refuse two taints with one key and effect, so the later wins.
+pub(super) fn distinct_taints<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Taint>, D::Error> {
+    let mut taints = Vec::<Taint>::deserialize(deserializer)?;
+    let mut seen = BTreeSet::new();
+    taints.reverse();
+    taints.retain(|taint| seen.insert((taint.key.clone(), taint.effect)));
+    taints.reverse();
+    Ok(taints)
 }
 
 /// CPU and memory kept from pods.

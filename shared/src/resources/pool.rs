@@ -57,7 +57,7 @@ pub struct NodePoolSpec {
     /// Caps the summed monthly net prices of the pool's servers, in the account's currency. It does not cap the invoice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub monthly_budget: Option<Money>,
-    /// What to buy at Hetzner. Without this or `clusterAPI`, the pool holds joined machines only.
+    /// What to buy at Hetzner. Without this or `clusterAPI`, the pool holds joined machines only. Changes apply to new servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hetzner: Option<HetznerSettings>,
     /// The MachineDeployments to scale, in place of `hetzner`.
@@ -182,7 +182,7 @@ pub struct Member {
     #[schemars(schema_with = "labels_schema")]
     pub labels: Labels,
     /// Taints of its Node, beside the pool's.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "super::node::distinct_taints")]
     #[schemars(length(max = 32))]
     pub taints: Vec<Taint>,
     /// Its server type, if not the pool's cheapest. It applies when the server is bought.

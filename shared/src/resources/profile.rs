@@ -73,6 +73,32 @@ impl NodeProfileSpec {
         crate::sha256_hex(&serde_json::to_vec(&lasting).unwrap_or_default())[..16].into()
     }
 
+    /// What to change, if the agent would refuse it on any machine.
+    pub fn fault(&self) -> Option<String> {
+        for key in self.k3s_config.keys() {
+            let remedy = match key.trim_end_matches('+') {
+                "server" | "token" | "token-file" | "node-name" | "with-node-id" => "the agent sets it",
+                "node-label" | "node-taint" => "put it under node in the NodePool, where the scaler can plan with it",
+                "vpn-auth" => "it holds a secret, so use vpn-auth-file and a file with contentFrom",
+                "private-registry" if self.registries.is_some() => "registries sets it",
+                _ => continue,
+            };
+            return Some(format!("remove {key} from k3sConfig: {remedy}"));
+        }
+        let is_plain = |path: &str| {
+            path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(|part| !["", ".", ".."].contains(&part)))
+        };
+        let file = self.files.iter().find(|file| !is_plain(&file.path))?;
+        Some(format!("write the path {:?} in full, without . or ..", file.path))
+    }
+
+    /// As in `- max-pods: 200`. The agent leaves such an entry out.
+    pub fn has_kubelet_arg_that_is_no_text(&self) -> bool {
+        let lists = ["kubelet-arg", "kubelet-arg+"].into_iter().filter_map(|key| self.k3s_config.get(key));
+        let mut entries = lists.flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
+        entries.any(|entry| !entry.is_string())
+    }
+
     pub fn follows_cluster_version(&self) -> bool {
         self.k3s_version.is_none()
     }
@@ -204,4 +230,22 @@ pub struct RegistryTls {
     /// Accept any certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub insecure_skip_verify: Option<bool>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_profile_cannot_take_over_the_nodes_identity_or_leave_the_root() {
+        let fault = |spec| serde_json::from_value::<NodeProfileSpec>(spec).unwrap().fault();
+        assert_eq!(fault(json!({"k3sConfig": {"kubelet-arg+": ["max-pods=50"], "flannel-iface": "wg0"}})), None);
+        assert!(fault(json!({"k3sConfig": {"node-label+": ["a=b"]}})).unwrap().contains("NodePool"));
+        assert!(fault(json!({"k3sConfig": {"vpn-auth": "joinKey=x"}})).unwrap().contains("vpn-auth-file"));
+        for path in ["/etc/../../x", "etc/x", "/etc/"] {
+            assert!(fault(json!({"files": [{"path": path, "content": ""}]})).unwrap().contains("in full"));
+        }
+    }
 }

@@ -3,14 +3,14 @@
 use super::*;
 
 #[tokio::test]
-async fn a_ticket_ends_with_its_machine_or_its_pool_and_can_be_revoked_without_musters_crds() {
+async fn a_ticket_ends_with_its_machine_and_can_be_revoked_without_musters_crds() {
     let lab = Lab::start().await;
-    for pool in ["edge", "gone"] {
-        lab.apply(&manifest::pool(pool, "{hetzner: null}")).await;
-    }
+    add_edge_pool(&lab, "").await;
     let left = async |count: usize| lab.tickets().await.len() == count;
 
     invite(&lab, "--pool edge --name shed").await;
+    let (ticket, machine) = (lab.tickets().await.remove(0), lab.get("machines", "shed").await.unwrap());
+    assert_eq!(ticket["metadata"]["ownerReferences"][0]["uid"], machine["metadata"]["uid"]);
     lab.patch("nodepools", "edge", json!({"spec": {"paused": true}})).await;
     let is_held = async || {
         let paused = lab.get("nodepools", "edge").await.unwrap()["status"].to_string().contains("Paused");
@@ -19,13 +19,6 @@ async fn a_ticket_ends_with_its_machine_or_its_pool_and_can_be_revoked_without_m
     lab.eventually("the pause holds its Machine", is_held).await;
     lab.delete("machines", "shed").await;
     lab.eventually("the withdrawn invitation's ticket is gone", async || left(0).await).await;
-
-    invite(&lab, "--pool gone --reusable --ttl 720h").await;
-    let pool = lab.get("nodepools", "gone").await.unwrap();
-    let owner = lab.tickets().await[0]["metadata"]["ownerReferences"][0].take();
-    assert_eq!((owner["kind"].text(), &owner["uid"]), ("NodePool", &pool["metadata"]["uid"]));
-    lab.delete("nodepools", "gone").await;
-    lab.eventually("the deleted pool's ticket is gone", async || left(0).await).await;
 
     invite(&lab, "--pool edge --reusable --ttl 720h").await;
     lab.scaler.stop().await.unwrap();

@@ -16,6 +16,7 @@ mod pausing;
 mod placement_groups;
 mod pools;
 mod priorities;
+mod profiles;
 mod repair;
 mod rescaling;
 mod resilience;

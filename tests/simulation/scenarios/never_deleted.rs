@@ -216,3 +216,17 @@ fn a_server_that_is_started_again_at_the_last_moment_is_not_deleted_under_its_vo
     sim.gone(&name);
     assert!(!sim.deleted()[0].is_on);
 }
+
+#[test]
+fn a_server_that_names_another_machine_is_taken_back_once_its_machine_is_deleted() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 1, max: 1"));
+    let [name] = sim.settled("workers");
+    sim.cloud(|project| project.named(&name).labels.insert(keys::MACHINE_UID.into(), "before-the-restore".into()));
+    assert!(sim.event(&name, "NotOurs").contains(&format!("`kubectl delete mm {name}` deletes no server")));
+
+    sim.delete("machines", &name);
+    let is_ours = |machine: serde_json::Value| sim.server(&name).unwrap().labels[keys::MACHINE_UID] == machine.uid();
+    sim.until("it is taken back", || sim.get("machines", &name).is_some_and(is_ours));
+    assert_eq!((sim.deleted().len(), sim.orders().len()), (0, 1));
+}

@@ -127,6 +127,27 @@ fn repair_deletes_no_member_no_protected_or_stateful_node_and_nothing_that_a_per
 }
 
 #[test]
+fn repair_resets_but_keeps_a_dead_node_that_may_have_a_longhorn_volumes_last_replica() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 8"));
+    let [guarded, plain, ..] = sim.settled::<8>("workers");
+    let mut budget = manifest::budget("instance-manager", "minAvailable: 1");
+    budget["spec"]["selector"]["matchLabels"] =
+        serde_json::json!({"longhorn.io/component": "instance-manager", "longhorn.io/node": guarded});
+    sim.apply(budget);
+
+    sim.wreck(&guarded, Hung);
+    sim.wreck(&plain, Hung);
+    sim.gone(&plain);
+    assert!(sim.event(&guarded, "LocalVolumes").contains("last replica"));
+    sim.advance(hours(1));
+    assert_eq!((sim.deleted().len(), sim.resets(&guarded).len()), (1, 1));
+
+    sim.delete("machines", &guarded);
+    sim.gone(&guarded);
+}
+
+#[test]
 fn outdated_machines_are_replaced_new_before_old_and_the_same_exceptions_stay() {
     let (sim, names) = pool_of_exceptions();
     let outdated = || sim.pool("workers")["status"]["outdated"].items().len();

@@ -18,8 +18,8 @@ use muster_shared::resources::{Labels, Machine, NodePool, NodeProfile};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Attachment, Binding, Claim, DisruptionBudget, Lease, Node, Pod, Shared, StorageClass, Volume, VolumeLimits,
-    pod::is_unschedulable, volume_limits,
+    Attachment, Binding, Claim, DisruptionBudget, Lease, Node, Pod, ReplicaSet, Shared, StorageClass, Volume,
+    VolumeLimits, pod::is_unschedulable, volume_limits,
 };
 
 /// Tables by `name`, or by `namespace/name`.
@@ -54,13 +54,6 @@ pub struct Cluster {
 }
 
 pub type Table<T> = BTreeMap<String, T>;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ReplicaSet {
-    pub replicas: usize,
-    /// Whether it has a `minReadySeconds`, and none of its pods has been Ready for so long.
-    pub is_unavailable: bool,
-}
 
 /// A kind of object that has a table in the [`Cluster`].
 pub trait Kind: Resource<DynamicType = ()> + DeserializeOwned + Clone + std::fmt::Debug + Send + 'static {
@@ -189,7 +182,7 @@ kind!(core::Pod, pods: Box<Pod>, |pod, shared, now| Pod::new(&pod, shared, now).
     fn update(old: &mut Box<Pod>, new: Box<Pod>, _: Timestamp) -> bool { update_pod(old, *new) },
     fn is_urgent(&self) -> bool { is_unschedulable(self) });
 kind!(apps::DaemonSet, daemons: Box<Pod>, |set, shared, now| Pod::new(&daemon_pod(set)?, shared, now).map(Box::new));
-kind!(apps::ReplicaSet, replica_sets: ReplicaSet, |set, _, _| replica_set(set),
+kind!(apps::ReplicaSet, replica_sets: ReplicaSet, |set, _, _| ReplicaSet::new(set),
     fn is_urgent(&self) -> bool { false });
 kind!(apps::Deployment, lone_deployments: (), |deployment, _, _| is_lone_and_surges(&deployment.spec?).then_some(()),
     fn is_urgent(&self) -> bool { false });
@@ -239,16 +232,6 @@ fn update_pod(old: &mut Pod, mut new: Pod) -> bool {
         *seen = *first;
     }
     std::mem::replace(old, new) != *old
-}
-
-fn replica_set(set: apps::ReplicaSet) -> Option<ReplicaSet> {
-    // One that is being deleted adopts no pod.
-    let spec = set.spec.filter(|_| set.metadata.deletion_timestamp.is_none())?;
-    let available = set.status.and_then(|status| status.available_replicas).unwrap_or(0);
-    Some(ReplicaSet {
-        replicas: positive(spec.replicas.unwrap_or(1)).unwrap_or(0),
-        is_unavailable: spec.min_ready_seconds.unwrap_or(0) > 0 && available == 0,
-    })
 }
 
 fn is_lone_and_surges(spec: &apps::DeploymentSpec) -> bool {

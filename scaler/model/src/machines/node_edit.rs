@@ -14,6 +14,8 @@ use crate::cluster::Node;
 pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 /// A cloud controller may know these better.
 const CLOUD_LABELS: [&str; 3] = [keys::INSTANCE_TYPE, keys::REGION, keys::ZONE];
+/// The kubelet and the volume driver set these, and affinities depend on them. A pool may only supply a missing one.
+const NODES_OWN_LABELS: [&str; 4] = [keys::HOSTNAME, keys::ARCH, keys::OS, keys::CSI_LOCATION];
 
 /// The taint that holds the node of this name.
 pub fn hold_taint(node: &str) -> Taint {
@@ -102,16 +104,18 @@ impl<'a> MachineInfo<'a> {
         let applied = &self.spec().node;
         let wanted = self.wanted_settings();
         let mut edit = NodeEdit::default();
+        let is_nodes_own = |key: &str| NODES_OWN_LABELS.contains(&key);
 
         for (key, value) in &wanted.labels {
             // k3s's own cloud controller calls every instance type "k3s".
-            let is_settled = |actual: &String| actual == value || (self.is_cloud_label(key) && actual != "k3s");
+            let is_settled =
+                |actual: &String| actual == value || is_nodes_own(key) || (self.is_cloud_label(key) && actual != "k3s");
             if !node.labels.get(key).is_some_and(is_settled) {
                 edit.labels.insert(key.clone(), Some(value.clone()));
             }
         }
         // Whether or not the Node is seen to have it: its watch may lag, and the Machine is about to forget.
-        for key in applied.labels.keys().filter(|key| !wanted.labels.contains_key(*key)) {
+        for key in applied.labels.keys().filter(|key| !wanted.labels.contains_key(*key) && !is_nodes_own(key)) {
             edit.labels.insert(key.clone(), None);
         }
 

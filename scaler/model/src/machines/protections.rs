@@ -4,7 +4,7 @@ use muster_shared::drain::IgnoresCordon;
 
 use super::MachineInfo;
 use crate::{
-    cluster::{Controller, NamedPod, SafeToEvict},
+    cluster::{Controller, NamedPod, Operator, Requirement, SafeToEvict, Selector},
     reasons::{KeepReason, Why, clock, printable},
     snapshot::Snapshot,
 };
@@ -30,8 +30,27 @@ impl MachineInfo<'_> {
         if let Some(annotation) = self.node.and_then(|node| node.protected_by) {
             return Some(KeepReason::Protected.because(format!("its Node has the annotation {annotation}")));
         }
-        let volume = self.snapshot.local_volume(self.node_name).filter(|_| self.has_joined())?;
-        Some(KeepReason::LocalVolumes.because(format!("the data of volume {volume} is on its own disk")))
+        if !self.has_joined() {
+            return None;
+        }
+        if let Some(volume) = self.snapshot.local_volume(self.node_name) {
+            return Some(KeepReason::LocalVolumes.because(format!("the data of volume {volume} is on its own disk")));
+        }
+        // While it is Ready, that budget holds the drain. On a dead node, Kubernetes deletes the pod that it covers.
+        let budget = if self.is_ready() { None } else { self.longhorn_budget() }?;
+        Some(KeepReason::LocalVolumes.because(format!(
+            "its disk may have a Longhorn volume's last replica, since the budget {budget} guards it: \
+             once Longhorn shows those volumes healthy, `kubectl delete mm {name}`"
+        )))
+    }
+
+    /// Longhorn's volumes name no node. It guards a node's instance manager with a budget instead.
+    fn longhorn_budget(&self) -> Option<&String> {
+        let guard = [("longhorn.io/component", "instance-manager"), ("longhorn.io/node", self.node_name)];
+        let guard = guard.map(|(key, value)| Requirement::one(key, Operator::In, value));
+        let is_guard = |selector: &Selector| guard.iter().all(|requirement| selector.0.contains(requirement));
+        let mut budgets = self.snapshot.cluster.budgets.iter();
+        budgets.find(|(_, budget)| budget.selector.as_ref().is_some_and(is_guard)).map(|(name, _)| name)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What keeps a pool from buying, whatever its provider.
 
-use muster_model::{Catalog, NodeTemplate, Obstacle, Offer, Snapshot, Why, clock, paused};
+use muster_model::{Catalog, NodeTemplate, Obstacle, Offer, Snapshot, Why, clock, paused, printable};
 use muster_shared::{
     k3s, keys,
     resources::{DEFAULT_PROFILE, NodePool},
@@ -45,12 +45,19 @@ pub fn of_pool(
         return Some(Obstacle::ProfileMissing.because(detail));
     }
     (catalog.obstacle.clone())
+        .or_else(|| bad_profile(machines.snapshot, profile))
         .or_else(|| version_skew(machines.snapshot, profile))
         .or_else(|| newest_node_takes_no_pods(machines, name))
         .or_else(|| joins_failing(machines.snapshot, history, name))
 }
 
 /// The agent would refuse, once its server is paid for.
+fn bad_profile(snapshot: &Snapshot, profile: &str) -> Option<Why<Obstacle>> {
+    let fault = snapshot.cluster.profiles.get(profile)?.spec.fault()?;
+    Some(Obstacle::BadProfile.because(format!("the agent would refuse NodeProfile {profile}: {}", printable(&fault))))
+}
+
+/// It would refuse this too.
 fn version_skew(snapshot: &Snapshot, profile: &str) -> Option<Why<Obstacle>> {
     let pinned = snapshot.cluster.profiles.get(profile)?.spec.k3s_version.as_ref()?;
     let skew = k3s::skew(pinned, snapshot.control_plane.version.as_ref()?)?;

@@ -3,7 +3,7 @@ use std::{cell::OnceCell, collections::BTreeMap, rc::Rc};
 use foldhash::HashMap;
 use muster_model::{Calendar, Catalog, Obstacle, Offer, PoolWarning, Why, node_settings};
 use muster_shared::{
-    resources::{Labels, Member, NodePool, NodeSettings},
+    resources::{Labels, Member, NodePool, NodeProfile, NodeSettings},
     values::Money,
 };
 
@@ -25,6 +25,7 @@ pub struct Offers<'a> {
 pub struct PoolOffers<'a> {
     pub name: &'a str,
     pub pool: &'a NodePool,
+    profile: Option<&'a NodeProfile>,
     pub catalog: &'a Catalog,
     pub calendar: &'a Calendar,
     /// Cheapest first, then in the order of the pool's locations.
@@ -98,6 +99,7 @@ impl<'a> Offers<'a> {
                 PoolOffers {
                     name,
                     pool,
+                    profile: snapshot.cluster.profiles.get(&pool.spec.node.profile),
                     catalog,
                     calendar: snapshot.calendar(name),
                     offers,
@@ -161,6 +163,12 @@ impl<'a> PoolOffers<'a> {
 
     pub fn warnings(&self) -> Vec<Why<PoolWarning>> {
         let mut warnings = self.catalog.warnings.clone();
+        if self.profile.is_some_and(|profile| profile.spec.has_kubelet_arg_that_is_no_text()) {
+            warnings.push(PoolWarning::BadKubeletArg.because(format!(
+                "an entry of kubelet-arg in NodeProfile {} is no text, and is left out: write it as name=value",
+                self.pool.spec.node.profile
+            )));
+        }
         let is_ruled_out = |offer: &PoolOffer| offer.obstacle.as_ref().is_some_and(|why| why.reason.is_mismatch());
         // If nothing else is left, the pool's Ready condition says so.
         if !self.offers.iter().all(is_ruled_out) {

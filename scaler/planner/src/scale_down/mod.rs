@@ -13,6 +13,7 @@ mod over_limit;
 mod reasons_to_stay;
 mod repacking;
 mod replacement;
+mod replica_failures;
 mod rollouts;
 mod simulation;
 mod successors;

@@ -51,6 +51,10 @@ pub fn in_doubt(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
         ServerState::Disowned(server) if machine.is_being_taken_back() => {
             KeepReason::Starting.because(format!("it is being taken back, and server {} is yet to be labelled", server.id))
         }
+        ServerState::Disowned(server) if server.machine_uid.is_some() => KeepReason::NotOurs.because(format!(
+            "the labels of server {} name this cluster but another Machine, as after a restore from a backup: `kubectl delete mm {}` deletes no server, and lets Muster take this one back",
+            server.id, machine.name
+        )),
         ServerState::Disowned(server) => KeepReason::NotOurs.because(format!(
             "the labels of server {} no longer name this cluster and this Machine: restore them, or remove its label muster.k3s/cluster and delete the Machine to let the server be",
             server.id
@@ -62,6 +66,11 @@ pub fn in_doubt(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
         ServerState::Gone(_) => KeepReason::ServerNotVisible.because(format!(
             "{} does not show its server, but its node, or another that is not shown, has lately been alive: check that the token is for the right project",
             provider.name
+        )),
+        // Only a pool that cannot be read is both absent and paused.
+        _ if machine.pool.is_none() && machine.is_paused() => KeepReason::PoolMissing.because(format!(
+            "pool {0} cannot be read: `muster why pool/{0}` says what to correct",
+            machine.pool_name()
         )),
         _ if machine.pool.is_none() => KeepReason::PoolMissing.because(format!(
             "there is no pool {}: create it, or run `kubectl delete mm {}`",

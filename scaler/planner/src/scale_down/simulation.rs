@@ -11,6 +11,7 @@ use muster_shared::resources::{NodePool, RemovalReason};
 
 use super::{
     moves::{Hints, Move, Objection},
+    replica_failures::ReplicaFailures,
     rollouts::Rollouts,
     successors::Successors,
     timing, unmovable,
@@ -59,6 +60,7 @@ pub struct Simulation<'a> {
     /// Where each pod that has been moved is now.
     pub destinations: HashMap<PodId, NodeId>,
     rollouts: Rollouts<'a>,
+    replica_failures: ReplicaFailures<'a>,
     pub with_spare: Vec<(&'a str, &'a NodePool, &'a Calendar)>,
     /// A pod that is about to land on each node.
     arriving: HashMap<NodeId, PodId>,
@@ -126,6 +128,7 @@ impl<'a> Simulation<'a> {
             hints: Hints::default(),
             destinations: displaced.copied().collect(),
             rollouts: Rollouts::find(snapshot),
+            replica_failures: ReplicaFailures::find(snapshot),
             with_spare: calendars.filter(|(.., calendar)| calendar.spare.is_some()).collect(),
             seekers: seekers(&scheduler, &proposal.placements.placed),
             scheduler,
@@ -150,6 +153,7 @@ impl<'a> Simulation<'a> {
         self.check_protections(machine, candidate)?;
         if !is_over_limit {
             self.rollouts.keeping(&candidate.pods).map_or(Ok(()), Err)?;
+            self.replica_failures.keeping(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
             self.check_min(machine, candidate)?;
         }
 

@@ -9,6 +9,7 @@ use muster_shared::values::Period;
 use crate::{
     cluster_state::ClusterState,
     machines::{MachineId, PlannedMachines},
+    outdated,
 };
 
 /// A replacement has the time of so many drains.
@@ -38,6 +39,10 @@ pub fn review(machines: &mut PlannedMachines) -> Successors {
         // Its place is free for another.
         if machines[id].has_failed_checks() {
             tied.clear();
+        }
+        // The edit that it was bought for has been taken back, and it would only be replaced in its turn.
+        if !tied.is_empty() && outdated::why(&machines[id]).is_some() {
+            tied.retain(|&old| machines[old].is_leaving() || outdated::why(&machines[old]).is_some());
         }
         if is_staying {
             tied.iter().for_each(|&old| successors.entry(old).or_default().push(id));

@@ -74,6 +74,7 @@ fn obstacle(pool: &str, why: &Why<Obstacle>) -> Finding {
             | Obstacle::ImageTooLarge
             | Obstacle::OutsideNetworkZone
             | Obstacle::ProfileMissing
+            | Obstacle::BadProfile
             | Obstacle::VersionSkew
             | Obstacle::NoAddress
             | Obstacle::NoNetwork
@@ -97,7 +98,7 @@ fn pool_warning(pool: &str, why: &Why<PoolWarning>) -> Finding {
     let check = match why.reason {
         PoolWarning::NoFirewall => Check::Firewalls,
         PoolWarning::NoSshKey => Check::SshKeys,
-        PoolWarning::ImageDeprecated | PoolWarning::OtherClusterName => Check::Pools,
+        PoolWarning::ImageDeprecated | PoolWarning::OtherClusterName | PoolWarning::BadKubeletArg => Check::Pools,
         PoolWarning::OffersRuledOut | PoolWarning::UnknownName => Check::ServerTypes,
         PoolWarning::NoSteering => Check::Rbac,
     };

@@ -64,10 +64,13 @@ pub async fn create_or_renew(
     let (options, subject) = (PatchParams::default(), || format!("inviting Machine {name} again"));
     machines.patch_status(name, &options, &Patch::Merge(json!({"status": null}))).await.with_context(subject)?;
     // The cluster may have been upgraded since, and the name have gone to other hardware.
-    // Without these two fields, the agent waits until the scaler has looked again.
     let mut spec = json!({
-        "tickets": [ticket.id()], "joinedAt": null, "readyAt": null, "cloudController": null, "inProject": null,
+        "tickets": [ticket.id()], "joinedAt": null, "readyAt": null, "clusterVersion": null, "inProject": null,
     });
+    if node.is_none() {
+        // The agent then waits until the scaler has said anew what the Node registers with.
+        spec["cloudController"] = json!(null);
+    }
     if let Some(Additions { labels, taints }) = additions {
         let earlier = known.spec.additions.iter().flat_map(|earlier| earlier.labels.keys());
         spec["additions"] = json!({"labels": labels, "taints": taints});

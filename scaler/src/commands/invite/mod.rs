@@ -4,10 +4,7 @@ use std::{io::Write, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::core::v1::{Secret, Service},
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
-};
+use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::{Api, Client, Resource, ResourceExt, api::PostParams};
 use muster_daemon::{
     cluster::ca_bundle,
@@ -102,7 +99,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     );
     let additions = args.additions()?;
     let client = args.connection.client().await?;
-    let pool_as_owner = check_pool(&client, pool).await?;
+    check_pool(&client, pool).await?;
     let scaler = RunningScaler::read(&client).await;
     if args.agent.url.is_none() && args.agent.service.is_none() {
         args.agent.service = installed_service(&client, &scaler).await?;
@@ -121,16 +118,17 @@ pub async fn run(mut args: Args) -> Result<()> {
 
     let mut warnings = Vec::from_iter(routes::warning(&client).await);
     let expires = ttl.after(Timestamp::now());
-    let (mut secret, owner) = match &name {
+    let secret = match &name {
         Some(name) => {
             let invited = machine::create_or_renew(&client, name, pool, additions, &ticket).await?;
             warnings.extend(invited.warning);
-            (ticket.to_secret(pool, name, expires), invited.machine.owner_ref(&()))
+            let mut secret = ticket.to_secret(pool, name, expires);
+            secret.owner_references_mut().extend(invited.machine.owner_ref(&()));
+            secret
         }
-        None => (ticket.to_reusable_secret(pool, "any machine", expires), pool_as_owner),
+        // It has no owner: a pool that is made anew must not end a ticket that is in people's user data.
+        None => ticket.to_reusable_secret(pool, "any machine", expires),
     };
-    // A credential must not outlive what it is for, even if no scaler runs.
-    secret.owner_references_mut().extend(owner);
     let created = Api::<Secret>::namespaced(client, ticket::NAMESPACE).create(&PostParams::default(), &secret).await;
     created.with_context(|| format!("creating the Secret of ticket {} in {}", ticket.id(), ticket::NAMESPACE))?;
 
@@ -149,14 +147,14 @@ async fn installed_service(client: &Client, scaler: &RunningScaler) -> Result<Op
     Ok(if serves_agent { Some(service) } else { None })
 }
 
-async fn check_pool(client: &Client, name: &str) -> Result<Option<OwnerReference>> {
+async fn check_pool(client: &Client, name: &str) -> Result<()> {
     let pools = Api::<NodePool>::all(client.clone());
     let found = pools.get_metadata_opt(name).await.with_context(|| format!("reading NodePool {name}"))?;
     let pool = found.with_context(|| {
         format!("there is no NodePool {name}: see `kubectl get nodepools`, or create it; `spec: {{}}` is enough")
     })?;
     ensure!(pool.metadata.deletion_timestamp.is_none(), "NodePool {name} is being deleted: choose another pool");
-    Ok(pool.owner_ref(&()))
+    Ok(())
 }
 
 impl Args {

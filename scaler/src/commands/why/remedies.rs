@@ -88,6 +88,7 @@ pub fn for_staying(reason: KeepReason) -> &'static str {
         DisruptionBudget => {
             "The budget has to allow an eviction; if it allows none, what would help is named above. Muster never overrides one."
         }
+        ReplicaFailure => "Mend what `kubectl get events -A --field-selector reason=FailedCreate` names.",
         RollingOut => "Wait for the rollout, or mend or undo it.",
         PodsDoNotFit => {
             "Another node has to take that pod: lower its requests, or loosen the rule that is named above."
@@ -154,6 +155,7 @@ fn for_obstacle(reason: Obstacle) -> &'static str {
         | CloudControllerUnclear
         | NoAgent
         | ProfileMissing
+        | BadProfile
         | VersionSkew
         | BadReservations
         | OrderRejected => AS_NAMED,

@@ -126,6 +126,29 @@ fn replicas_under_one_budget_leave_a_node_one_after_the_other() {
 }
 
 #[test]
+fn pods_that_might_not_be_created_again_are_not_moved_to_save_money() {
+    let webhook = "Internal error occurred: failed calling webhook";
+    for (set, message, minutes_ago, is_kept) in [
+        ("web", "violates PodSecurity", 600, true),
+        ("web", webhook, 600, true),
+        ("web", "exceeded quota: cpu", 0, false),
+        ("other", "violates PodSecurity", 0, false),
+        ("other", webhook, 45, true),
+        ("other", webhook, 55, false),
+    ] {
+        let mut case = one_pod_each(2, "");
+        case.cluster.pods.values_mut().for_each(|pod| pod.workload = String::from("default/ReplicaSet/web").into());
+        let since = muster_shared::values::Period::minutes(minutes_ago).before(case.now);
+        case.add::<apps::ReplicaSet>(yaml(&format!(
+            "metadata: {{name: {set}, namespace: default}}, spec: {{replicas: 2, selector: {{}}}}, status: {{replicas: 1, conditions: \
+             [{{type: ReplicaFailure, status: 'True', reason: FailedCreate, message: '{message}', lastTransitionTime: '{since}'}}]}}"
+        )));
+        let plan = case.after_idling();
+        assert_eq!(kept(&plan) == [ReplicaFailure; 2], is_kept, "{set}: {message}, {minutes_ago}");
+    }
+}
+
+#[test]
 fn pods_in_a_rollout_are_not_moved_to_save_money() {
     let mut case = one_pod_each(2, "");
     let set_revisions = |case: &mut Case, hashes: [&str; 2]| {

@@ -20,7 +20,8 @@ pub fn of_pool<'o>(pool: &Pool, offers: impl Iterator<Item = &'o Offer>) -> Vec<
     if (settings.public_ipv4 || settings.public_ipv6) && names_none(settings.firewalls) {
         warnings.push(PoolWarning::NoFirewall.because(
             "its servers are ordered with a public address and no firewall, so the kubelet's and the pod \
-             network's ports face the internet: set hetzner.firewalls, or the scaler's --firewalls",
+             network's ports face the internet: set hetzner.firewalls, or the scaler's --firewalls, \
+             and apply it to running servers yourself",
         ));
     }
     if names_none(settings.ssh_keys) {

@@ -100,7 +100,8 @@ fn node_labels(mut labels: Labels, registration: &Registration, pool: &str) -> V
             labels.insert(beta.into(), value);
         }
     }
-    labels.retain(|key, _| keys::kubelet_may_set(key));
+    // A pool's host name would make all of its nodes one to anti-affinity.
+    labels.retain(|key, _| keys::kubelet_may_set(key) && key != keys::HOSTNAME);
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect()
 }
 
@@ -130,7 +131,7 @@ mod tests {
 
     fn spec(controller: &str) -> MachineSpec {
         let node = json!({
-            "labels": {"team": "web", "node-role.kubernetes.io/db": "true", keys::ZONE: "fsn1-dc14"},
+            "labels": {"team": "web", keys::HOSTNAME: "all", "node-role.kubernetes.io/db": "true", keys::ZONE: "fsn1-dc14"},
             "taints": [{"key": "team", "value": "web", "effect": "NoSchedule"}],
             "startupTaints": [{"key": "cni", "effect": "NoExecute"}, {"key": "team", "effect": "NoSchedule"}],
         });

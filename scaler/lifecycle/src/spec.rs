@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use muster_model::{MachineInfo, Notes, Phase, Power, Rescale, Server, ServerState};
 use muster_shared::{
     keys,
-    resources::{EarlierType, MachineSpec, Purchase},
+    resources::{DEFAULT_PROFILE, EarlierType, MachineSpec, Purchase},
 };
 
 pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
@@ -32,12 +32,7 @@ pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
     }
     if let Some(purchase) = &mut spec.server {
         purchase.cluster_api = machine.server.cluster_api.clone().or(purchase.cluster_api.take());
-        // The agent reports before it reads the profile.
-        if machine.stored.stage().is_none()
-            && !machine.has_joined()
-            && machine.provider().is_live
-            && let Some(hash) = &mut purchase.profile_hash
-        {
+        if let Some(hash) = purchase.profile_hash.as_mut().filter(|_| has_yet_to_read_profile(machine)) {
             machine.snapshot.profile_hash(&spec.node.profile).clone_into(hash);
         }
         purchase.monthly_cost = machine.server.monthly_cost.unwrap_or(purchase.monthly_cost);
@@ -54,6 +49,13 @@ pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
         _ => {}
     }
     spec
+}
+
+/// The agent reports before it reads that, and waits for one that is missing.
+fn has_yet_to_read_profile(machine: &MachineInfo) -> bool {
+    let name = &machine.spec().node.profile;
+    let is_there = || name == DEFAULT_PROFILE || machine.snapshot.cluster.profiles.contains_key(name);
+    machine.stored.stage().is_none() && !machine.has_joined() && machine.provider().is_live && is_there()
 }
 
 /// While an order is open, its ticket is the only record that it was sent.

@@ -120,7 +120,7 @@ impl<'a> ClusterState<'a> {
         for &id in on_it {
             let pod = pods[id].pod;
             let frees_its_room = pod.stops_by.is_some_and(|at| is_rebooting || is_leaving || stops_soon(snapshot, at));
-            if is_being_emptied && needs_room_elsewhere(pod) && pod.controller != Controller::None {
+            if is_being_emptied && needs_room_elsewhere(pod) && pod.is_recreated() {
                 self.displaced.insert(id);
             } else if !frees_its_room {
                 info.take(id, pods);

@@ -167,7 +167,11 @@ impl<'a> PlannedMachine<'a> {
 
     /// Whether it counts towards `min`.
     pub fn is_staying(&self) -> bool {
-        let is_set_aside = self.keep_reason() == Some(KeepReason::HeldForDebugging)
+        // Repair has given up on it. Its volumes' other replicas may need another node to be rebuilt on.
+        let is_kept_for_data =
+            self.keep.as_ref().is_some_and(|why| why.reason == KeepReason::LocalVolumes) && self.is_dead();
+        let is_set_aside = is_kept_for_data
+            || self.keep_reason() == Some(KeepReason::HeldForDebugging)
             || self.verification().is_some()
             || (self.is_bought() && self.has_failed_checks());
         self.counts() && !self.is_leaving() && !is_set_aside

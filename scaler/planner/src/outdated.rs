@@ -93,7 +93,8 @@ fn difference(machine: &PlannedMachine) -> Option<String> {
 pub fn version_lag(machine: &MachineInfo) -> Option<String> {
     let snapshot = machine.snapshot;
     let node = machine.node.filter(|_| machine.is_bought())?;
-    let profile = snapshot.cluster.profiles.get(&machine.pool?.spec.node.profile);
+    let name = &machine.pool?.spec.node.profile;
+    let profile = snapshot.cluster.profiles.get(name);
     if profile.is_some_and(|profile| !profile.spec.follows_cluster_version()) {
         return None;
     }
@@ -103,5 +104,10 @@ pub fn version_lag(machine: &MachineInfo) -> Option<String> {
     let is_behind = is_older(own, current)
         && is_older(&node.kubelet_version, current)
         && is_older(own, snapshot.api_server.version.as_ref()?);
-    is_behind.then(|| format!("it runs {own}, and the cluster {current}"))
+    // A profile that has gone may have pinned the version.
+    let has_lost_profile = || {
+        let recorded = machine.purchase().and_then(|purchase| purchase.profile_hash.as_deref());
+        profile.is_none() && recorded.is_some_and(|hash| hash != snapshot.profile_hash(name))
+    };
+    (is_behind && !has_lost_profile()).then(|| format!("it runs {own}, and the cluster {current}"))
 }

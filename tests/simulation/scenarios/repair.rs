@@ -142,6 +142,10 @@ fn repair_resets_but_keeps_a_dead_node_that_may_have_a_longhorn_volumes_last_rep
     assert!(sim.event(&guarded, "LocalVolumes").contains("last replica"));
     sim.advance(hours(1));
     assert_eq!((sim.deleted().len(), sim.resets(&guarded).len()), (1, 1));
+    assert_eq!(sim.pool("workers")["status"]["ready"], 8);
+    sim.patch("nodepools", "workers", "spec: {max: 8}");
+    sim.advance(hours(1));
+    assert_eq!(sim.deleted().len(), 1, "a node that works went in its place");
 
     sim.delete("machines", &guarded);
     sim.gone(&guarded);

@@ -46,6 +46,10 @@ impl DisruptionBudget {
 }
 
 fn remedy(spec: &PodDisruptionBudgetSpec, ready: u32, all: u32) -> Option<String> {
+    let labels = spec.selector.as_ref().and_then(|selector| selector.match_labels.as_ref());
+    if labels.and_then(|labels| labels.get("cnpg.io/instanceRole")).is_some_and(|role| role == "primary") {
+        return Some("CloudNativePG lets no primary be evicted, so switch over with `kubectl cnpg promote`".into());
+    }
     let enough = match (spec.max_unavailable.as_ref().map(Amount::of), spec.min_available.as_ref().map(Amount::of)) {
         (Some(Some(Amount::Pods(0) | Amount::Percent(0))), _) => {
             return Some("no number of replicas changes that, so raise its maxUnavailable".into());

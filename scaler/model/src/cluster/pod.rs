@@ -154,6 +154,8 @@ impl Pod {
                 _ if drain::stays_with_node(pod) => Controller::Node,
                 _ if owner.is_none() && released_from.is_none() => Controller::None,
                 "InstanceManager" => Controller::NodeService,
+                // It is never restarted, but actions-runner-controller makes it anew.
+                "AutoscalingListener" => Controller::Replicas,
                 "Job" | "Workflow" => Controller::Job,
                 _ if matches!(spec.restart_policy.as_deref(), Some("Never" | "OnFailure")) => Controller::Job,
                 _ => Controller::Replicas,
@@ -210,6 +212,15 @@ impl Pod {
     /// Whether it ignores the cordon and is newer than its node's drain, which therefore does not evict it.
     pub fn came_back(&self, drain_began: Timestamp) -> bool {
         self.ignores_cordon.is_some() && self.stops_by.is_none() && self.created > Some(drain_began)
+    }
+
+    /// After an eviction. Of pods that run once, only a Job's is sure to be: another's owner may not try again.
+    pub fn is_recreated(&self) -> bool {
+        match self.controller {
+            Controller::None => false,
+            Controller::Job => self.workload.split('/').nth(1) == Some("Job"),
+            Controller::Replicas | Controller::Node | Controller::NodeService => true,
+        }
     }
 
     /// Placeholders and the like, which are not worth a server.

@@ -73,7 +73,12 @@ impl Volume {
                     || ["/hostname", "/node", "/nodename", "/nodeid"].iter().any(|end| key.ends_with(end)))
         };
         let requirements = reach.iter().flat_map(|any| &any.0).flat_map(|all| &all.0);
-        let unclaimed = volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Available"));
+        let unclaimed = match volume.status.as_ref().and_then(|status| status.phase.as_deref()) {
+            Some("Available") => true,
+            // On a dead node, its provisioner can delete it only once the Node has gone.
+            Some("Released") => spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
+            _ => false,
+        };
         let named: Vec<_> = requirements.filter(names_node).flat_map(|r| r.values.clone()).collect();
         let host_path = spec.host_path.filter(host_paths::can_hold_data).map(|it| it.path);
         let path = host_path.or(spec.local.map(|it| it.path)).filter(|_| named.is_empty());

@@ -14,7 +14,7 @@ use crate::cluster::Node;
 pub const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
 /// A cloud controller may know these better.
 const CLOUD_LABELS: [&str; 3] = [keys::INSTANCE_TYPE, keys::REGION, keys::ZONE];
-/// The kubelet and the volume driver set these, and affinities depend on them. A pool may only supply a missing one.
+/// The kubelet and the volume driver set these, and affinities depend on them. A pool overwrites and removes none.
 const NODES_OWN_LABELS: [&str; 4] = [keys::HOSTNAME, keys::ARCH, keys::OS, keys::CSI_LOCATION];
 
 /// The taint that holds the node of this name.
@@ -108,8 +108,10 @@ impl<'a> MachineInfo<'a> {
 
         for (key, value) in &wanted.labels {
             // k3s's own cloud controller calls every instance type "k3s".
-            let is_settled =
-                |actual: &String| actual == value || is_nodes_own(key) || (self.is_cloud_label(key) && actual != "k3s");
+            let is_not_ours = |actual: &String| is_nodes_own(key) && applied.labels.get(key) != Some(actual);
+            let is_settled = |actual: &String| {
+                actual == value || is_not_ours(actual) || (self.is_cloud_label(key) && actual != "k3s")
+            };
             if !node.labels.get(key).is_some_and(is_settled) {
                 edit.labels.insert(key.clone(), Some(value.clone()));
             }

@@ -1,10 +1,12 @@
 //! What keeps a machine, however much its removal would save.
 
-use muster_shared::drain::IgnoresCordon;
+use std::collections::HashMap;
+
+use muster_shared::{drain::IgnoresCordon, keys};
 
 use super::MachineInfo;
 use crate::{
-    cluster::{Controller, NamedPod, Operator, Requirement, SafeToEvict, Selector},
+    cluster::{Controller, NODE_NAME, NamedPod, Operator, Requirement, SafeToEvict, Selector},
     reasons::{KeepReason, Why, clock, printable},
     snapshot::Snapshot,
 };
@@ -57,6 +59,25 @@ impl MachineInfo<'_> {
 /// Why the first of these pods that is not moved to save money stays.
 pub fn pod_protection(snapshot: &Snapshot, pods: &[NamedPod]) -> Option<Why<KeepReason>> {
     pods.iter().find_map(|&pod| protection_of(snapshot, pod))
+}
+
+/// By node. An evicted pod that may run nowhere else can take a while to return to its files.
+pub fn awaited_host_paths<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, Why<KeepReason>> {
+    let mut by_node = HashMap::new();
+    for &named in snapshot.pods.iter().filter(|named| named.pod.host_path.is_some() && named.pod.node().is_none()) {
+        if named.pod.controller == Controller::Node || named.pod.safe_to_evict == SafeToEvict::Yes {
+            continue;
+        }
+        let requirements = named.pod.needs.node.iter().flat_map(|any| &any.0).flat_map(|all| &all.0);
+        for requirement in
+            requirements.filter(|it| it.operator == Operator::In && [keys::HOSTNAME, NODE_NAME].contains(&&*it.key))
+        {
+            if let [node] = &requirement.values[..] {
+                by_node.extend(host_path(snapshot, named).map(|why| (node.as_str(), why)));
+            }
+        }
+    }
+    by_node
 }
 
 fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Option<Why<KeepReason>> {

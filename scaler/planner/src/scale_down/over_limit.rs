@@ -113,7 +113,10 @@ enum Useless {
 
 fn uselessness(machine: &PlannedMachine) -> Option<Useless> {
     let is_ordinary = machine.is_bought() && machine.spec().member.is_none() && machine.is_staying();
-    if !is_ordinary || machine.is_paused() || in_doubt(machine).is_some() || machine.protection().is_some() {
+    // A dead one that is kept for its data is still the one too many.
+    let is_protected =
+        || machine.protection().is_some_and(|why| why.reason != KeepReason::LocalVolumes || !machine.is_dead());
+    if !is_ordinary || machine.is_paused() || in_doubt(machine).is_some() || is_protected() {
         None
     } else if machine.is_dead() {
         Some(Useless::Dead)
@@ -148,7 +151,8 @@ pub fn remove_useless(simulation: &mut Simulation, offers: &Offers, machines: &m
         taken.push(id);
 
         let pods = machine.snapshot.pods_to_drain(machine.node_name);
-        if let Some(why) = pod_protection(machine.snapshot, &pods).or_else(|| recently_blocked(machine, &pods)) {
+        let protection = machine.protection().or_else(|| pod_protection(machine.snapshot, &pods));
+        if let Some(why) = protection.or_else(|| recently_blocked(machine, &pods)) {
             machine.decision.keep.get_or_insert(why);
             continue;
         }

@@ -3,7 +3,7 @@
 //! Nothing then waits for room, so one node after another would look underused.
 
 use jiff::Timestamp;
-use muster_model::{Controller, KeepReason, NamedPod, ReplicaFailure, Snapshot, Why, clock};
+use muster_model::{Controller, KeepReason, NamedPod, Pod, ReplicaFailure, SafeToEvict, Snapshot, Why, clock};
 use muster_shared::values::Period;
 
 /// After this, the webhook may be one that only a forgotten workload is sent to.
@@ -35,8 +35,11 @@ impl<'a> ReplicaFailures<'a> {
         if !self.is_any_failing {
             return None;
         }
-        let mut replicas =
-            pods.iter().filter(|it| it.pod.stops_by.is_none() && it.pod.controller == Controller::Replicas);
+        let must_return = |pod: &Pod| {
+            let may_go = pod.stops_by.is_some() || pod.is_expendable() || pod.safe_to_evict == SafeToEvict::Yes;
+            pod.controller == Controller::Replicas && !may_go
+        };
+        let mut replicas = pods.iter().filter(|it| must_return(it.pod));
         let is_failing =
             |it: &&NamedPod| snapshot.cluster.replica_set(&it.pod.workload).is_some_and(|set| set.failure.is_some());
         if let Some(NamedPod { name, .. }) = replicas.clone().find(is_failing) {

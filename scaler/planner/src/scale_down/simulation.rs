@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use muster_model::{
     ActiveSchedule, Bounds, Calendar, Disruptions, KeepReason, NamedPod, PodId, Resources, Snapshot, Why,
-    pod_protection,
+    awaited_host_paths, pod_protection,
 };
 use muster_shared::resources::{NodePool, RemovalReason};
 
@@ -59,6 +59,7 @@ pub struct Simulation<'a> {
     pub hints: Hints,
     /// Where each pod that has been moved is now.
     pub destinations: HashMap<PodId, NodeId>,
+    awaited_host_paths: std::collections::HashMap<&'a str, Why<KeepReason>>,
     rollouts: Rollouts<'a>,
     replica_failures: ReplicaFailures<'a>,
     pub with_spare: Vec<(&'a str, &'a NodePool, &'a Calendar)>,
@@ -127,6 +128,7 @@ impl<'a> Simulation<'a> {
             target_order: targets,
             hints: Hints::default(),
             destinations: displaced.copied().collect(),
+            awaited_host_paths: awaited_host_paths(snapshot),
             rollouts: Rollouts::find(snapshot),
             replica_failures: ReplicaFailures::find(snapshot),
             with_spare: calendars.filter(|(.., calendar)| calendar.spare.is_some()).collect(),
@@ -190,6 +192,7 @@ impl<'a> Simulation<'a> {
         candidate: &Candidate<'a>,
     ) -> Result<(), Why<KeepReason>> {
         pod_protection(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
+        self.awaited_host_paths.get(machine.node_name).cloned().map_or(Ok(()), Err)?;
         // Budgets are used up now and then, not least by other drains. One that was chosen already waits its turn.
         let was_chosen = machine.spec().unneeded_since.is_some() || !candidate.successors.is_empty();
         if !was_chosen {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashSet;
 use jiff::Timestamp;
-use muster_model::{NamedPod, Pod, Snapshot};
+use muster_model::{Controller, NamedPod, Pod, Snapshot};
 use muster_shared::{drain::CRITICAL_PRIORITY, keys, resources::Move};
 
 use crate::machines::{MachineId, PlannedMachine, PlannedMachines};
@@ -91,8 +91,10 @@ pub fn order<'a>(machines: &PlannedMachines<'a>, held: &HashSet<MachineId>) -> O
 fn cannot_leave_yet(machine: &PlannedMachine, named: NamedPod, drain_began: Timestamp) -> bool {
     let snapshot = machine.snapshot;
     let is_critical = |named: &NamedPod| named.pod.priority >= CRITICAL_PRIORITY;
-    // A drain evicts critical pods only when the others have stopped.
-    let goes_first = |other: &NamedPod| !is_critical(other) && !other.pod.came_back(drain_began);
+    // A drain evicts critical pods only when the others have stopped, but for Longhorn's instance manager.
+    let goes_first = |other: &NamedPod| {
+        !is_critical(other) && other.pod.controller != Controller::NodeService && !other.pod.came_back(drain_began)
+    };
     let goes_last = is_critical(&named) && snapshot.pods_to_drain(machine.node_name).iter().any(goes_first);
     let is_released_first = machine.removal_reason().is_some_and(|reason| reason.is_optional())
         && snapshot.can_start_successor_first(named.pod);

@@ -8,6 +8,7 @@ mod consolidating;
 mod extended_resources;
 mod faulty_pools;
 mod maintenance;
+mod operators;
 mod ordering;
 mod outdating;
 mod preempting;

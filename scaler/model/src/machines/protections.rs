@@ -1,7 +1,6 @@
 //! What keeps a machine, however much its removal would save.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use muster_shared::{drain::IgnoresCordon, keys};
 
 use super::MachineInfo;
@@ -63,7 +62,7 @@ pub fn pod_protection(snapshot: &Snapshot, pods: &[NamedPod]) -> Option<Why<Keep
 
 /// By node. An evicted pod that may run nowhere else can take a while to return to its files.
 pub fn awaited_host_paths<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, Why<KeepReason>> {
-    let mut by_node = HashMap::new();
+    let mut by_node = HashMap::default();
     for &named in snapshot.pods.iter().filter(|named| named.pod.host_path.is_some() && named.pod.node().is_none()) {
         if named.pod.controller == Controller::Node || named.pod.safe_to_evict == SafeToEvict::Yes {
             continue;

@@ -59,7 +59,7 @@ pub struct Simulation<'a> {
     pub hints: Hints,
     /// Where each pod that has been moved is now.
     pub destinations: HashMap<PodId, NodeId>,
-    awaited_host_paths: std::collections::HashMap<&'a str, Why<KeepReason>>,
+    awaited_host_paths: HashMap<&'a str, Why<KeepReason>>,
     rollouts: Rollouts<'a>,
     replica_failures: ReplicaFailures<'a>,
     pub with_spare: Vec<(&'a str, &'a NodePool, &'a Calendar)>,

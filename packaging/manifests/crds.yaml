@@ -393,7 +393,9 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                    description: Labels of the Node. Changes apply to running nodes.
+                    description: >-
+                      Labels of the Node. Changes apply to running nodes, but for hostname, arch, os
+                      and CSI location.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:
@@ -1524,7 +1526,9 @@ spec:
                       maxLength: 63
                       pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
-                    description: Labels of the Node. Changes apply to running nodes.
+                    description: >-
+                      Labels of the Node. Changes apply to running nodes, but for hostname, arch, os
+                      and CSI location.
                     maxProperties: 64
                     type: object
                     x-kubernetes-validations:

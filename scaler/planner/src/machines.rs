@@ -167,14 +167,16 @@ impl<'a> PlannedMachine<'a> {
 
     /// Whether it counts towards `min`.
     pub fn is_staying(&self) -> bool {
-        // Repair has given up on it. Its volumes' other replicas may need another node to be rebuilt on.
-        let is_kept_for_data =
-            self.keep.as_ref().is_some_and(|why| why.reason == KeepReason::LocalVolumes) && self.is_dead();
-        let is_set_aside = is_kept_for_data
+        let is_set_aside = self.is_kept_for_data()
             || self.keep_reason() == Some(KeepReason::HeldForDebugging)
             || self.verification().is_some()
             || (self.is_bought() && self.has_failed_checks());
         self.counts() && !self.is_leaving() && !is_set_aside
+    }
+
+    /// Repair has given up on it. Its volumes' other replicas may need another node to be rebuilt on.
+    pub fn is_kept_for_data(&self) -> bool {
+        self.keep.as_ref().is_some_and(|why| why.reason == KeepReason::LocalVolumes) && self.is_dead()
     }
 
     /// Its type, and that type's own limits.

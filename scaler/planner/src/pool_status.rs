@@ -213,7 +213,10 @@ fn cost_change(machines: &PlannedMachines, creates: &[Create]) -> CostChange {
 
     let orphans: Money = cloud.orphans.iter().map(|orphan| orphan.server.purchase.monthly_cost).sum();
     let billed = machines.iter().filter(|machine| machine.counts());
-    let staying = machines.iter().filter(|machine| machine.is_staying() && !replaced.contains(machine.name));
+    let staying = machines.iter().filter(|machine| {
+        (machine.is_staying() || (machine.is_kept_for_data() && !machine.is_leaving()))
+            && !replaced.contains(machine.name)
+    });
     let new: Money = creates.iter().map(|create| create.monthly_cost).sum();
     CostChange {
         before: orphans + billed.map(|machine| machine.monthly_cost()).sum(),

@@ -57,7 +57,7 @@ pub fn is_huge_pages(name: &str) -> bool {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeSettings {
-    /// Labels of the Node. Changes apply to running nodes.
+    /// Labels of the Node. Changes apply to running nodes, but for hostname, arch, os and CSI location.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schemars(schema_with = "labels_schema")]
     pub labels: Labels,

@@ -227,7 +227,7 @@ fn a_server_without_a_machine_counts_against_max_although_listings_miss_it() {
 }
 
 #[test]
-fn a_new_scaler_counts_a_server_without_a_machine_that_its_first_listing_misses() {
+fn a_new_scaler_counts_a_server_without_a_machine_that_its_first_two_listings_miss() {
     let (sim, [name]) = with_workers();
     sim.patch("nodepools", "workers", "spec: {max: 1}");
     sim.afflict(&name, Ailment::Hung);
@@ -235,8 +235,8 @@ fn a_new_scaler_counts_a_server_without_a_machine_that_its_first_listing_misses(
     sim.kill_scaler();
     sim.lose("machines", &name);
 
-    let mut once = Some(Fault::SkipRow(0));
-    sim.disturb_cloud(move |operation| once.take_if(|_| *operation == Operation::ListServers));
+    let mut misses = [Fault::SkipRow(0), Fault::SkipRow(0)].into_iter();
+    sim.disturb_cloud(move |operation| if *operation == Operation::ListServers { misses.next() } else { None });
     sim.start_scaler("next");
     sim.event("workers", "OrphanedServers");
     assert_eq!(sim.orders().len(), 1);

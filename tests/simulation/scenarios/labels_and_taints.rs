@@ -45,7 +45,8 @@ fn a_pool_neither_changes_nor_takes_away_what_a_node_says_of_itself() {
     let sim = Simulation::start();
     sim.apply(manifest::pool("workers", "min: 1"));
     let [name] = sim.settled("workers");
-    for labels in ["{kubernetes.io/hostname: worker, kubernetes.io/arch: amd64}", "null"] {
+    for labels in ["{kubernetes.io/hostname: worker, kubernetes.io/arch: amd64}", "{kubernetes.io/arch: arm64}", "null"]
+    {
         sim.patch("nodepools", "workers", &format!("spec: {{node: {{labels: {labels}}}}}"));
         sim.advance(minutes(1));
         let node = sim.node(&name);

@@ -108,10 +108,8 @@ impl<'a> MachineInfo<'a> {
 
         for (key, value) in &wanted.labels {
             // k3s's own cloud controller calls every instance type "k3s".
-            let is_not_ours = |actual: &String| is_nodes_own(key) && applied.labels.get(key) != Some(actual);
-            let is_settled = |actual: &String| {
-                actual == value || is_not_ours(actual) || (self.is_cloud_label(key) && actual != "k3s")
-            };
+            let is_settled =
+                |actual: &String| actual == value || is_nodes_own(key) || (self.is_cloud_label(key) && actual != "k3s");
             if !node.labels.get(key).is_some_and(is_settled) {
                 edit.labels.insert(key.clone(), Some(value.clone()));
             }

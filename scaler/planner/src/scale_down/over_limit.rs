@@ -151,7 +151,10 @@ pub fn remove_useless(simulation: &mut Simulation, offers: &Offers, machines: &m
         taken.push(id);
 
         let pods = machine.snapshot.pods_to_drain(machine.node_name);
-        let protection = machine.protection().or_else(|| pod_protection(machine.snapshot, &pods));
+        let protection = machine
+            .protection()
+            .or_else(|| pod_protection(machine.snapshot, &pods))
+            .or_else(|| simulation.awaited_host_path(machine));
         if let Some(why) = protection.or_else(|| recently_blocked(machine, &pods)) {
             machine.decision.keep.get_or_insert(why);
             continue;

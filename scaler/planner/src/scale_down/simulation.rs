@@ -7,7 +7,10 @@ use muster_model::{
     ActiveSchedule, Bounds, Calendar, Disruptions, KeepReason, NamedPod, PodId, Resources, Snapshot, Why,
     awaited_host_paths, pod_protection,
 };
-use muster_shared::resources::{NodePool, RemovalReason};
+use muster_shared::{
+    keys,
+    resources::{NodePool, RemovalReason},
+};
 
 use super::{
     moves::{Hints, Move, Objection},
@@ -192,7 +195,7 @@ impl<'a> Simulation<'a> {
         candidate: &Candidate<'a>,
     ) -> Result<(), Why<KeepReason>> {
         pod_protection(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
-        self.awaited_host_paths.get(machine.node_name).cloned().map_or(Ok(()), Err)?;
+        self.awaited_host_path(machine).map_or(Ok(()), Err)?;
         // Budgets are used up now and then, not least by other drains. One that was chosen already waits its turn.
         let was_chosen = machine.spec().unneeded_since.is_some() || !candidate.successors.is_empty();
         if !was_chosen {
@@ -200,6 +203,12 @@ impl<'a> Simulation<'a> {
         }
         timing::recently_blocked(machine, &candidate.pods).map_or(Ok(()), Err)?;
         self.check_bounds(machine)
+    }
+
+    /// Some providers set the hostname label to another name than the Node's.
+    pub fn awaited_host_path(&self, machine: &PlannedMachine) -> Option<Why<KeepReason>> {
+        let by_hostname = || self.awaited_host_paths.get(machine.node?.labels.get(keys::HOSTNAME)?.as_str());
+        self.awaited_host_paths.get(machine.node_name).or_else(by_hostname).cloned()
     }
 
     /// Whether it could be drained now, if no other were.

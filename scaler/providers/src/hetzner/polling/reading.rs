@@ -150,7 +150,9 @@ impl<H: Hetzner> Reading<'_, H> {
         if self.is_listing_due() {
             self.follow_actions().await;
             // Only its Node, or another listing, shows that one has missed a server without a Machine.
+            // Such a server may be all that stands between the first orders and a budget.
             if !self.poller.has_listed {
+                self.list().await?;
                 self.list().await?;
                 self.find_by_nodes().await?;
                 self.find_by_unreadable_machines().await?;

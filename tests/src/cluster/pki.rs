@@ -72,10 +72,10 @@ fn client(user: &str, group: Option<&str>, age: i32) -> CertificateParams {
 
 /// As in k3s from before October 2025, a certificate starts when its authority does.
 fn set_validity(params: &mut CertificateParams, days_left: i32) {
-    let today = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date();
+    let now = jiff::Timestamp::now().as_second();
     let in_days = |days: i32| {
-        let date = today + jiff::Span::new().days(days);
-        rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
+        let seconds = now + i64::from(days) * 24 * 3600;
+        rcgen::date_time_ymd(1970, 1, 1) + std::time::Duration::from_secs(seconds.unsigned_abs())
     };
     (params.not_before, params.not_after) = (in_days(-AUTHORITY_AGE), in_days(days_left));
 }

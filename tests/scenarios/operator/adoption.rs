@@ -36,6 +36,7 @@ async fn adopt_takes_only_this_clusters_nodes_survives_an_interruption_and_lets_
     assert!(fails(&lab, &["adopt", "--yes"]).await.contains("old-scaler --replicas=0"));
     lab.delete("deployments", "old-scaler").await;
     assert!(fails(&lab, &["adopt"]).await.contains("--yes"));
+    lab.eventually("the scaler has reported", async || lab.get("scalerreports", "scaler").await).await;
     assert!(fails(&lab, &["adopt", "--yes", "--cluster-name=shopp"]).await.contains("the scaler calls this cluster"));
     let misspelt = ["adopt", "--yes", "--node-group=workers", "--pool=wokers"];
     assert!(fails(&lab, &misspelt).await.contains("there is no NodePool wokers"));

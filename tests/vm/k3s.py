@@ -231,6 +231,8 @@ def start_flannel(config: Config, pod_range: str) -> None:
     mtu = int(dict(line.split("=") for line in lease.read_text().split())["FLANNEL_MTU"])
     addresses = {"type": "host-local", "subnet": pod_range, "routes": [{"dst": POD_RANGE}]}
     bridge = {"type": "bridge", "isDefaultGateway": True, "hairpinMode": True, "mtu": mtu, "ipam": addresses}
+    # A Node that registers anew gets another range.
+    bridge["forceAddress"] = True
     ports = {"type": "portmap", "capabilities": {"portMappings": True}}
     network = {"cniVersion": "1.0.0", "name": "cbr0", "plugins": [bridge, ports]}
     write(FOLDER / "etc/cni/net.d/10-flannel.conflist", json.dumps(network))

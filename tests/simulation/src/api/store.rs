@@ -160,6 +160,9 @@ impl Store {
                 self.remove(resource, &present.key());
             }
         }
+        // Tickets have random names, which must not decide the order of the history's lines.
+        let mut objects: Vec<_> = objects.iter().collect();
+        objects.sort_by_key(|object| resource == "secrets" && self.get(resource, &object.key()).is_some());
         for object in objects {
             if self.get(resource, &object.key()).as_ref() != Some(object) {
                 self.commit(resource, &object.key(), Some((**object).clone()));

@@ -191,6 +191,7 @@ impl Case {
                 server_type: purchase.server_type.clone(),
                 location: purchase.location.clone(),
                 public_ipv4: true,
+                lacks_firewall: false,
                 private_address: None,
                 delete_protected: false,
             };

@@ -90,3 +90,21 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
     assert_eq!([severity("Token"), severity("NetworkZone")], ["Problem", "Skipped"]);
     assert!(lab.orders().is_empty() && lab.hetzner.with(|project| project.all("placement_groups")).is_empty());
 }
+
+#[tokio::test]
+async fn a_server_from_before_its_pool_had_a_firewall_is_named_until_it_has_one() {
+    let lab = Lab::start().await;
+    let firewall = lab.hetzner.with(|project| project.add_firewall("nodes"));
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    let name = lab.settled("workers", 1).await.remove(0);
+    let warnings = async || lab.get("nodepools", "workers").await.unwrap()["status"]["warnings"].to_string();
+    let fix = format!("--server {name}");
+
+    lab.patch("nodepools", "workers", json!({"spec": {"hetzner": {"firewalls": ["nodes"]}}})).await;
+    lab.eventually("the pool names the server", async || warnings().await.contains(&fix)).await;
+    lab.scaler.set_env("HCLOUD_TOKEN", "");
+    lab.eventually("doctor names it too", async || lab.muster(&["doctor"]).await.stdout.contains(&fix)).await;
+
+    lab.hetzner.with(|project| project.server_mut(&name).firewalls.push(firewall));
+    lab.eventually("the warning has gone", async || !warnings().await.contains("NoFirewall")).await;
+}

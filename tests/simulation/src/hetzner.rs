@@ -121,6 +121,7 @@ fn show(server: &cloud::Server) -> Server {
         server_type: server.server_type.clone(),
         location: server.location.clone(),
         public_ipv4: true,
+        lacks_firewall: false,
         private_address: server.private_address.clone().filter(|_| !server.is_locked()),
         delete_protected: server.is_protected,
     }

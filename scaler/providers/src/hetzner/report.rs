@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     api::{Catalog, Found, Lookup, Server},
     defaults::Defaults,
+    offers::lacks_its_pools_firewall,
     project::{Answer, Owner, Pause, Project, Scope},
     state::State,
 };
@@ -38,7 +39,9 @@ impl Report {
         let is_unusual = |server: &&Server| match cluster.machines.get(&server.name) {
             Some(machine) if machine.spec.server.is_none() => false,
             Some(machine) if project.owner.bought(server, machine) => {
-                server.delete_protected || (server.power != Power::On && machine.has_heard_from(server.id))
+                server.delete_protected
+                    || (server.power != Power::On && machine.has_heard_from(server.id))
+                    || lacks_its_pools_firewall(&state.defaults, cluster, server)
             }
             _ => true,
         };
@@ -100,6 +103,7 @@ fn server_of(owner: &Owner, machine: &Machine, now: Timestamp) -> Option<Server>
         location: purchase.location.clone(),
         // It would decide only the price, which the Machine has.
         public_ipv4: true,
+        lacks_firewall: false,
         private_address: machine.spec.private_network.as_ref().and_then(|network| network.address.clone()),
         delete_protected: false,
     })

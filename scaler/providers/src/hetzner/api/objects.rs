@@ -19,6 +19,9 @@ pub struct Server {
     pub server_type: String,
     pub location: String,
     pub public_ipv4: bool,
+    /// Whether it has a public address and no firewall.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_firewall: bool,
     pub private_address: Option<String>,
     pub delete_protected: bool,
 }

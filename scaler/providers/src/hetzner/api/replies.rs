@@ -34,6 +34,7 @@ struct Named {
 #[derive(Default, Deserialize)]
 struct PublicNet {
     ipv4: Option<IgnoredAny>,
+    ipv6: Option<IgnoredAny>,
     firewalls: Option<Vec<Resource>>,
 }
 
@@ -62,6 +63,8 @@ impl Server {
 
 impl From<Server> for objects::Server {
     fn from(server: Server) -> Self {
+        let PublicNet { ipv4, ipv6, firewalls } = server.public_net;
+        let is_public = ipv4.is_some() || ipv6.is_some();
         Self {
             id: server.id,
             name: server.name,
@@ -74,7 +77,8 @@ impl From<Server> for objects::Server {
             labels: server.labels,
             server_type: server.server_type.name,
             location: server.location.name,
-            public_ipv4: server.public_net.ipv4.is_some(),
+            public_ipv4: ipv4.is_some(),
+            lacks_firewall: is_public && firewalls.is_some_and(|firewalls| firewalls.is_empty()),
             private_address: server.private_net.into_iter().find_map(|net| net.ip),
             delete_protected: server.protection.delete,
         }

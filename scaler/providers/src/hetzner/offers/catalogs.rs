@@ -24,7 +24,9 @@ pub fn catalogs(
             catalogs.insert(name.clone(), Catalog { provider: provider.clone(), ..catalog(&pool, templates) });
         }
     }
-    for (pool, warning) in state.project.iter().flat_map(warnings::of_other_cluster_names) {
+    let Some(project) = &state.project else { return catalogs };
+    let without_firewall = warnings::of_servers_without_firewall(&state.defaults, snapshot.cluster, project);
+    for (pool, warning) in without_firewall.into_iter().chain(warnings::of_other_cluster_names(project)) {
         if let Some(catalog) = catalogs.get_mut(pool) {
             catalog.warnings.push(warning);
         }

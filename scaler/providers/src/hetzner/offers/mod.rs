@@ -10,3 +10,4 @@ mod warnings;
 
 pub use catalogs::catalogs;
 pub use templates::{Templates, registration_labels};
+pub use warnings::lacks_its_pools_firewall;

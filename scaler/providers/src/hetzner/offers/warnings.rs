@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::{Offer, PoolWarning, Why, day};
+use muster_model::{Cluster, Offer, PoolWarning, Power, Why, counted, day};
 use muster_shared::{keys, values::NameOrId};
 
 use super::pool::Pool;
 use crate::hetzner::{
     api::Server,
+    defaults::Defaults,
     project::{Owner, Project},
 };
 
@@ -15,13 +16,11 @@ use crate::hetzner::{
 pub fn of_pool<'o>(pool: &Pool, offers: impl Iterator<Item = &'o Offer>) -> Vec<Why<PoolWarning>> {
     let Some(project) = pool.project() else { return Vec::new() };
     let settings = &pool.settings;
-    let names_none = |names: &[NameOrId]| names.iter().all(|name| name.0.is_empty());
     let mut warnings = Vec::new();
     if (settings.public_ipv4 || settings.public_ipv6) && names_none(settings.firewalls) {
         warnings.push(PoolWarning::NoFirewall.because(
             "its servers are ordered with a public address and no firewall, so the kubelet's and the pod \
-             network's ports face the internet: set hetzner.firewalls, or the scaler's --firewalls, \
-             and apply it to running servers yourself",
+             network's ports face the internet: set hetzner.firewalls, or the scaler's --firewalls",
         ));
     }
     if names_none(settings.ssh_keys) {
@@ -39,6 +38,46 @@ pub fn of_pool<'o>(pool: &Pool, offers: impl Iterator<Item = &'o Offer>) -> Vec<
             settings.image,
             day(end)
         )));
+    }
+    warnings
+}
+
+fn names_none(names: &[NameOrId]) -> bool {
+    names.iter().all(|name| name.0.is_empty())
+}
+
+/// A pool's firewalls reach only the servers that are ordered after they were named.
+pub fn lacks_its_pools_firewall(defaults: &Defaults, cluster: &Cluster, server: &Server) -> bool {
+    // The firewalls of a server that is being made may not be applied yet.
+    if !server.lacks_firewall || server.power != Power::On {
+        return false;
+    }
+    let pool = server.labels.get(keys::POOL).and_then(|name| cluster.pools.get(name));
+    let hetzner = pool.and_then(|pool| pool.spec.hetzner.as_ref());
+    hetzner.is_some_and(|hetzner| !names_none(defaults.fill_in(hetzner).firewalls))
+}
+
+/// By pool, for those that name a firewall and have a server without one.
+pub fn of_servers_without_firewall<'p>(
+    defaults: &Defaults,
+    cluster: &Cluster,
+    project: &'p Project,
+) -> BTreeMap<&'p String, Why<PoolWarning>> {
+    let mut by_pool = BTreeMap::<_, Vec<_>>::new();
+    for server in project.own_servers().filter(|server| lacks_its_pools_firewall(defaults, cluster, server)) {
+        if let Some(pool) = server.labels.get(keys::POOL) {
+            by_pool.entry(pool).or_default().push(server);
+        }
+    }
+    let mut warnings = BTreeMap::new();
+    for (pool, servers) in by_pool {
+        let Some(first) = servers.iter().map(|server| &server.name).min() else { continue };
+        let detail = format!(
+            "it has {} with a public address and no firewall, since hetzner.firewalls applies only to new servers: \
+             `hcloud firewall apply-to-resource FIREWALL --type server --server {first}`",
+            counted(servers.len(), "server"),
+        );
+        warnings.insert(pool, PoolWarning::NoFirewall.because(detail));
     }
     warnings
 }

@@ -12,6 +12,7 @@ mod replica_set;
 mod requests;
 mod resources;
 mod selector;
+mod start_failure;
 mod storage;
 mod tables;
 
@@ -25,5 +26,6 @@ pub use pod::*;
 pub use replica_set::*;
 pub use resources::*;
 pub use selector::*;
+pub use start_failure::*;
 pub use storage::*;
 pub use tables::*;

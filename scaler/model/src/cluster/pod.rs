@@ -11,7 +11,7 @@ use muster_shared::{
     values::Period,
 };
 
-use super::{Needs, host_paths, needs::held_node};
+use super::{Needs, StartFailure, host_paths, needs::held_node};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -44,6 +44,7 @@ pub struct Pod {
     /// A path on its node that it may keep data in.
     pub host_path: Option<Arc<String>>,
     pub ready: bool,
+    pub start_failure: Option<StartFailure>,
     pub created: Option<Timestamp>,
     pub ignores_cordon: Option<IgnoresCordon>,
     /// Whether its template has a `nodeName`, so that its successor would come to the same node.
@@ -166,6 +167,7 @@ impl Pod {
             dispensable_claims: spec.volumes.iter().flatten().filter(is_dispensable).filter_map(claim_name).collect(),
             host_path: host_paths::with_data(pod, spec).map(|path| share(&mut shared.texts, path.to_owned())),
             ready: condition(pod, "Ready").map_or(!is_pending, |ready| ready.status == "True"),
+            start_failure: StartFailure::of(pod),
             created: pod.creation_timestamp().map(|time| time.0),
             ignores_cordon: IgnoresCordon::of(pod),
             is_pinned: is_pinned(pod),

@@ -112,7 +112,11 @@ fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Optio
         Controller::None => {
             Some(KeepReason::NoController.because(format!("{name} has no controller to bring it back")))
         }
-        Controller::Job => Some(KeepReason::RunningJob.because(format!("{name} runs once, and is left to finish"))),
+        Controller::Job => Some(KeepReason::RunningJob.because(match pod.start_failure {
+            // Its eviction could fail a Job that would run once somebody has mended the cause.
+            Some(failure) => format!("{name} runs once, and cannot start since {}: mend that, or delete {}", failure.explain(), pod.workload),
+            None => format!("{name} runs once, and is left to finish"),
+        })),
         Controller::Replicas => host_path(snapshot, NamedPod { name, pod }),
     }
 }

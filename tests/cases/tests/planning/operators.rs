@@ -59,6 +59,20 @@ fn a_runner_is_left_to_finish_and_its_listener_is_moved() {
 }
 
 #[test]
+fn a_job_that_cannot_start_is_not_said_to_be_finishing() {
+    for (list, reason, words) in [
+        ("containerStatuses", "ImagePullBackOff", "image cannot be pulled"),
+        ("initContainerStatuses", "CreateContainerConfigError", "a Secret is missing"),
+        ("containerStatuses", "ContainerCreating", "left to finish"),
+    ] {
+        let status = format!("status: {{{list}: [{{name: main, state: {{waiting: {{reason: {reason}}}}}}}]}}");
+        let plan = with_pod(&format!("{}, {status}", owned_by("Job"))).0.after_idling();
+        assert_eq!(kept(&plan), [RunningJob]);
+        assert!(plan.keep[0].detail.contains(words), "{}", plan.keep[0].detail);
+    }
+}
+
+#[test]
 fn a_server_is_bought_ahead_only_for_work_that_is_sure_to_be_started_again() {
     for (owner, servers) in [("Job", 1), ("TaskRun", 0)] {
         let (mut case, name) = with_pod(&format!("{}, spec: {{restartPolicy: Never}}", owned_by(owner)));

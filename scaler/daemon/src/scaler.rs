@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::{
     clock::Clock,
-    cluster::{Inquiries, LastOutage, News, Watches},
+    cluster::{ApiServerReader, LastOutage, News, Watches},
     events::Events,
     executor::{Executor, Joining},
     history::Recorder,
@@ -36,7 +36,7 @@ pub struct Scaler<'a, P: Provider> {
     /// Only the watches write to it.
     cluster: Cluster,
     watches: Watches,
-    inquiries: Inquiries,
+    api_server: ApiServerReader,
     provider: P,
     executor: Executor,
     events: Events,
@@ -72,7 +72,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
             namespace,
             cluster: Cluster::default(),
             watches: Watches::start(client, clock),
-            inquiries: Inquiries::new(client.clone()),
+            api_server: ApiServerReader::new(client.clone()),
             provider,
             executor: Executor::new(client.clone(), joining),
             events: Events::start(client.clone()),
@@ -149,7 +149,7 @@ impl<'a, P: Provider> Scaler<'a, P> {
         // Everything is judged as of when the cluster was last seen, or a slow reading would make Leases look stale.
         let now = self.clock.now();
         let next_read = self.provider.refresh(&self.cluster, self.settings, now).await;
-        if let Err(error) = self.inquiries.ask(&self.cluster, self.settings, now).await {
+        if let Err(error) = self.api_server.ask(&self.cluster, self.settings, now).await {
             self.report(describe(&error));
             return Some(RETRY.after(now));
         }
@@ -164,7 +164,8 @@ impl<'a, P: Provider> Scaler<'a, P> {
 
         let began = Instant::now();
         let describe = |snapshot: &Snapshot| self.provider.describe(snapshot);
-        let mut snapshot = Snapshot::new(self.settings, &self.cluster, self.inquiries.answers(), source, now, describe);
+        let mut snapshot =
+            Snapshot::new(self.settings, &self.cluster, self.api_server.answers(), source, now, describe);
         let has_just_searched = now < self.searches.next();
         snapshot.memory = Memory {
             steering_failure: self.executor.steering_failure(now),

@@ -2,7 +2,7 @@
 //!
 //! Requests name a Machine, and what came of them shows only in the next [`Provider::describe`]. So a provider need
 //! not be able to name or address a server. One that works by counts, as Cluster API does, raises a count in
-//! [`Provider::create`], ties the next new server to the oldest Machine that has none, and deletes by marking that
+//! [`Provider::create`], matches the next new server to the oldest Machine that has none, and deletes by marking that
 //! server and lowering the count.
 
 use std::net::Ipv4Addr;

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use muster_daemon::{
     Clock,
-    cluster::{self, Inquiries, Watches},
+    cluster::{self, ApiServerReader, Watches},
 };
 use muster_model::{Cluster, Settings, Snapshot, Source};
 use muster_providers::{
@@ -34,7 +34,7 @@ pub struct Live {
     pub cluster_api: cluster_api::State,
     cluster_uid: String,
     watches: Watches,
-    inquiries: Inquiries,
+    api_server: ApiServerReader,
     poller: Poller,
 }
 
@@ -55,7 +55,7 @@ impl Live {
             management: flags.management.client().await?,
             cluster_api: cluster_api::State::default(),
             watches: Watches::start(&client, Clock::SYSTEM),
-            inquiries: Inquiries::new(client.clone()),
+            api_server: ApiServerReader::new(client.clone()),
             poller: Poller::default(),
             client,
             scaler,
@@ -90,7 +90,7 @@ impl Live {
     pub fn snapshot(&self, now: Timestamp) -> Snapshot<'_> {
         let describe = |snapshot: &Snapshot| self.state.describe(snapshot).with(self.cluster_api.describe(snapshot));
         let mut snapshot =
-            Snapshot::new(&self.settings, &self.cluster, self.inquiries.answers(), Source::Listing, now, describe);
+            Snapshot::new(&self.settings, &self.cluster, self.api_server.answers(), Source::Listing, now, describe);
         snapshot.memory.api_outage = self.scaler.api_outage;
         snapshot
     }
@@ -131,7 +131,7 @@ impl Live {
 
     async fn refresh(&mut self) {
         let now = Timestamp::now();
-        self.inquiries.ask_for_version(&self.cluster, &self.settings, now).await;
+        self.api_server.ask_for_version(&self.cluster, &self.settings, now).await;
         if let Some(hetzner) = &self.hetzner {
             self.poller.refresh(hetzner, &mut self.state, &self.cluster, &self.settings, now).await;
         }

@@ -1,9 +1,9 @@
 //! Reading the cluster.
 
+mod api_server;
 mod changes;
 mod custom_resources;
 mod election;
-mod inquiries;
 mod last_outage;
 mod retries;
 mod timeouts;
@@ -11,10 +11,10 @@ mod trimmed;
 mod watches;
 
 use anyhow::{Context, Result};
+pub use api_server::ApiServerReader;
 pub use changes::News;
 pub use custom_resources::{is_refusal, loose_machines, parse_own, put};
 pub use election::{Election, LEASE_DURATION, LEASE_NAME, RENEW_INTERVAL, holder};
-pub use inquiries::Inquiries;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::{Api, Client};
 pub use last_outage::{LastOutage, outage_in};

@@ -19,11 +19,11 @@ use crate::cluster::{loose_machines, parse_own};
 
 /// The cluster was not as the snapshot had it. That is no fault: the watches are about to say so.
 #[derive(Debug, thiserror::Error)]
-#[error("overtaken by a change")]
-pub struct Overtaken;
+#[error("the cluster has changed since the plan")]
+pub struct Conflict;
 
-pub fn is_overtaken(error: &anyhow::Error) -> bool {
-    error.is::<Overtaken>()
+pub fn is_conflict(error: &anyhow::Error) -> bool {
+    error.is::<Conflict>()
         || matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if [404, 409].contains(&status.code))
 }
 
@@ -74,7 +74,7 @@ pub async fn delete_machine(client: &Client, machine: &Machine) -> Result<()> {
 pub async fn edit_node(client: &Client, name: &str, uid: &str, edit: &NodeEdit) -> Result<()> {
     let nodes = Api::<Node>::all(client.clone());
     let node = nodes.get(name).await?;
-    ensure!(node.uid().as_deref() == Some(uid), Overtaken);
+    ensure!(node.uid().as_deref() == Some(uid), Conflict);
     let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
     taints.retain(|taint| Taint::from_core(taint).is_none_or(|taint| !edit.displaces(&taint)));
     taints.extend(edit.add_taints.iter().map(|taint| core::Taint {

@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use tracing::{info, warn};
 
 use super::{
-    objects::{self, is_overtaken},
+    objects::{self, is_conflict},
     steering::Steering,
     steps::{MachineSteps, Request},
     tickets::Joining,
@@ -74,7 +74,7 @@ impl Executor {
         self.take_steps(plan, snapshot, provider, &mut written).await;
         self.update_pools(plan, snapshot, &mut written).await;
 
-        let faults = written.errors.iter().filter(|error| !is_overtaken(error));
+        let faults = written.errors.iter().filter(|error| !is_conflict(error));
         let messages: BTreeSet<_> = faults.map(describe).collect();
         messages.difference(&self.logged).for_each(|message| warn!("{message}"));
         self.logged = messages;

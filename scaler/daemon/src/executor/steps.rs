@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     lone_replicas::{Ownership, relabel},
-    objects::{self, Overtaken},
+    objects::{self, Conflict},
     steering::{Steered, Steering, steer},
     tickets::{self, Joining},
 };
@@ -56,7 +56,7 @@ impl<'a, R> MachineSteps<'a, R> {
     async fn take(&mut self, name: &str, step: &Step) -> Result<()> {
         let (client, snapshot) = (self.client, self.snapshot);
         let node = &self.machine.node_name().to_owned();
-        let node_uid = || snapshot.cluster.nodes.get(node).map(|node| node.uid.as_str()).ok_or(Overtaken);
+        let node_uid = || snapshot.cluster.nodes.get(node).map(|node| node.uid.as_str()).ok_or(Conflict);
         match step {
             Step::Save(spec) => {
                 self.machine = objects::save(client, &self.machine, spec).await.context("cannot save it")?
@@ -84,12 +84,12 @@ impl<'a, R> MachineSteps<'a, R> {
             Step::Evict { .. } | Step::EvictPod(_) if !self.may_evict => {}
             Step::EvictPod(key) => {
                 let NamedPod { pod, .. } = self.pod(key)?;
-                let (namespace, name) = key.split_once('/').ok_or(Overtaken)?;
+                let (namespace, name) = key.split_once('/').ok_or(Conflict)?;
                 let refusal = drain::evict(client, namespace.into(), name.into(), Some(pod.uid.clone())).await?;
                 refusal.map_or(Ok(()), |cause| Err(anyhow!("cannot evict a pod that it has released, {cause}")))?;
             }
             Step::Evict { not_yet } => {
-                let began = self.machine.spec.removal.as_ref().ok_or(Overtaken)?.since.0;
+                let began = self.machine.spec.removal.as_ref().ok_or(Conflict)?.since.0;
                 let round = drain::evict_step(client, node, began, snapshot.now, not_yet).await;
                 self.eviction_refusal = match &round {
                     Ok(progress) => progress.blocked_by.clone(),
@@ -101,15 +101,15 @@ impl<'a, R> MachineSteps<'a, R> {
             Step::Uncordon(cause) => drain::uncordon(client, node, *cause).await.context("cannot uncordon it")?,
             Step::ConfirmTainted => {
                 let is_tainted = objects::node_has_taint(client, node, TO_BE_DELETED).await;
-                ensure!(is_tainted.context("cannot read its Node")?, Overtaken);
+                ensure!(is_tainted.context("cannot read its Node")?, Conflict);
             }
             Step::ConfirmEmpty { except } => {
                 let remaining =
                     drain::remaining_pods(client, node, snapshot.now).await.context("cannot list its pods")?;
-                ensure!(remaining.iter().all(|pod| pod.uid().is_some_and(|uid| except.contains(&uid))), Overtaken);
+                ensure!(remaining.iter().all(|pod| pod.uid().is_some_and(|uid| except.contains(&uid))), Conflict);
             }
             Step::ConfirmNoNode => {
-                ensure!(!objects::node_exists(client, node).await.context("cannot look for its Node")?, Overtaken)
+                ensure!(!objects::node_exists(client, node).await.context("cannot look for its Node")?, Conflict)
             }
             Step::Act(server, act) => self.request = Some(Request::Act(*server, act.clone())),
             Step::DeleteNode => {
@@ -122,8 +122,8 @@ impl<'a, R> MachineSteps<'a, R> {
         Ok(())
     }
 
-    fn pod(&self, name: &str) -> Result<NamedPod<'a>, Overtaken> {
-        self.snapshot.pod_id(name).map(|id| self.snapshot.pods[id]).ok_or(Overtaken)
+    fn pod(&self, name: &str) -> Result<NamedPod<'a>, Conflict> {
+        self.snapshot.pod_id(name).map(|id| self.snapshot.pods[id]).ok_or(Conflict)
     }
 
     /// A node is held only once its pods can land there without the scaler.

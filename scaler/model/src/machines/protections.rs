@@ -114,7 +114,11 @@ fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Optio
         }
         Controller::Job => Some(KeepReason::RunningJob.because(match pod.start_failure {
             // Its eviction could fail a Job that would run once somebody has mended the cause.
-            Some(failure) => format!("{name} runs once, and cannot start since {}: mend that, or delete {}", failure.explain(), pod.workload),
+            Some(failure) => format!(
+                "{name} runs once, and cannot start since {}: mend that, or delete {}",
+                failure.explain(),
+                pod.workload
+            ),
             None => format!("{name} runs once, and is left to finish"),
         })),
         Controller::Replicas => host_path(snapshot, NamedPod { name, pod }),

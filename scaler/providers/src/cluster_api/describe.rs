@@ -6,10 +6,10 @@ use muster_model::{Cloud, ProviderStatus, ServerStatus, Snapshot};
 
 use super::{
     deployment::MARK_STAYS,
+    matching::Nodes,
     offers,
     servers::{DELETION_TAKES, Servers, without_machine},
     state::{Origin, State, namespaces_in_use},
-    ties::Nodes,
     view::{View, own_machines},
 };
 
@@ -26,7 +26,7 @@ impl State {
         let mut moments = Vec::new();
         for view in views.values() {
             Servers { view, origin: self.origin, provider: self.status(view.deployment.namespace) }.add_to(&mut cloud);
-            moments.extend(view.experience.moments(snapshot.settings.join_deadline));
+            moments.extend(view.history.moments(snapshot.settings.join_deadline));
             moments.extend(view.deployment.live().filter_map(|it| it.marked_at()).map(|at| MARK_STAYS.after(at)));
             moments.extend(view.deployment.machines.iter().filter_map(|it| Some(DELETION_TAKES.after(it.deleted?))));
         }

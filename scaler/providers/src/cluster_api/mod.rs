@@ -6,9 +6,10 @@
 mod api;
 mod deployment;
 mod describe;
-mod experience;
 mod files;
+mod history;
 pub mod keys;
+mod matching;
 mod measurement;
 mod objects;
 mod offers;
@@ -18,7 +19,6 @@ mod servers;
 mod state;
 mod successors;
 mod templates;
-mod ties;
 mod view;
 mod watch;
 

@@ -64,7 +64,7 @@ fn add(catalog: &mut Catalog, origin: Origin, view: &View, pool: &str) {
     catalog.has_surge |= deployment.is_rolling_out() || deployment.is_shrinking();
     catalog.measured_nodes.extend(view.measured.clone().map(|node| (deployment.name.into(), node)));
     if let Ok((min, max)) = deployment.object.bounds() {
-        let count = deployment.object.replicas as usize + view.ties.unsent.len();
+        let count = deployment.object.replicas as usize + view.matching.unsent.len();
         let bounds = Bounds { owner: deployment.title(), min: min as usize, max: max.map(|max| max as usize), count };
         catalog.bounds.insert(deployment.name.into(), bounds);
     }
@@ -73,7 +73,7 @@ fn add(catalog: &mut Catalog, origin: Origin, view: &View, pool: &str) {
             template: template.clone(),
             monthly_price: view.price(),
             hourly_price: None,
-            seems_in_stock: !view.experience.is_doubted(view.snapshot.now),
+            seems_in_stock: !view.history.is_doubted(view.snapshot.now),
             retires_at: None,
             obstacle: obstacle(origin, view),
         }),
@@ -95,7 +95,7 @@ fn obstacle(origin: Origin, view: &View) -> Option<Why<Obstacle>> {
     }
     // The next offer is tried in the very pass that gives a machine up.
     let just_failed = || view.new_failures().next().map(|(_, cause)| Obstacle::JoinsFailing.because(cause));
-    view.experience.obstacle(view.snapshot.now).or_else(just_failed)
+    view.history.obstacle(view.snapshot.now).or_else(just_failed)
 }
 
 fn why_unusable(origin: Origin, view: &View) -> Option<String> {
@@ -123,7 +123,7 @@ fn why_unusable(origin: Origin, view: &View) -> Option<String> {
 
 /// Set if Cluster API has found Nodes for it, and none has ever been seen here.
 fn node_elsewhere<'v>(view: &'v View) -> Option<&'v String> {
-    let has_joined = view.ties.tied.iter().any(|(own, _)| own.spec.joined_at.is_some())
+    let has_joined = view.matching.matched.iter().any(|(own, _)| own.spec.joined_at.is_some())
         || view.deployment.live().any(|machine| view.nodes.of(machine).is_some());
     if has_joined { None } else { view.deployment.live().find_map(|machine| machine.node_ref.as_ref()) }
 }

@@ -19,11 +19,11 @@ use tokio::{
 use super::{
     api::Management,
     deployment::key,
-    experience::Outcome,
+    history::Outcome,
+    matching::Nodes,
     objects::Namespace,
     requests::{Raise, Request, Target},
     state::{Origin, State, deployments_in_use, namespaces_in_use},
-    ties::Nodes,
     view::{View, lists},
     watch::{Shared, follow},
 };
@@ -87,11 +87,11 @@ impl ClusterApiProvider {
         F: Future<Output = Outcome> + Send + 'static,
     {
         let Some(objects) = self.state.namespaces.get(namespace).filter(|it| it.stale.is_none()) else { return };
-        let experience = self.state.experience.entry(key(namespace, name)).or_default();
-        if experience.has_open_request(self.now) {
+        let history = self.state.history.entry(key(namespace, name)).or_default();
+        if history.has_open_request(self.now) {
             return;
         }
-        experience.note_request(to_mark, self.now);
+        history.note_request(to_mark, self.now);
         let management = Management::new(self.client.clone(), namespace, &objects.version);
         let outcome = run(Request { management, namespace: namespace.into(), deployment: name.into(), now: self.now });
         let key = key(namespace, name);
@@ -121,18 +121,18 @@ impl Provider for ClusterApiProvider {
         while let Some(ended) = self.in_flight.try_join_next() {
             self.keep(ended);
         }
-        let mut before = std::mem::take(&mut self.state.experience);
+        let mut before = std::mem::take(&mut self.state.history);
         for (key, outcome) in self.answers.drain(..) {
             before.entry(key).or_default().note_outcome(outcome, now);
         }
         for (namespace, name) in deployments_in_use(cluster) {
-            let mut experience = before.remove(&key(namespace, name)).unwrap_or_default();
+            let mut history = before.remove(&key(namespace, name)).unwrap_or_default();
             if let Some(deployment) = self.state.deployment(namespace, name) {
                 let pool = cluster.pools.values().find(|pool| lists(pool, namespace, name));
-                experience.observe(&deployment, pool.and_then(|pool| pool.metadata.generation), now);
-                experience.successors.observe(&deployment, settings.join_deadline);
+                history.observe(&deployment, pool.and_then(|pool| pool.metadata.generation), now);
+                history.successors.observe(&deployment, settings.join_deadline);
             }
-            self.state.experience.insert(key(namespace, name), experience);
+            self.state.history.insert(key(namespace, name), history);
         }
         None
     }
@@ -150,20 +150,20 @@ impl Provider for ClusterApiProvider {
             return Vec::new();
         }
         let due: BTreeSet<_> = machines.iter().map(|machine| machine.name()).collect();
-        let (mut orders, mut lessons, mut to_unmark) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut orders, mut updated, mut to_unmark) = (Vec::new(), Vec::new(), Vec::new());
         let nodes = Nodes::new(snapshot.cluster);
         for (key, view) in View::all(&self.state, snapshot, &nodes) {
             orders.extend(orders_for(&view, &due));
-            let mut experience = view.experience.clone();
-            view.new_failures().for_each(|(machine, cause)| experience.note_failure(&machine.name, cause, self.now));
-            let ready = view.ties.tied.iter().filter(|(own, _)| own.spec.ready_at.is_some());
-            ready.filter_map(|(_, machine)| machine.created).for_each(|created| experience.note_success(created));
-            lessons.push((key, experience));
+            let mut history = view.history.clone();
+            view.new_failures().for_each(|(machine, cause)| history.note_failure(&machine.name, cause, self.now));
+            let ready = view.matching.matched.iter().filter(|(own, _)| own.spec.ready_at.is_some());
+            ready.filter_map(|(_, machine)| machine.created).for_each(|created| history.note_success(created));
+            updated.push((key, history));
             if view.deployment.stale_mark(self.now).is_some() {
                 to_unmark.push((view.deployment.namespace.to_owned(), view.deployment.name.to_owned()));
             }
         }
-        self.state.experience.extend(lessons);
+        self.state.history.extend(updated);
         to_unmark.iter().for_each(|(namespace, name)| self.send(namespace, name, None, Request::unmark));
         orders
     }
@@ -198,7 +198,8 @@ fn orders_for(view: &View, due: &BTreeSet<&str>) -> Vec<PreparedOrder<Raise>> {
     if deployment.is_shrinking() {
         return Vec::new();
     }
-    let names: Vec<_> = view.ties.unsent.iter().map(|order| order.name()).filter(|name| due.contains(name)).collect();
+    let names: Vec<_> =
+        view.matching.unsent.iter().map(|order| order.name()).filter(|name| due.contains(name)).collect();
     let to = deployment.object.replicas.saturating_add(names.len() as u32);
     let order = |name: &str| PreparedOrder {
         machine: name.into(),

@@ -15,10 +15,10 @@ use tracing::{info, warn};
 use super::{
     api::Management,
     deployment::{self, Deployment},
-    experience::Outcome,
+    history::Outcome,
     keys,
+    matching::server_id,
     objects::{Kind, Machine, MachineDeployment, Namespace},
-    ties::server_id,
 };
 
 /// The MachineSet's controller learns of the mark and of the count by different watches, and must see the mark first.
@@ -60,7 +60,7 @@ impl Request {
             // Every write of a count makes a new generation, so this one has not been written already.
             let is_allowed = current.bounds().is_ok_and(|(_, max)| max.is_none_or(|max| raise.to <= max));
             if current.generation != raise.generation || current.is_paused || !is_allowed {
-                return Ok(Outcome::Overtaken { has_marked: false });
+                return Ok(Outcome::Conflict { has_marked: false });
             }
             self.scale(&object, raise.to).await
         };
@@ -76,7 +76,7 @@ impl Request {
                 return Ok(Outcome::Marked);
             }
             if self.count_without(&before, &target).is_none() {
-                return Ok(Outcome::Overtaken { has_marked: false });
+                return Ok(Outcome::Conflict { has_marked: false });
             }
             self.annotate(&before, &target.name, Some(deployment::mark(self.now))).await?;
             tokio::time::sleep(MARK_TAKES_HOLD).await;
@@ -84,7 +84,7 @@ impl Request {
             let is_marked = after.objects.machines.get(&target.name).is_some_and(|it| it.marked_at().is_some());
             match self.count_without(&after, &target).filter(|_| is_marked) {
                 Some(count) => self.scale(&after.deployment, count).await,
-                None => Ok(Outcome::Overtaken { has_marked: true }),
+                None => Ok(Outcome::Conflict { has_marked: true }),
             }
         };
         self.conclude(outcome.await)
@@ -169,7 +169,7 @@ impl Request {
         outcome.unwrap_or_else(|error| {
             let code = refused_with(&error);
             if code == Some(409) {
-                return Outcome::Overtaken { has_marked: true };
+                return Outcome::Conflict { has_marked: true };
             }
             let advice = if code == Some(403) { ": check the Role muster:cluster-api" } else { "" };
             let error =

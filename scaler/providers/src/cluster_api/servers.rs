@@ -15,9 +15,9 @@ use muster_shared::{
 
 use super::{
     deployment::Objection,
+    matching::server_id,
     objects::Machine,
     state::Origin,
-    ties::server_id,
     view::{View, lists},
 };
 
@@ -33,12 +33,12 @@ pub struct Servers<'v> {
 
 impl Servers<'_> {
     pub fn add_to(&self, cloud: &mut Cloud) {
-        let (view, ties) = (self.view, &self.view.ties);
+        let (view, matching) = (self.view, &self.view.matching);
         let mut add = |own: &OwnMachine, status| cloud.servers.insert(own.name().into(), status);
-        for &(own, machine) in &ties.tied {
-            add(own, self.tied(own, machine));
+        for &(own, machine) in &matching.matched {
+            add(own, self.matched(own, machine));
         }
-        for &own in &ties.duplicates {
+        for &own in &matching.duplicates {
             let detail = "an older Machine has the same server";
             let status = ServerStatus { has_foreign_node: true, ..self.blank() };
             add(
@@ -46,10 +46,10 @@ impl Servers<'_> {
                 release(status, server(view.snapshot, &Machine::default()), Why::new(RemovalReason::Requested, detail)),
             );
         }
-        for &own in &ties.without_machine {
+        for &own in &matching.without_machine {
             add(own, self.without_machine(own));
         }
-        for &own in &ties.covered {
+        for &own in &matching.covered {
             let is_late = own
                 .creation_timestamp()
                 .is_some_and(|it| view.snapshot.has_lasted(view.snapshot.settings.join_deadline, it.0));
@@ -59,8 +59,8 @@ impl Servers<'_> {
         }
         let max = view.deployment.object.bounds().ok().and_then(|(_, max)| max).unwrap_or(u32::MAX);
         let room = max.saturating_sub(view.deployment.object.replicas) as usize;
-        for (place, &own) in ties.unsent.iter().enumerate() {
-            let state = if view.experience.has_open_request(view.snapshot.now) {
+        for (place, &own) in matching.unsent.iter().enumerate() {
+            let state = if view.history.has_open_request(view.snapshot.now) {
                 OrderState::Unanswered
             } else if place >= room {
                 OrderState::Refused
@@ -80,7 +80,7 @@ impl Servers<'_> {
             provider: self.provider.clone(),
             template: view.template.clone().ok(),
             monthly_cost: view.pool.map(|_| view.price().unwrap_or_default()),
-            has_open_request: view.experience.has_open_request(view.snapshot.now),
+            has_open_request: view.history.has_open_request(view.snapshot.now),
             ..ServerStatus::default()
         }
     }
@@ -99,7 +99,7 @@ impl Servers<'_> {
         status
     }
 
-    fn tied(&self, own: &OwnMachine, machine: &Machine) -> ServerStatus {
+    fn matched(&self, own: &OwnMachine, machine: &Machine) -> ServerStatus {
         let view = self.view;
         let stored = own.in_cluster_api().cloned().unwrap_or_default();
         let record = self.record(stored.clone(), machine);
@@ -147,14 +147,14 @@ impl Servers<'_> {
     }
 
     fn deletion(&self, machine: &Machine, has_joined: bool, is_successor: bool) -> Deletion {
-        let View { deployment, experience, snapshot, .. } = self.view;
+        let View { deployment, history, snapshot, .. } = self.view;
         if machine.is_deleting {
             return Deletion::UnderWay;
         }
         if let Some(doubt) = self.view.nodes.why_in_doubt(machine) {
             return Deletion::Impossible(KeepReason::UnsafeToRemove.because(doubt));
         }
-        let contested = experience.why_contested(snapshot.now);
+        let contested = history.why_contested(snapshot.now);
         let objection = match (deployment.objection(machine, has_joined), contested) {
             _ if is_successor && deployment.may_mark_in_pause(machine, has_joined) => None,
             (Some(Objection::Lasting(why)), _) => Some(Objection::Lasting(why)),
@@ -166,8 +166,8 @@ impl Servers<'_> {
             }
             (passing, None) => passing,
         };
-        let failure = experience.last_error.clone().filter(|_| experience.has_open_request(snapshot.now));
-        let is_marked = machine.marked_at().is_some() || experience.may_have_marked(&machine.name, snapshot.now);
+        let failure = history.last_error.clone().filter(|_| history.has_open_request(snapshot.now));
+        let is_marked = machine.marked_at().is_some() || history.may_have_marked(&machine.name, snapshot.now);
         match objection {
             Some(Objection::Lasting(why)) if !is_marked => Deletion::Impossible(why),
             Some(Objection::Passing(cause)) if !is_marked => Deletion::Waits(cause),
@@ -182,13 +182,13 @@ impl Servers<'_> {
     /// Machines that were there before the pool, or that a person, a rollout or a health check has asked for.
     fn add_unrecorded(&self, pool: &NodePool, cloud: &mut Cloud) {
         let (view, deployment) = (self.view, &self.view.deployment);
-        let (mut owed, mut not_in_files) = (view.ties.owed.min(MOST_OWED), 0);
+        let (mut owed, mut not_in_files) = (view.matching.owed.min(MOST_OWED), 0);
         if self.origin == Origin::Files {
             let known = deployment.live().filter(|it| it.node_ref.is_some() || view.nodes.of(it).is_some()).count();
             not_in_files = deployment.object.ready_replicas.saturating_sub(known as u32).min(owed);
             owed -= not_in_files;
         }
-        for &machine in &view.ties.unclaimed {
+        for &machine in &view.matching.unclaimed {
             let node = view.nodes.of(machine).map(|(name, _)| name);
             if self.origin == Origin::Files && node.is_none() && machine.node_ref.is_some() {
                 not_in_files += 1;
@@ -202,7 +202,7 @@ impl Servers<'_> {
             let by_hash = || format!("{}-{:05x}", pool.name_any(), server_id(machine) & 0xfffff);
             let name = node.into_iter().chain([machine.name.as_str()]).find(is_free).map_or_else(by_hash, String::from);
             let own = OwnMachine::new(&name, self.spec(pool, Some(machine)));
-            cloud.servers.insert(name.clone(), self.tied(&own, machine));
+            cloud.servers.insert(name.clone(), self.matched(&own, machine));
             cloud.unrecorded.insert(name, own);
         }
         for number in 1..=owed {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     api::{Management, unreadable},
     deployment::Deployment,
-    experience::Experience,
+    history::DeploymentHistory,
     objects::Namespace,
 };
 
@@ -17,7 +17,8 @@ use super::{
 pub struct State {
     pub namespaces: BTreeMap<String, Namespace>,
     /// By MachineDeployment, as `namespace/name`.
-    pub(super) experience: BTreeMap<String, Experience>,
+    #[serde(rename = "experience")]
+    pub(super) history: BTreeMap<String, DeploymentHistory>,
     #[serde(skip)]
     pub origin: Origin,
 }

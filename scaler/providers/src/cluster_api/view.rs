@@ -1,4 +1,4 @@
-//! One MachineDeployment as one pass sees it: with its pool, its ties, and the node that it makes.
+//! One MachineDeployment as one pass sees it: with its pool, its machines, and the node that it makes.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,24 +12,24 @@ use muster_shared::{
 
 use super::{
     deployment::{Deployment, key},
-    experience::Experience,
+    history::DeploymentHistory,
+    matching::{Matching, Nodes},
     measurement::{self, LABELS_SETTLE, Sample},
     objects::Machine,
     state::{State, deployments_in_use},
     templates,
-    ties::{Nodes, Ties},
 };
 
 pub struct View<'a> {
     pub snapshot: &'a Snapshot<'a>,
     pub nodes: &'a Nodes<'a>,
     pub deployment: Deployment<'a>,
-    pub experience: Experience,
+    pub history: DeploymentHistory,
     /// The pool that scales it.
     pub pool: Option<&'a NodePool>,
     /// Whether a pool that has let go of it still has Machines for it.
     pub is_being_released: bool,
-    pub ties: Ties<'a>,
+    pub matching: Matching<'a>,
     pub measured: Option<MeasuredNode>,
     pub template: Result<Arc<NodeTemplate>, String>,
 }
@@ -65,9 +65,9 @@ impl<'a> View<'a> {
         for (namespace, name) in deployments_in_use(snapshot.cluster) {
             let Some(deployment) = state.deployment(namespace, name) else { continue };
             let key = deployment.key();
-            let experience = state.experience.get(&key).cloned().unwrap_or_default();
+            let history = state.history.get(&key).cloned().unwrap_or_default();
             let own = own.get(&key).map_or(&[][..], Vec::as_slice);
-            views.insert(key, Self::new(snapshot, nodes, deployment, experience, own));
+            views.insert(key, Self::new(snapshot, nodes, deployment, history, own));
         }
         views
     }
@@ -76,7 +76,7 @@ impl<'a> View<'a> {
         snapshot: &'a Snapshot<'a>,
         nodes: &'a Nodes<'a>,
         deployment: Deployment<'a>,
-        experience: Experience,
+        history: DeploymentHistory,
         own: &[&'a OwnMachine],
     ) -> Self {
         // Of two pools that list it, it stays with the one that has its machines, or else the older.
@@ -86,13 +86,13 @@ impl<'a> View<'a> {
         let mut view = Self {
             is_being_released: own.iter().any(|machine| pool.is_none_or(|(name, _)| machine.spec.pool != *name)),
             pool: pool.map(|(_, pool)| pool),
-            ties: Ties::of(snapshot, &deployment, &experience, own),
+            matching: Matching::of(snapshot, &deployment, &history, own),
             measured: None,
             template: Err(String::new()),
             snapshot,
             nodes,
             deployment,
-            experience,
+            history,
         };
         let Some(pool) = view.pool else { return view };
         let deployment = &view.deployment;
@@ -107,8 +107,8 @@ impl<'a> View<'a> {
     }
 
     fn samples(&self, pool: &'a NodePool, is_wanted: impl Fn(&Machine) -> bool) -> Vec<Sample<'a>> {
-        let tied = self.ties.tied.iter().map(|(own, machine)| (&own.spec.node, *machine));
-        let all = tied.chain(self.ties.unclaimed.iter().map(|machine| (&pool.spec.node, *machine)));
+        let matched = self.matching.matched.iter().map(|(own, machine)| (&own.spec.node, *machine));
+        let all = matched.chain(self.matching.unclaimed.iter().map(|machine| (&pool.spec.node, *machine)));
         let wanted = all.filter(|(_, machine)| is_wanted(machine));
         let samples = wanted.filter_map(|(applied, machine)| {
             let (name, node) = self.nodes.of(machine)?;
@@ -123,12 +123,12 @@ impl<'a> View<'a> {
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.experience.is_stalled(self.snapshot.settings.join_deadline, self.snapshot.now)
+        self.history.is_stalled(self.snapshot.settings.join_deadline, self.snapshot.now)
     }
 
     /// Whether this Machine, whose machine is gone, is the only record of a lower count that may yet take another.
     pub fn awaits_successor(&self, own: &OwnMachine) -> bool {
-        let may_be_lost = self.deployment.has_lost_its_mark() || self.experience.awaits_watch();
+        let may_be_lost = self.deployment.has_lost_its_mark() || self.history.awaits_watch();
         may_be_lost && removed_since(own).is_some()
     }
 
@@ -142,7 +142,7 @@ impl<'a> View<'a> {
             return own.spec.removal.as_ref().is_none_or(|removal| removal.reason == RemovalReason::Requested);
         }
         let is_youngest = self.deployment.live().last().is_some_and(|youngest| youngest.name == machine.name);
-        let mut removals = self.ties.without_machine.iter().filter_map(|own| removed_since(own));
+        let mut removals = self.matching.without_machine.iter().filter_map(|own| removed_since(own));
         let is_newer = removals.any(|since| machine.created.is_some_and(|created| created >= since));
         is_youngest && is_newer && self.deployment.has_lost_its_mark()
     }
@@ -151,7 +151,7 @@ impl<'a> View<'a> {
     pub fn failure(&self, machine: &Machine) -> Option<String> {
         let deadline = self.snapshot.settings.join_deadline;
         let is_hopeless =
-            self.experience.successors.waited_before(machine) >= deadline && self.nodes.of(machine).is_none();
+            self.history.successors.waited_before(machine) >= deadline && self.nodes.of(machine).is_none();
         let of_predecessors = || format!("those whose place it takes had no Node within {deadline}");
         machine.failure.as_deref().map(printable).or_else(|| is_hopeless.then(of_predecessors))
     }
@@ -159,12 +159,12 @@ impl<'a> View<'a> {
     /// The machines that came to nothing and have yet to be counted, each with what happened.
     pub fn new_failures(&self) -> impl Iterator<Item = (&'a Machine, String)> {
         let (snapshot, deadline) = (self.snapshot, self.snapshot.settings.join_deadline);
-        self.ties.tied.iter().filter_map(move |&(own, machine)| {
+        self.matching.matched.iter().filter_map(move |&(own, machine)| {
             let node = self.nodes.of(machine);
             let has_worked = own.spec.ready_at.is_some() || node.is_some_and(|(_, node)| node.ready);
             let is_elsewhere = machine.node_ref.is_some() && node.is_none();
             let may_work = self.nodes.why_in_doubt(machine).is_some();
-            if has_worked || is_elsewhere || may_work || self.experience.has_counted(&machine.name) {
+            if has_worked || is_elsewhere || may_work || self.history.has_counted(&machine.name) {
                 return None;
             }
             let ordered = own.creation_timestamp().map(|time| time.0).into_iter().chain(machine.created).min()?;

@@ -41,8 +41,8 @@ impl PendingAct {
 
     fn still_holds(&self, act: &Act, server: &Server) -> bool {
         let was_started = self.was_off && server.power != Power::Off;
-        let is_overtaken = was_started && matches!(act, Act::Delete { .. });
-        !is_overtaken && !self.is_withdrawn.load(Relaxed)
+        let is_unsafe = was_started && matches!(act, Act::Delete { .. });
+        !is_unsafe && !self.is_withdrawn.load(Relaxed)
     }
 
     /// A drained machine may join after all, or be used again.

@@ -9,7 +9,7 @@ use kube::{Api, Client, CustomResourceExt};
 use muster_model::{ApiServer, Cluster, ControlPlane, Settings, is_older};
 use muster_shared::resources::{Machine, NodePool};
 
-pub struct Inquiries {
+pub struct ApiServerReader {
     client: Client,
     answers: ApiServer,
     /// The UIDs of objects whose deletion has been looked into.
@@ -17,7 +17,7 @@ pub struct Inquiries {
     version_asked_at: Option<Timestamp>,
 }
 
-impl Inquiries {
+impl ApiServerReader {
     pub fn new(client: Client) -> Self {
         Self { client, answers: ApiServer::default(), deletions: HashSet::new(), version_asked_at: None }
     }

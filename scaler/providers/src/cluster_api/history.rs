@@ -26,7 +26,7 @@ const FAILURES_TOLERATED: u32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Experience {
+pub struct DeploymentHistory {
     pub is_in_flight: bool,
     /// No request is sent before this.
     rests_until: Option<Timestamp>,
@@ -72,7 +72,7 @@ pub enum Outcome {
     Marked,
     Unmarked,
     /// Something had changed, so the count was not written.
-    Overtaken {
+    Conflict {
         has_marked: bool,
     },
     /// It may have taken effect all the same.
@@ -99,7 +99,7 @@ impl Pause {
     }
 }
 
-impl Experience {
+impl DeploymentHistory {
     pub fn note_request(&mut self, to_mark: Option<&str>, now: Timestamp) {
         self.is_in_flight = true;
         if let Some(machine) = to_mark {
@@ -117,8 +117,8 @@ impl Experience {
                 self.awaited_generation = Some(generation);
                 self.rests_until = Some(WATCH_SHOWS_IT.after(now));
             }
-            Outcome::Overtaken { has_marked: false } if self.failures == 0 => self.marked = None,
-            Outcome::Overtaken { .. } | Outcome::Marked | Outcome::Unmarked => {}
+            Outcome::Conflict { has_marked: false } if self.failures == 0 => self.marked = None,
+            Outcome::Conflict { .. } | Outcome::Marked | Outcome::Unmarked => {}
             Outcome::Failed { error, is_refusal } => {
                 // A count that comes back may now be Muster's own.
                 self.written = None;

@@ -10,14 +10,14 @@ use kube::ResourceExt;
 use muster_model::{Cluster, Node, Snapshot, printable};
 use muster_shared::{resources::Machine as OwnMachine, values::Period};
 
-use super::{deployment::Deployment, experience::Experience, objects::Machine};
+use super::{deployment::Deployment, history::DeploymentHistory, objects::Machine};
 
 /// By so much the clocks of the two clusters may differ.
 const CLOCK_SKEW: Period = Period::minutes(5);
 
 #[derive(Default)]
-pub struct Ties<'a> {
-    pub tied: Vec<(&'a OwnMachine, &'a Machine)>,
+pub struct Matching<'a> {
+    pub matched: Vec<(&'a OwnMachine, &'a Machine)>,
     /// Their machine is no longer there.
     pub without_machine: Vec<&'a OwnMachine>,
     /// An older one has the same machine.
@@ -31,15 +31,15 @@ pub struct Ties<'a> {
     pub owed: u32,
 }
 
-impl<'a> Ties<'a> {
+impl<'a> Matching<'a> {
     /// `own` are Muster's Machines for this MachineDeployment, the oldest first.
     pub fn of(
         snapshot: &Snapshot,
         deployment: &Deployment<'a>,
-        experience: &Experience,
+        history: &DeploymentHistory,
         own: &[&'a OwnMachine],
     ) -> Self {
-        let mut ties = Self::default();
+        let mut matching = Self::default();
         let by_name: HashMap<_, _> = deployment.machines.iter().map(|&it| (it.name.as_str(), it)).collect();
         let (mut claimed, mut orders) = (HashSet::new(), Vec::new());
         for &own in own {
@@ -51,15 +51,15 @@ impl<'a> Ties<'a> {
             let is_the_same =
                 |it: &Machine| id.is_none_or(|id| id == server_id(it)) || has_same_node(snapshot, own, it);
             match by_name.get(name).filter(|machine| is_the_same(machine)) {
-                Some(machine) if claimed.insert(name) => ties.tied.push((own, machine)),
-                Some(_) => ties.duplicates.push(own),
-                None => ties.without_machine.push(own),
+                Some(machine) if claimed.insert(name) => matching.matched.push((own, machine)),
+                Some(_) => matching.duplicates.push(own),
+                None => matching.without_machine.push(own),
             }
         }
-        ties.unclaimed = deployment.live().filter(|machine| !claimed.contains(machine.name.as_str())).collect();
+        matching.unclaimed = deployment.live().filter(|machine| !claimed.contains(machine.name.as_str())).collect();
 
-        if !experience.is_stalled(snapshot.settings.join_deadline, snapshot.now) {
-            ties.owed = deployment.object.replicas.saturating_sub(deployment.live_count());
+        if !history.is_stalled(snapshot.settings.join_deadline, snapshot.now) {
+            matching.owed = deployment.object.replicas.saturating_sub(deployment.live_count());
         }
         // A rollout has more machines than its count, so what it owes cannot be told from those two.
         let is_rolling_out = deployment.is_rolling_out();
@@ -69,17 +69,17 @@ impl<'a> Ties<'a> {
             // It lowers the count when it ends, so it may not take a replica that somebody else has asked for.
             let is_verification = order.spec.server.as_ref().is_some_and(|it| it.verify_until.is_some());
             if is_verification && !was_raised_for {
-                ties.unsent.push(order);
-            } else if let Some(place) = ties.unclaimed.iter().position(|machine| could_be_for(machine, order)) {
-                ties.tied.push((order, ties.unclaimed.remove(place)));
-            } else if ties.owed > 0 || (is_rolling_out && was_raised_for) {
-                ties.owed = ties.owed.saturating_sub(1);
-                ties.covered.push(order);
+                matching.unsent.push(order);
+            } else if let Some(place) = matching.unclaimed.iter().position(|machine| could_be_for(machine, order)) {
+                matching.matched.push((order, matching.unclaimed.remove(place)));
+            } else if matching.owed > 0 || (is_rolling_out && was_raised_for) {
+                matching.owed = matching.owed.saturating_sub(1);
+                matching.covered.push(order);
             } else {
-                ties.unsent.push(order);
+                matching.unsent.push(order);
             }
         }
-        ties
+        matching
     }
 }
 

@@ -71,7 +71,8 @@ fn is_in_service(machine: &MachineInfo) -> bool {
     let is_running = machine.own_server().is_some() && !machine.is_powered_off();
     // The count can call a removal off. If the removal changed the count, the two would undo each other without end.
     let is_past_return = machine.phase.is_drained() && !machine.can_call_off_removal();
-    is_running && machine.has_been_ready() && !is_past_return
+    // One that is kept after its reset failed alone, and would make the next failure look like an outage for good.
+    is_running && machine.has_been_ready() && !is_past_return && !machine.is_past_repair()
 }
 
 #[derive(Default)]

@@ -51,7 +51,7 @@ pub fn next_spec(machine: &MachineInfo, notes: Notes) -> MachineSpec {
     spec
 }
 
-/// The agent reports before it reads that, and waits for one that is missing.
+/// The agent reports before it reads its profile, and waits for one that is missing.
 fn has_yet_to_read_profile(machine: &MachineInfo) -> bool {
     let name = &machine.spec().node.profile;
     let is_there = || name == DEFAULT_PROFILE || machine.snapshot.cluster.profiles.contains_key(name);

@@ -51,6 +51,7 @@ pub struct Snapshot<'a> {
     /// Sorted when it is first needed, which in most passes is never.
     pods_by_workload: OnceLock<Vec<PodId>>,
     local_volumes: HashMap<&'a str, &'a str>,
+    longhorn_budgets: HashMap<&'a str, &'a str>,
     profile_hashes: HashMap<&'a str, String>,
     calendars: HashMap<&'a str, Calendar>,
     empty_calendar: Calendar,
@@ -127,6 +128,7 @@ impl<'a> Snapshot<'a> {
             pods_by_node,
             pods_by_workload: OnceLock::new(),
             local_volumes: crate::cluster::local_volumes(cluster),
+            longhorn_budgets: crate::cluster::longhorn_budgets(cluster),
             calendars: cluster.pools.iter().map(|(name, pool)| (name.as_str(), calendar(pool))).collect(),
             empty_calendar: Calendar::default(),
             profile_hashes: cluster.profiles.iter().map(|(name, it)| (name.as_str(), it.spec.hash())).collect(),
@@ -254,6 +256,11 @@ impl<'a> Snapshot<'a> {
     /// A volume whose data is on this node's own disk.
     pub fn local_volume(&self, node: &str) -> Option<&'a str> {
         self.local_volumes.get(node).copied()
+    }
+
+    /// The budget with which Longhorn guards this node's replicas.
+    pub fn longhorn_budget(&self, node: &str) -> Option<&'a str> {
+        self.longhorn_budgets.get(node).copied()
     }
 
     /// By its Lease, since other workers may be able to write a Node's status.

@@ -152,6 +152,36 @@ fn repair_resets_but_keeps_a_dead_node_that_may_have_a_longhorn_volumes_last_rep
 }
 
 #[test]
+fn a_dead_node_stays_when_another_gets_the_label_that_its_volume_selects() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 1, node: {labels: {role: db}}"));
+    let [stateful] = sim.settled::<1>("workers");
+    let mut volume = manifest::local_volume("data", &stateful);
+    volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"][0]["matchExpressions"] =
+        serde_json::json!([{"key": "role", "operator": "In", "values": ["db"]}]);
+    sim.apply(volume);
+
+    sim.wreck(&stateful, Hung);
+    sim.advance(hours(2));
+    assert_eq!((sim.orders().len(), sim.deleted().len()), (2, 0));
+}
+
+#[test]
+fn a_dead_node_that_is_kept_does_not_make_the_next_failure_an_outage() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 3"));
+    let [stateful, plain, _] = sim.settled::<3>("workers");
+    sim.apply(manifest::local_volume("data", &stateful));
+    sim.wreck(&stateful, Hung);
+    sim.advance(hours(1));
+
+    sim.wreck(&plain, Hung);
+    sim.gone(&plain);
+    sim.advance(hours(1));
+    assert_eq!((sim.deleted().len(), &sim.pool("workers")["status"]["ready"]), (1, &3.into()));
+}
+
+#[test]
 fn outdated_machines_are_replaced_new_before_old_and_the_same_exceptions_stay() {
     let (sim, names) = pool_of_exceptions();
     let outdated = || sim.pool("workers")["status"]["outdated"].items().len();

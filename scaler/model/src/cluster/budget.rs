@@ -19,6 +19,8 @@ pub struct DisruptionBudget {
     pub wants_one: bool,
     /// While it allows no disruption: what would make it allow one.
     pub remedy: Option<String>,
+    /// Longhorn's volumes name no node. It guards a node's instance manager with a budget instead.
+    pub longhorn_node: Option<String>,
 }
 
 impl DisruptionBudget {
@@ -37,6 +39,7 @@ impl DisruptionBudget {
             wants_one: spec.is_some_and(|spec| spec.min_available == Some(IntOrString::Int(1))),
             frees_unready: is_healthy || policy == Some("AlwaysAllow"),
             remedy: spec.filter(|_| allowed == 0).and_then(|spec| remedy(spec, ready, all)),
+            longhorn_node: spec.and_then(longhorn_node).map(String::from),
         }
     }
 
@@ -45,9 +48,22 @@ impl DisruptionBudget {
     }
 }
 
+fn selected_value<'s>(spec: &'s PodDisruptionBudgetSpec, label: &str) -> Option<&'s str> {
+    Some(spec.selector.as_ref()?.match_labels.as_ref()?.get(label)?)
+}
+
+fn longhorn_node(spec: &PodDisruptionBudgetSpec) -> Option<&str> {
+    let is_guard = selected_value(spec, "longhorn.io/component") == Some("instance-manager");
+    if is_guard { selected_value(spec, "longhorn.io/node") } else { None }
+}
+
 fn remedy(spec: &PodDisruptionBudgetSpec, ready: u32, all: u32) -> Option<String> {
-    let labels = spec.selector.as_ref().and_then(|selector| selector.match_labels.as_ref());
-    if labels.and_then(|labels| labels.get("cnpg.io/instanceRole")).is_some_and(|role| role == "primary") {
+    if longhorn_node(spec).is_some() {
+        let remedy = "Longhorn guards that node's volumes with it, so turn on its kubernetes-cluster-autoscaler-enabled, \
+                      or request the node's eviction there";
+        return Some(remedy.into());
+    }
+    if selected_value(spec, "cnpg.io/instanceRole") == Some("primary") {
         return Some("CloudNativePG lets no primary be evicted, so switch over with `kubectl cnpg promote`".into());
     }
     let enough = match (spec.max_unavailable.as_ref().map(Amount::of), spec.min_available.as_ref().map(Amount::of)) {

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use muster_shared::{keys, resources::Labels};
 
-use super::Cluster;
+use super::{Cluster, Volume};
 
 /// By node: a volume whose data is on its own disk.
 pub fn local_volumes(cluster: &Cluster) -> HashMap<&str, &str> {
@@ -11,9 +11,7 @@ pub fn local_volumes(cluster: &Cluster) -> HashMap<&str, &str> {
     for (name, volume) in &cluster.volumes {
         by_node.extend(volume.local_to.iter().map(|node| (node.as_str(), name.as_str())));
         if volume.is_local_by_label {
-            let is_selected =
-                |labels: &Labels| volume.reach.iter().all(|any| any.0.iter().any(|all| all.matches(labels)));
-            let mut selected = cluster.nodes.iter().filter(|(_, node)| is_selected(&node.labels));
+            let mut selected = cluster.nodes.iter().filter(|(_, node)| selects(volume, &node.labels));
             // A label that several have does not say where the data is, and each new server might have it too.
             if let (Some((node, _)), None) = (selected.next(), selected.next()) {
                 by_node.insert(node, name);
@@ -30,4 +28,20 @@ pub fn local_volumes(cluster: &Cluster) -> HashMap<&str, &str> {
         }
     }
     by_node
+}
+
+/// A volume that keeps its data on the disk of some node with these labels.
+pub fn possibly_local_volume<'c>(cluster: &'c Cluster, labels: &Labels) -> Option<&'c str> {
+    let mut by_label = cluster.volumes.iter().filter(|(_, volume)| volume.is_local_by_label);
+    by_label.find(|(_, volume)| selects(volume, labels)).map(|(name, _)| name.as_str())
+}
+
+fn selects(volume: &Volume, labels: &Labels) -> bool {
+    volume.reach.iter().all(|any| any.0.iter().any(|all| all.matches(labels)))
+}
+
+/// By node: the budget with which Longhorn guards it.
+pub fn longhorn_budgets(cluster: &Cluster) -> HashMap<&str, &str> {
+    let budgets = cluster.budgets.iter();
+    budgets.filter_map(|(name, budget)| Some((budget.longhorn_node.as_deref()?, name.as_str()))).collect()
 }

@@ -37,8 +37,7 @@ impl ReplicaFailure {
     fn of(condition: &apps::ReplicaSetCondition) -> Option<Self> {
         let message = condition.message.as_deref().unwrap_or_default();
         let is_failure = condition.status == "True" && condition.reason.as_deref() == Some("FailedCreate");
-        // An eviction frees as much of a quota as the successor needs.
-        if !is_failure || message.contains("exceeded quota") {
+        if !is_failure {
             return None;
         }
         Some(match &condition.last_transition_time {

@@ -5,7 +5,7 @@ use muster_shared::{drain::IgnoresCordon, keys};
 
 use super::MachineInfo;
 use crate::{
-    cluster::{Controller, NODE_NAME, NamedPod, Operator, Requirement, SafeToEvict, Selector},
+    cluster::{Controller, NODE_NAME, NamedPod, Operator, Pod, SafeToEvict, possibly_local_volume},
     reasons::{KeepReason, Why, clock, printable},
     snapshot::Snapshot,
 };
@@ -31,27 +31,44 @@ impl MachineInfo<'_> {
         if let Some(annotation) = self.node.and_then(|node| node.protected_by) {
             return Some(KeepReason::Protected.because(format!("its Node has the annotation {annotation}")));
         }
+        self.data_on_disk().map(|detail| KeepReason::LocalVolumes.because(detail))
+    }
+
+    fn data_on_disk(&self) -> Option<String> {
+        let (snapshot, name) = (self.snapshot, self.name);
         if !self.has_joined() {
             return None;
         }
-        if let Some(volume) = self.snapshot.local_volume(self.node_name) {
-            return Some(KeepReason::LocalVolumes.because(format!("the data of volume {volume} is on its own disk")));
+        if let Some(volume) = snapshot.local_volume(self.node_name) {
+            return Some(format!("the data of volume {volume} is on its own disk"));
         }
-        // While it is Ready, that budget holds the drain. On a dead node, Kubernetes deletes the pod that it covers.
-        let budget = if self.is_ready() { None } else { self.longhorn_budget() }?;
-        Some(KeepReason::LocalVolumes.because(format!(
+        // While it is Ready, the pod that claims such a volume keeps it. Repair does not look at pods.
+        if let Some(node) = self.node.filter(|_| self.has_been_ready() && !self.is_ready())
+            && let Some(volume) = possibly_local_volume(snapshot.cluster, &node.labels)
+        {
+            return Some(format!(
+                "the data of volume {volume}, which selects its labels, may be on its disk: if not, `kubectl delete mm {name}`"
+            ));
+        }
+        let budget = snapshot.longhorn_budget(self.node_name).filter(|_| !self.runs_instance_manager())?;
+        Some(format!(
             "its disk may have a Longhorn volume's last replica, since the budget {budget} guards it: \
              once Longhorn shows those volumes healthy, `kubectl delete mm {name}`"
-        )))
+        ))
     }
 
-    /// Longhorn's volumes name no node. It guards a node's instance manager with a budget instead.
-    fn longhorn_budget(&self) -> Option<&String> {
-        let guard = [("longhorn.io/component", "instance-manager"), ("longhorn.io/node", self.node_name)];
-        let guard = guard.map(|(key, value)| Requirement::one(key, Operator::In, value));
-        let is_guard = |selector: &Selector| guard.iter().all(|requirement| selector.0.contains(requirement));
-        let mut budgets = self.snapshot.cluster.budgets.iter();
-        budgets.find(|(_, budget)| budget.selector.as_ref().is_some_and(is_guard)).map(|(name, _)| name)
+    /// Only then does Longhorn's budget hold a drain. That pod is deleted on a dead node, and comes back after it.
+    fn runs_instance_manager(&self) -> bool {
+        let is_running = |pod: &Pod| pod.controller == Controller::NodeService && pod.ready && pod.stops_by.is_none();
+        self.is_ready() && self.snapshot.pods_on(self.node_name).any(|named| is_running(named.pod))
+    }
+
+    /// Whether repair has tried all that it may, and only a person can end its outage.
+    pub fn is_past_repair(&self) -> bool {
+        let reset_at = self.progress.outage.and_then(|outage| outage.reset_at);
+        let Some((pool, reset_at)) = self.pool.zip(reset_at) else { return false };
+        let is_kept = || self.spec().member.is_some() || self.protection().is_some();
+        self.snapshot.has_passed(pool.spec.repair.after_reset.after(reset_at)) && is_kept()
     }
 }
 
@@ -63,7 +80,8 @@ pub fn pod_protection(snapshot: &Snapshot, pods: &[NamedPod]) -> Option<Why<Keep
 /// By node. An evicted pod that may run nowhere else can take a while to return to its files.
 pub fn awaited_host_paths<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, Why<KeepReason>> {
     let mut by_node = HashMap::default();
-    for &named in snapshot.pods.iter().filter(|named| named.pod.host_path.is_some() && named.pod.node().is_none()) {
+    let has_volumes = |pod: &Pod| pod.host_path.is_some() || !pod.claims.is_empty();
+    for &named in snapshot.pods.iter().filter(|named| named.pod.node().is_none() && has_volumes(named.pod)) {
         if named.pod.controller == Controller::Node || named.pod.safe_to_evict == SafeToEvict::Yes {
             continue;
         }

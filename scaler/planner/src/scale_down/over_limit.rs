@@ -7,7 +7,7 @@ use muster_model::{KeepReason, ServerState, Why, counted, pod_protection};
 use muster_shared::{resources::RemovalReason, values::Money};
 
 use super::{
-    reasons_to_stay::in_doubt,
+    reasons_to_stay::{in_doubt, pool_stands_still},
     simulation::{Candidate, Simulation},
     timing::recently_blocked,
 };
@@ -113,10 +113,10 @@ enum Useless {
 
 fn uselessness(machine: &PlannedMachine) -> Option<Useless> {
     let is_ordinary = machine.is_bought() && machine.spec().member.is_none() && machine.is_staying();
-    // A dead one that is kept for its data is still the one too many.
+    // A dead one that has data is the one too many, until repair gives up on it and it no longer counts as staying.
     let is_protected =
         || machine.protection().is_some_and(|why| why.reason != KeepReason::LocalVolumes || !machine.is_dead());
-    if !is_ordinary || machine.is_paused() || in_doubt(machine).is_some() || is_protected() {
+    if !is_ordinary || pool_stands_still(machine).is_some() || in_doubt(machine).is_some() || is_protected() {
         None
     } else if machine.is_dead() {
         Some(Useless::Dead)

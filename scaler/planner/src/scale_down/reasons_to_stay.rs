@@ -82,7 +82,7 @@ pub fn in_doubt(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
     })
 }
 
-fn pool_stands_still(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
+pub fn pool_stands_still(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
     let pool = machine.pool_name();
     if machine.is_paused() {
         return Some(KeepReason::Paused.because(paused(pool, "")));

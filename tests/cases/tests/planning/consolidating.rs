@@ -131,7 +131,7 @@ fn pods_that_might_not_be_created_again_are_not_moved_to_save_money() {
     for (set, message, minutes_ago, is_kept) in [
         ("web", "violates PodSecurity", 600, true),
         ("web", webhook, 600, true),
-        ("web", "exceeded quota: cpu", 0, false),
+        ("web", "exceeded quota: q, used: pods=2, limited: pods=0", 0, true),
         ("other", "violates PodSecurity", 0, false),
         ("other", webhook, 45, true),
         ("other", webhook, 55, false),

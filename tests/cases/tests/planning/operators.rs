@@ -38,6 +38,39 @@ fn a_host_path_is_kept_for_the_pod_that_waits_to_return_to_it() {
 }
 
 #[test]
+fn so_is_a_host_path_that_it_has_claimed() {
+    let (mut case, name) = with_pod("");
+    case.delete_pods("web");
+    case.add::<core::PersistentVolume>(yaml("metadata: {name: data}, spec: {hostPath: {path: /srv/data}}"));
+    case.add::<core::PersistentVolumeClaim>(yaml(
+        "metadata: {name: data, namespace: default}, spec: {volumeName: data}, status: {phase: Bound}",
+    ));
+    let spec = format!(
+        "spec: {{nodeSelector: {{kubernetes.io/hostname: {name}}}, volumes: [{{name: data, persistentVolumeClaim: {{claimName: data}}}}], \
+         containers: [{{name: main, resources: {{requests: {{cpu: '64'}}}}, volumeMounts: [{{name: data, mountPath: /data}}]}}]}}"
+    );
+    case.pods("db", 1, "1", &spec);
+    assert_eq!(kept(&case.after_idling()), [HostPath]);
+}
+
+#[test]
+fn a_node_that_longhorn_guards_stays_before_and_after_its_instance_manager_is_back() {
+    let (mut case, name) = with_pod("");
+    let labels = format!("{{longhorn.io/component: instance-manager, longhorn.io/node: {name}}}");
+    case.add::<PodDisruptionBudget>(yaml(&format!(
+        "metadata: {{name: guard, namespace: default}}, spec: {{minAvailable: 1, selector: {{matchLabels: {labels}}}}}, \
+         status: {{disruptionsAllowed: 0, currentHealthy: 1, desiredHealthy: 1, expectedPods: 1}}"
+    )));
+    assert_eq!(kept(&case.clone().after_idling()), [LocalVolumes]);
+
+    let owner = owned_by("InstanceManager").replace("metadata: {", &format!("metadata: {{labels: {labels}, "));
+    case.pods("manager", 1, "10m", &format!("{owner}, spec: {{nodeName: {name}}}"));
+    let why = case.after_idling().keep.remove(0).why;
+    assert_eq!(why.reason, DisruptionBudget);
+    assert!(why.detail.contains("autoscaler-enabled") && !why.detail.contains("minAvailable"), "{}", why.detail);
+}
+
+#[test]
 fn a_local_volume_that_is_only_waiting_to_be_deleted_keeps_no_server() {
     for (policy, expected) in [("Delete", vec![]), ("Retain", vec![LocalVolumes])] {
         let (mut case, name) = with_pod("");

@@ -25,6 +25,9 @@ const LONGEST_PAUSE: Period = Period::seconds(20);
 const CATALOG_LASTS: u32 = 15;
 const FOUND_LASTS: u32 = 30;
 const MISSING_LASTS: u32 = 2;
+/// Only its Node, or another listing, shows that one has missed a server without a Machine.
+/// Such a server may be all that stands between the first orders and a budget.
+const EXTRA_FIRST_LISTINGS: usize = 2;
 /// A request that is still wanted has been sent again by then.
 const REFUSAL_LASTS: Period = Period::minutes(15);
 
@@ -149,11 +152,10 @@ impl<H: Hetzner> Reading<'_, H> {
         }
         if self.is_listing_due() {
             self.follow_actions().await;
-            // Only its Node, or another listing, shows that one has missed a server without a Machine.
-            // Such a server may be all that stands between the first orders and a budget.
             if !self.poller.has_listed {
-                self.list().await?;
-                self.list().await?;
+                for _ in 0..EXTRA_FIRST_LISTINGS {
+                    self.list().await?;
+                }
                 self.find_by_nodes().await?;
                 self.find_by_unreadable_machines().await?;
             }

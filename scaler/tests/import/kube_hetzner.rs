@@ -104,12 +104,14 @@ fn the_set_up_of_nodes_goes_into_the_profile() {
     let own = r#"extra_runcmd = ["first"]
                  extra_write_files = [{ path = "/etc/a", content = "Yg==", encoding = "b64", permissions = "0600" }]"#;
     let (documents, notes) = bought(arguments, own);
+    assert!(notes.contains("deletes the ingress load balancer") && notes.contains("Longhorn's values"), "{notes}");
     let config = "/etc/rancher/k3s/kubelet-config.yaml";
     let profile = json!({
         "beforeJoin": [
             "first",
             "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y -- open-iscsi nfs-common cryptsetup",
             "systemctl enable --now iscsid",
+            "systemctl disable --now multipathd.socket multipathd || true",
             "sysctl -w a=1",
         ],
         "files": [

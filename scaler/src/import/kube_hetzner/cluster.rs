@@ -183,7 +183,14 @@ fn profile(notes: &mut Notes, module: &mut Fields) -> Result<NodeProfileSpec> {
     if has_iscsi {
         profile.before_join.push("systemctl enable --now iscsid".into());
     }
-    if !has_longhorn {
+    if has_longhorn {
+        // Ubuntu runs it, and it takes Longhorn's devices for its own, so that they cannot be mounted.
+        profile.before_join.push("systemctl disable --now multipathd.socket multipathd || true".into());
+        notes.add(
+            "Longhorn needs kubernetesClusterAutoscalerEnabled to let nodes go, and kube-hetzner sets it only while \
+             it has autoscaler_nodepools: put it in Longhorn's values",
+        );
+    } else {
         notes.left_out(
             "the iSCSI and NFS clients of kube-hetzner's snapshots",
             "If your volumes need them, install open-iscsi and nfs-common in a NodeProfile",

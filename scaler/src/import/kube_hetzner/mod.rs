@@ -28,6 +28,10 @@ pub fn import(sources: &Sources, statics: StaticPools) -> Result<Import> {
     let cluster = Cluster::read(&mut import.notes, &mut arguments)?;
 
     for pool in arguments.sections(AUTOSCALED)? {
+        import.notes.add(format!(
+            "before you empty {AUTOSCALED} to turn Cluster Autoscaler off, see that kube-hetzner still has two nodes of \
+             its own. With one, its next run deletes the ingress load balancer and that address"
+        ));
         if let Some(draft) = pools::autoscaled_pool(&mut import.notes, &cluster, pool)? {
             import.add(draft)?;
         }

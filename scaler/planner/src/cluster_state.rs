@@ -114,6 +114,10 @@ impl<'a> ClusterState<'a> {
                 spec.taints.retain(|taint| is_a_persons(taint) || !machine.is_startup_taint(taint));
                 schedulable = Schedulable::Soon;
             }
+            if schedulable != Schedulable::No && is_briefly_cordoned(machine, node) {
+                spec.taints.retain(|taint| taint.key != UNSCHEDULABLE);
+                schedulable = Schedulable::Soon;
+            }
         }
         let pods = self.scheduler.pods;
         let mut info = NodeInfo::new(spec, schedulable, pods);
@@ -159,6 +163,15 @@ pub fn needs_room_elsewhere(pod: &Pod) -> bool {
 fn awaits_drivers(machine: &PlannedMachine) -> bool {
     let notes = &machine.decision.notes;
     machine.is_new() && (!machine.has_been_ready() || !notes.pods.is_empty() || !notes.replaces.is_empty())
+}
+
+/// An upgrade Plan that was left in the cluster cordons every new node, and would do the same to the next.
+fn is_briefly_cordoned(machine: &PlannedMachine, node: &Node) -> bool {
+    let snapshot = machine.snapshot;
+    let since = machine.decision.notes.cordoned_since.as_ref().map_or(snapshot.now, |since| since.0);
+    machine.is_new()
+        && node.is_cordoned_by_another()
+        && !snapshot.has_passed(snapshot.settings.placement_patience.after(since))
 }
 
 fn is_coming(machine: &PlannedMachine) -> bool {

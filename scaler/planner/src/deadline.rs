@@ -26,6 +26,7 @@ pub fn next(
         let notes = &machine.decision.notes;
         moments.extend(notes.behind_since.as_ref().map(|since| settings.upgrade_patience.after(since.0)));
         moments.extend(machine.progress.joined_at.map(|at| settings.placement_patience.after(at)));
+        moments.extend(notes.cordoned_since.as_ref().map(|since| settings.placement_patience.after(since.0)));
         moments.extend(machine.counts_until());
         moments.extend(outdated::expires_at(machine));
         if !notes.replaces.is_empty() {

@@ -22,6 +22,8 @@ fn a_cordoned_node_has_none() {
     case.settle();
     let node = case.machine_names().remove(0);
     case.cluster.nodes.get_mut(&node).unwrap().cordoned = true;
+    assert!(case.plan().create.is_empty(), "an upgrade tool may cordon a new node for a moment");
+    case.wait(2);
     assert_eq!(bought(&case.plan()), ["cx23"]);
 
     // Nor is it kept for that, which would leave a full pool without any.

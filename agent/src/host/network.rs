@@ -14,6 +14,8 @@ pub struct Address {
     pub interface: String,
     pub ip: IpAddr,
     pub prefix: u8,
+    /// Whether it has a lifetime, as one from DHCP does.
+    pub is_dynamic: bool,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +30,8 @@ struct Link {
 struct LinkAddress {
     local: Option<IpAddr>,
     prefixlen: Option<u8>,
+    #[serde(default)]
+    dynamic: bool,
 }
 
 /// Every address but those of loopback.
@@ -40,8 +44,8 @@ fn parse(json: &str) -> Result<Vec<Address>> {
     let mut addresses = Vec::new();
     for link in links.into_iter().filter(|link| link.ifname != "lo") {
         for address in link.addr_info {
-            if let LinkAddress { local: Some(ip), prefixlen: Some(prefix) } = address {
-                addresses.push(Address { interface: link.ifname.clone(), ip, prefix });
+            if let LinkAddress { local: Some(ip), prefixlen: Some(prefix), dynamic } = address {
+                addresses.push(Address { interface: link.ifname.clone(), ip, prefix, is_dynamic: dynamic });
             }
         }
     }
@@ -70,8 +74,8 @@ mod tests {
     #[test]
     fn loopback_and_links_without_an_address_are_left_out() {
         let json = r#"[{"ifname": "lo", "addr_info": [{"local": "10.1.0.1", "prefixlen": 32}]}, {"ifname": "eth1"}, {},
-            {"ifname": "ens10", "mtu": 1400, "addr_info": [{}, {"local": "10.1.0.1", "prefixlen": 32}]}]"#;
-        let expected = Address { interface: "ens10".into(), ip: [10, 1, 0, 1].into(), prefix: 32 };
+            {"ifname": "ens10", "mtu": 1400, "addr_info": [{}, {"local": "10.1.0.1", "prefixlen": 32, "dynamic": true}]}]"#;
+        let expected = Address { interface: "ens10".into(), ip: [10, 1, 0, 1].into(), prefix: 32, is_dynamic: true };
         assert_eq!(parse(json).unwrap(), [expected]);
     }
 

@@ -26,7 +26,9 @@ pub fn of_server(
     addresses: &[Address],
     families: Families,
 ) -> Result<Network> {
-    let public_ipv4 = addresses.iter().find(|address| is_public_v4(address.ip));
+    // The Primary IP comes by DHCP. A Floating IP is set by hand, often on every node, and may be listed first.
+    let mut public = addresses.iter().filter(|address| is_public_v4(address.ip));
+    let public_ipv4 = public.clone().find(|address| address.is_dynamic).or_else(|| public.next());
     let ipv6 = if families == Families::Ipv4 { None } else { Some(ipv6_address(addresses)?) };
     let find = |kind: Option<AddressKind>| {
         let kind = kind.unwrap_or(if private.is_some() { AddressKind::Private } else { AddressKind::Public });
@@ -93,7 +95,13 @@ mod tests {
 
     fn server() -> Vec<Address> {
         let all = [("eth0", "fe80::1"), ("eth0", "203.0.113.7"), ("eth0", "2001:db8::1"), ("enp7s0", "10.0.0.7")];
-        all.map(|(interface, ip)| Address { interface: interface.into(), ip: ip.parse().unwrap(), prefix: 32 }).into()
+        all.map(|(interface, ip)| Address {
+            interface: interface.into(),
+            ip: ip.parse().unwrap(),
+            prefix: 32,
+            is_dynamic: true,
+        })
+        .into()
     }
 
     /// node-ip, flannel-iface and node-external-ip.
@@ -109,6 +117,15 @@ mod tests {
         assert_eq!(given(Public, Public, false, Families::Ipv4), ["203.0.113.7", "eth0", ""]);
         assert_eq!(given(Private, Public, false, Families::Ipv4), ["10.0.0.7", "eth0", ""]);
         assert_eq!(given(Private, Private, true, Families::Ipv4), ["10.0.0.7", "enp7s0", "203.0.113.7"]);
+    }
+
+    #[test]
+    fn a_floating_ip_is_not_taken_for_the_servers_own() {
+        let floating =
+            Address { interface: "eth0".into(), ip: [198, 51, 100, 1].into(), prefix: 32, is_dynamic: false };
+        let addresses = [vec![floating], server()].concat();
+        let network = of_server(ON_PRIVATE_NETWORK, addresses.last(), &addresses, Families::Ipv4).unwrap();
+        assert_eq!(network.node_external_ip().unwrap(), "203.0.113.7");
     }
 
     #[test]

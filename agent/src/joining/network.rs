@@ -132,7 +132,7 @@ async fn any_of(addresses: &[String]) -> std::io::Result<Option<SocketAddr>> {
 
 fn check_pod_range(pods: &PodNetwork, addresses: &[Address]) -> Result<()> {
     let Some(range) = pods.range() else { return Ok(()) };
-    for Address { interface, ip, prefix } in addresses.iter().filter(|address| !is_of_pods(&address.interface)) {
+    for Address { interface, ip, prefix, .. } in addresses.iter().filter(|address| !is_of_pods(&address.interface)) {
         // A wider local network is fine: the routes to pods are more specific.
         if matches!(ip, IpAddr::V4(ip) if range.contains(ip)) {
             bail!(Refusal(format!(
@@ -190,7 +190,9 @@ mod tests {
 
     #[test]
     fn a_local_network_inside_the_pod_range_is_refused() {
-        let on = |interface: &str, ip: [u8; 4]| [Address { interface: interface.into(), ip: ip.into(), prefix: 24 }];
+        let on = |interface: &str, ip: [u8; 4]| {
+            [Address { interface: interface.into(), ip: ip.into(), prefix: 24, is_dynamic: false }]
+        };
         assert!(check_pod_range(&pods("vxlan"), &on("eth0", [10, 42, 0, 9])).is_err());
         assert!(check_pod_range(&pods("vxlan"), &on("cni0", [10, 42, 0, 1])).is_ok());
         assert!(check_pod_range(&pods("vxlan"), &on("eth0", [10, 41, 0, 9])).is_ok());

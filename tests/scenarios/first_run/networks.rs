@@ -84,3 +84,22 @@ async fn what_gets_no_route_is_not_bought_and_is_warned_of_until_routes_are_turn
     let invitation = lab.muster(&["invite", "--pool", "edge"]).await;
     assert!(invitation.code == 0 && !invitation.stderr.contains(remedy), "{invitation:?}");
 }
+
+#[tokio::test]
+async fn nothing_is_bought_while_the_network_has_no_room_for_a_route() {
+    let lab = lab_like(Installer::HetznerK3s).await;
+    let route = |number| json!({"destination": format!("10.200.{number}.0/24"), "gateway": "10.0.0.200"});
+    let set_routes = |routes: Vec<_>| {
+        lab.hetzner.with(|project| {
+            let network = project.all("networks")[0]["id"].as_u64().unwrap();
+            project.object_mut("networks", network)["routes"] = json!(routes);
+        });
+    };
+    set_routes((0..100).map(route).collect());
+    lab.apply(&manifest::pool("workers", "min: 1")).await;
+    assert_has(&lab.pool_reports("workers", "NoPodRoute").await, &["100 routes"]);
+    assert!(lab.orders().is_empty());
+
+    set_routes(Vec::new());
+    lab.settled("workers", 1).await;
+}

@@ -281,3 +281,23 @@ fn the_network_is_still_known_when_a_k3s_server_has_gone_before_its_node() {
     sim.settled::<2>("workers");
     assert!(sim.servers().iter().all(|server| server.private_address.is_some()));
 }
+
+#[test]
+fn a_subnet_that_is_added_as_advised_is_used_within_minutes() {
+    let sim = Simulation::start();
+    sim.cloud(|project| project.missing_subnet = Some("10.0.1.0/24"));
+    sim.apply(manifest::pool("workers", "min: 1, hetzner: {subnet: 10.0.1.0/24}"));
+    sim.pool_reports("workers", "NotInProject");
+    sim.cloud(|project| project.missing_subnet = None);
+    sim.within(minutes(4), "a server is ordered", || !sim.orders().is_empty());
+}
+
+#[test]
+fn a_default_ssh_key_that_is_made_anew_is_found_within_minutes() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 1"));
+    sim.settled::<1>("workers");
+    sim.cloud(|project| project.ssh_key += 1);
+    set_min(&sim, 2);
+    sim.within(minutes(8), "a server is made", || sim.servers().len() == 2);
+}

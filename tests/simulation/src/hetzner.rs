@@ -23,7 +23,7 @@ use crate::{
 const ONE_WAY: Duration = Duration::from_millis(40);
 const PAGE: usize = 50;
 const ACTIONS_PER_REQUEST: usize = 25;
-/// The id of the image, the key and the firewall.
+/// The id of the image and the firewall.
 const ANY: i64 = 1;
 
 static PARSED: LazyLock<Catalog> = LazyLock::new(|| serde_json::from_value(CATALOG.clone()).unwrap());
@@ -173,13 +173,24 @@ impl Hetzner for Client {
     }
 
     async fn look_up(&self, lookup: &Lookup) -> Result<Option<Found>, Fault> {
-        let is_network = matches!(lookup, Lookup::Network(_));
-        self.send(Operation::LookUp, 1, move |world, _| {
-            if !is_network {
-                return Ok(Some(Found { id: ANY, ..Found::default() }));
-            }
-            let (subnets, servers) = (SUBNETS.map(String::from).into(), world.cloud.in_network());
-            Ok(Some(Found { id: NETWORK, gateway: Some([10, 0, 0, 1].into()), subnets, servers, ..Found::default() }))
+        let lookup = lookup.clone();
+        self.send(Operation::LookUp, 1, move |World { cloud, .. }, _| {
+            Ok(match &lookup {
+                Lookup::SshKey(key) if key.id().is_some_and(|id| id != cloud.ssh_key) => None,
+                Lookup::SshKey(_) => Some(Found { id: cloud.ssh_key, ..Found::default() }),
+                Lookup::Image(..) | Lookup::Firewall(_) => Some(Found { id: ANY, ..Found::default() }),
+                Lookup::Network(_) => Some(Found {
+                    id: NETWORK,
+                    gateway: Some([10, 0, 0, 1].into()),
+                    subnets: SUBNETS
+                        .into_iter()
+                        .filter(|it| cloud.missing_subnet != Some(it))
+                        .map(String::from)
+                        .collect(),
+                    servers: cloud.in_network(),
+                    ..Found::default()
+                }),
+            })
         })
         .await
     }
@@ -192,7 +203,7 @@ impl Hetzner for Client {
                 server_name: server.name.clone(),
                 networks: server.private_address.iter().map(|address| (NETWORK, address.clone())).collect(),
                 firewalls: vec![ANY],
-                ssh_keys: vec![(ANY, CLUSTER_NAME.into())],
+                ssh_keys: vec![(world.cloud.ssh_key, CLUSTER_NAME.into())],
             }))
         })
         .await
@@ -217,7 +228,7 @@ impl Hetzner for Client {
     }
 
     async fn create(&self, order: &Order, user_data: &SecretString) -> Result<Created, Fault> {
-        let Order { name, server_type, location, .. } = order.clone();
+        let Order { name, server_type, location, ssh_keys, .. } = order.clone();
         let new = NewServer {
             name: name.clone(),
             server_type: server_type.clone(),
@@ -229,6 +240,9 @@ impl Hetzner for Client {
             group: order.placement_group,
         };
         self.send(Operation::Order { name, server_type, location }, 1, move |world, fault| {
+            if ssh_keys.iter().any(|id| *id != world.cloud.ssh_key) {
+                return Err(Error::NO_SSH_KEY);
+            }
             let fails_at_once = matches!(fault, Some(cloud::Fault::FailCreation | cloud::Fault::Vanish));
             let (server, action) =
                 world.cloud.create(new, !fails_at_once && fault != Some(cloud::Fault::FailAction))?;

@@ -32,6 +32,14 @@ pub struct Discovered {
     pub ssh_keys: Vec<NameOrId>,
 }
 
+impl Discovered {
+    pub fn lookups(&self) -> impl Iterator<Item = Lookup> {
+        let network = self.network.iter().cloned().map(Lookup::Network);
+        let firewalls = self.firewalls.iter().cloned().map(Lookup::Firewall);
+        network.chain(firewalls).chain(self.ssh_keys.iter().cloned().map(Lookup::SshKey))
+    }
+}
+
 /// A pool's Hetzner section, with the scaler's defaults filled in.
 #[derive(Clone, Copy, Debug)]
 pub struct ServerSettings<'a> {

@@ -71,6 +71,7 @@ pub struct Error {
 impl Error {
     pub const LOCKED: Self = Self::new(423, "locked", "server is locked");
     pub const NAME_TAKEN: Self = Self::new(409, "uniqueness_error", "name is already used");
+    pub const NO_SSH_KEY: Self = Self::new(404, "not_found", "SSH key not found");
     pub const NOT_FOUND: Self = Self::new(404, "not_found", "not found");
     pub const QUOTA: Self = Self::new(403, "resource_limit_exceeded", "server limit reached");
     pub const RATE_LIMIT: Self = Self::new(429, "rate_limit_exceeded", "limit of requests per hour reached");

@@ -32,6 +32,10 @@ pub struct Project {
     pub requests_left: Option<u32>,
     /// Servers that the API does not show, as when they were moved to another project.
     pub hidden: Vec<i64>,
+    /// The id of its only SSH key.
+    pub ssh_key: i64,
+    /// One of [`SUBNETS`] that has yet to be made.
+    pub missing_subnet: Option<&'static str>,
     /// Whether the scaler's token is for another project, which is empty.
     pub has_other_token: bool,
     /// How often the scaler's client has found that changed.
@@ -194,7 +198,7 @@ impl Project {
         if self.in_network().len() >= NETWORK_HOLDS {
             return Err(Error::new(403, "resource_limit_exceeded", "the network has too many servers"));
         }
-        if !SUBNETS.contains(&subnet) {
+        if !SUBNETS.contains(&subnet) || self.missing_subnet == Some(subnet) {
             return Err(Error::new(422, "invalid_input", "ip_range is no subnet of the network"));
         }
         let mut addresses = (2..255).map(|last| subnet.replace("0/24", &last.to_string()));

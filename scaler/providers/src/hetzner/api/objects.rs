@@ -61,6 +61,8 @@ pub struct Found {
     pub gateway: Option<Ipv4Addr>,
     /// Whether a network routes traffic for the internet to a NAT server.
     pub routes_out: bool,
+    #[serde(default)]
+    pub routes: usize,
     pub subnets: Vec<String>,
     /// Those in a network that Muster did not buy.
     pub servers: Vec<i64>,

@@ -172,6 +172,7 @@ impl From<Resource> for Found {
             gateway: for_cloud.clone().find_map(|subnet| subnet.gateway),
             subnet_zones: for_cloud.filter_map(|it| Some((it.ip_range.clone()?, it.network_zone.clone()?))).collect(),
             routes_out: resource.routes.iter().any(|route| route.destination == "0.0.0.0/0"),
+            routes: resource.routes.len(),
             subnets: resource.subnets.into_iter().filter_map(|subnet| subnet.ip_range).collect(),
             servers: resource.servers.unwrap_or_default(),
             load_balancers: resource.load_balancers.map_or(0, |all| all.len()),

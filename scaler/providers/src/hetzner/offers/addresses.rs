@@ -16,6 +16,9 @@ use muster_shared::{
 use super::pool::Pool;
 use crate::hetzner::{api::Found, defaults::ServerSettings};
 
+/// Hetzner's limit for one network.
+const MOST_ROUTES: usize = 100;
+
 type Model = (String, Addresses);
 
 /// One of the two addresses that a node chooses.
@@ -40,6 +43,7 @@ pub fn choose(pool: &Pool) -> Result<Option<NodeAddresses>, Why<Obstacle>> {
     let models = &pool.snapshot.control_plane.models;
     if pool.snapshot.control_plane.has_routes {
         check_route(models, server, network, profile)?;
+        network.map_or(Ok(()), check_room_for_route)?;
     }
     if profile.is_some_and(NodeProfileSpec::chooses_address) || is_reached_by_vpn(pool) {
         return Ok(None);
@@ -149,5 +153,16 @@ fn check_route(
     };
     Err(Obstacle::NoPodRoute.because(format!(
         "Hetzner's cloud controller makes no route for a server {which}, so it would take no pods: {remedy}, or {WITHOUT_ROUTES}"
+    )))
+}
+
+fn check_room_for_route(network: &Found) -> Result<(), Why<Obstacle>> {
+    if network.routes < MOST_ROUTES {
+        return Ok(());
+    }
+    Err(Obstacle::NoPodRoute.because(format!(
+        "network {0} has all the {MOST_ROUTES} routes that Hetzner allows, so a new node would take no pods: \
+         remove those that lead to no server, which `hcloud network describe {0}` shows",
+        network.id
     )))
 }

@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use muster_model::{Absence, Cluster, Power, Settings};
-use muster_shared::{keys, resources::Machine, values::Period};
+use muster_model::{Absence, Cluster, Obstacle, Power, Settings};
+use muster_shared::{
+    keys,
+    resources::{Machine, NodePool},
+    values::Period,
+};
 use tokio::time::Instant;
 
 use super::{discovery, poller::Poller};
 use crate::hetzner::{
-    api::{Catalog, Cause, Fault, Filter, Hetzner},
+    api::{Catalog, Cause, Fault, Filter, Hetzner, Lookup},
     defaults::Defaults,
     order_limit,
     project::{Answer, Call, PauseCause, Project, is_about_groups},
@@ -289,7 +293,11 @@ impl<H: Hetzner> Reading<'_, H> {
 
     /// A server may have been renamed, or deleted before its Node. If none is found, the last answer stands.
     async fn discover_defaults(&mut self) -> Result<(), Fault> {
-        let is_due = self.has_expired(self.poller.discovered_at, self.intervals(FOUND_LASTS));
+        // A key or firewall that is made anew has another id.
+        let is_missing =
+            |lookup: Lookup| self.project.lookups.get(&lookup).is_some_and(|answer| answer.found.is_none());
+        let lasts = if self.defaults.discovered.lookups().any(is_missing) { MISSING_LASTS } else { FOUND_LASTS };
+        let is_due = self.has_expired(self.poller.discovered_at, self.intervals(lasts));
         if !is_due || !discovery::is_needed(self.cluster, self.defaults) {
             return Ok(());
         }
@@ -322,20 +330,25 @@ impl<H: Hetzner> Reading<'_, H> {
     }
 
     async fn look_up_what_pools_name(&mut self) -> Result<(), Fault> {
-        let mut wanted = BTreeSet::new();
+        let (mut wanted, mut being_mended) = (BTreeSet::new(), BTreeSet::new());
         for pool in self.cluster.pools.values() {
             let Some(hetzner) = &pool.spec.hetzner else { continue };
             let own_types = pool.spec.members.iter().filter_map(|member| member.server_type.clone());
             let types: Vec<_> = hetzner.server_types.iter().cloned().chain(own_types).collect();
             let arches: BTreeSet<_> =
                 self.catalog.matching(&types).map(|server_type| server_type.architecture).collect();
-            wanted.extend(arches.into_iter().flat_map(|arch| self.defaults.fill_in(hetzner).lookups(arch)));
+            let settings = self.defaults.fill_in(hetzner);
+            wanted.extend(arches.into_iter().flat_map(|arch| settings.lookups(arch)));
+            if waits_for_its_network(pool) {
+                being_mended.extend(settings.network.cloned().map(Lookup::Network));
+            }
         }
         self.project.lookups.retain(|lookup, _| wanted.contains(lookup));
         for lookup in wanted {
             let known = self.project.lookups.get(&lookup);
             let was_found = known.is_some_and(|answer| answer.found.is_some());
-            let lasts = self.intervals(if was_found { FOUND_LASTS } else { MISSING_LASTS });
+            let lasts =
+                self.intervals(if was_found && !being_mended.contains(&lookup) { FOUND_LASTS } else { MISSING_LASTS });
             if self.has_expired(known.map(|answer| answer.at), lasts) {
                 let mut found = match self.hetzner.look_up(&lookup).await {
                     // A name that Hetzner cannot even parse is one pool's mistake, and must not stop the others.
@@ -352,4 +365,12 @@ impl<H: Hetzner> Reading<'_, H> {
         }
         Ok(())
     }
+}
+
+/// Whether it has been told to add a subnet, or to add or remove a route.
+fn waits_for_its_network(pool: &NodePool) -> bool {
+    use Obstacle::{NoPodNetwork, NoPodRoute, NoRouteToK3s, NotInProject, OutsideNetworkZone};
+    let obstacles = [NoPodNetwork, NoPodRoute, NoRouteToK3s, NotInProject, OutsideNetworkZone].map(Obstacle::as_str);
+    let mut conditions = pool.status.iter().flat_map(|status| &status.conditions);
+    conditions.any(|condition| obstacles.contains(&condition.reason.as_str()))
 }

@@ -167,7 +167,7 @@ reasons! {
         NoFirewall,
         NoSshKey,
         ImageDeprecated,
-        OffersRuledOut, NoSteering, UnknownName, OtherClusterName, BadKubeletArg,
+        OffersRuledOut, NoSteering, UnknownName, OtherClusterName, BadKubeletArg, UnknownCost,
     }
 }
 

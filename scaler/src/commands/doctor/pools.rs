@@ -98,7 +98,10 @@ fn pool_warning(pool: &str, why: &Why<PoolWarning>) -> Finding {
     let check = match why.reason {
         PoolWarning::NoFirewall => Check::Firewalls,
         PoolWarning::NoSshKey => Check::SshKeys,
-        PoolWarning::ImageDeprecated | PoolWarning::OtherClusterName | PoolWarning::BadKubeletArg => Check::Pools,
+        PoolWarning::ImageDeprecated
+        | PoolWarning::OtherClusterName
+        | PoolWarning::BadKubeletArg
+        | PoolWarning::UnknownCost => Check::Pools,
         PoolWarning::OffersRuledOut | PoolWarning::UnknownName => Check::ServerTypes,
         PoolWarning::NoSteering => Check::Rbac,
     };

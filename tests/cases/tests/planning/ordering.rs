@@ -2,7 +2,10 @@
 
 use muster_cases::{Case, bought};
 use muster_providers::hetzner::{Found, Lookup};
-use muster_shared::{resources::NodePoolStatus, values::Period};
+use muster_shared::{
+    resources::NodePoolStatus,
+    values::{Money, Period},
+};
 use serde_json::json;
 
 fn live(hetzner: &str) -> Case {
@@ -94,5 +97,17 @@ fn a_missing_firewall_or_key_is_a_warning_and_stops_nothing() {
         let reasons: Vec<_> = status.warnings.iter().map(|warning| warning.split(':').next().unwrap()).collect();
         assert_eq!(reasons, expected, "{hetzner}");
         assert!(status.conditions.iter().all(|condition| condition.status == "True"), "{status:?}");
+    }
+}
+
+#[test]
+fn a_server_that_no_budget_can_count_is_named() {
+    for (budget, is_named) in [("monthlyBudget: 50", true), ("max: 5", false)] {
+        let mut case = Case::with_pool(&format!("min: 1, {budget}"));
+        case.settle();
+        assert!(!warns(&case, "UnknownCost"));
+        let name = case.machine_names().remove(0);
+        case.cluster.machines.get_mut(&name).unwrap().spec.server.as_mut().unwrap().monthly_cost = Money::ZERO;
+        assert_eq!(warns(&case, &format!("UnknownCost: the price of {name}")), is_named);
     }
 }

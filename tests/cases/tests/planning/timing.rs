@@ -46,6 +46,20 @@ fn a_schedule_that_cannot_be_read_keeps_its_pools_servers_and_stops_no_purchase(
 }
 
 #[test]
+fn it_keeps_a_dead_server_above_max_too() {
+    let mut case = Case::with_pool("min: 2");
+    case.settle();
+    case.cluster.nodes.values_mut().next().unwrap().ready = false;
+    case.pool("workers", "max: 1");
+    assert_eq!(case.plan().remove.len(), 1);
+    case.pool(
+        "workers",
+        "max: 1, schedules: [{name: office, start: '0 7 * * *', duration: 11h, timeZone: Berlin, min: 1}]",
+    );
+    assert!(case.plan().remove.is_empty());
+}
+
+#[test]
 fn outside_a_window_only_empty_servers_go() {
     let mut case = Case::with_pool("hetzner: {serverTypes: [cx23]}, min: 3");
     case.settle();

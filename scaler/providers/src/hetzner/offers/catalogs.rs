@@ -24,9 +24,12 @@ pub fn catalogs(
             catalogs.insert(name.clone(), Catalog { provider: provider.clone(), ..catalog(&pool, templates) });
         }
     }
-    let Some(project) = &state.project else { return catalogs };
-    let without_firewall = warnings::of_servers_without_firewall(&state.defaults, snapshot.cluster, project);
-    for (pool, warning) in without_firewall.into_iter().chain(warnings::of_other_cluster_names(project)) {
+    let mut of_servers = Vec::from_iter(warnings::of_unknown_costs(snapshot));
+    if let Some(project) = &state.project {
+        of_servers.extend(warnings::of_servers_without_firewall(&state.defaults, snapshot.cluster, project));
+        of_servers.extend(warnings::of_other_cluster_names(project));
+    }
+    for (pool, warning) in of_servers {
         if let Some(catalog) = catalogs.get_mut(pool) {
             catalog.warnings.push(warning);
         }

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use muster_model::{Cluster, Offer, PoolWarning, Power, Why, counted, day};
-use muster_shared::{keys, values::NameOrId};
+use muster_model::{Cluster, Offer, PoolWarning, Power, Snapshot, Why, counted, day};
+use muster_shared::{
+    keys,
+    values::{Money, NameOrId},
+};
 
 use super::pool::Pool;
 use crate::hetzner::{
@@ -96,6 +99,27 @@ pub fn of_other_cluster_names(project: &Project) -> BTreeMap<&String, Why<PoolWa
                  nor deletes: unless this is a copy of that cluster, set the chart's clusterName (--cluster-name) back"
             );
             warnings.insert(pool, PoolWarning::OtherClusterName.because(detail));
+        }
+    }
+    warnings
+}
+
+/// By pool, for those under a budget. A server has no price if it was adopted after Hetzner had withdrawn its type.
+pub fn of_unknown_costs<'s>(snapshot: &Snapshot<'s>) -> BTreeMap<&'s String, Why<PoolWarning>> {
+    let mut warnings = BTreeMap::new();
+    for (name, machine) in &snapshot.cluster.machines {
+        let is_free = machine.spec.server.as_ref().is_some_and(|it| it.monthly_cost == Money::ZERO);
+        let own_budget = || snapshot.cluster.pools.get(&machine.spec.pool)?.spec.monthly_budget;
+        if is_free
+            && machine.in_cluster_api().is_none()
+            && snapshot.settings.monthly_budget.or_else(own_budget).is_some()
+        {
+            warnings.entry(&machine.spec.pool).or_insert_with(|| {
+                PoolWarning::UnknownCost.because(format!(
+                    "the price of {name} is not known, so the budget does not count it: \
+                     set spec.server.monthlyCost on each Machine where it is 0"
+                ))
+            });
         }
     }
     warnings

@@ -101,7 +101,7 @@ fn a_job_that_cannot_start_is_not_said_to_be_finishing() {
         let status = format!("status: {{{list}: [{{name: main, state: {{waiting: {{reason: {reason}}}}}}}]}}");
         let plan = with_pod(&format!("{}, {status}", owned_by("Job"))).0.after_idling();
         assert_eq!(kept(&plan), [RunningJob]);
-        assert!(plan.keep[0].detail.contains(words), "{}", plan.keep[0].detail);
+        assert!(plan.keep[0].why.detail.contains(words), "{}", plan.keep[0].why.detail);
     }
 }
 

@@ -10,6 +10,8 @@ use muster_shared::values::Period;
 const KUBELET_CORRECTS: Period = Period::minutes(1);
 /// Leases are read in batches, so a new node's first one shows some seconds after its Node.
 const LEASE_SHOWS: Period = Period::seconds(5);
+/// Failures that begin further apart than this are taken to have different causes.
+const FAIL_TOGETHER: Period = Period::minutes(15);
 
 pub enum Repair {
     Wait(Why<KeepReason>),
@@ -56,7 +58,9 @@ fn claimed_start(machine: &MachineInfo) -> Option<Timestamp> {
 pub fn many_down<'a>(machines: &[MachineInfo<'a>]) -> BTreeMap<&'a str, String> {
     let mut in_cluster = Failures::default();
     let mut by_pool = BTreeMap::<&str, Failures>::new();
-    for machine in machines.iter().filter(|machine| is_in_service(machine)) {
+    let in_service: Vec<_> = machines.iter().filter(|machine| is_in_service(machine)).collect();
+    let left_out = kept_after_lone_failure(&in_service);
+    for machine in in_service.into_iter().filter(|it| left_out.get(it.pool_name()) != Some(&it.name)) {
         in_cluster.count(machine);
         if machine.pool.is_some() {
             by_pool.entry(machine.pool_name()).or_default().count(machine);
@@ -71,8 +75,23 @@ fn is_in_service(machine: &MachineInfo) -> bool {
     let is_running = machine.own_server().is_some() && !machine.is_powered_off();
     // The count can call a removal off. If the removal changed the count, the two would undo each other without end.
     let is_past_return = machine.phase.is_drained() && !machine.can_call_off_removal();
-    // One that is kept after its reset failed alone, and would make the next failure look like an outage for good.
-    is_running && machine.has_been_ready() && !is_past_return && !machine.is_past_repair()
+    is_running && machine.has_been_ready() && !is_past_return
+}
+
+/// By pool: a machine that failed by itself, and that repair may not replace. It would make the next failure look like
+/// an outage, and stop repair for good. There is only one, since servers that all die in turn do have a common cause.
+fn kept_after_lone_failure<'a>(in_service: &[&MachineInfo<'a>]) -> BTreeMap<&'a str, &'a str> {
+    let mut down: Vec<_> = in_service.iter().filter_map(|it| Some((it.progress.outage?.since, it))).collect();
+    down.sort_by_key(|(since, _)| *since);
+    let mut by_pool = BTreeMap::new();
+    for (place, &(since, machine)) in down.iter().enumerate() {
+        let follows_another = down[..place].last().is_some_and(|(before, _)| since < FAIL_TOGETHER.after(*before));
+        let is_followed = down.get(place + 1).is_some_and(|(next, _)| *next < FAIL_TOGETHER.after(since));
+        if !follows_another && !is_followed && (machine.spec().member.is_some() || machine.protection().is_some()) {
+            by_pool.entry(machine.pool_name()).or_insert(machine.name);
+        }
+    }
+    by_pool
 }
 
 #[derive(Default)]

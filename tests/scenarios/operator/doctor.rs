@@ -93,7 +93,7 @@ async fn doctor_passes_a_sound_cluster_and_names_each_fault_with_its_fix() {
 
 #[tokio::test]
 async fn a_server_from_before_its_pool_had_a_firewall_is_named_until_it_has_one() {
-    let lab = Lab::start().await;
+    let lab = Lab::options().listing_often().start().await;
     let firewall = lab.hetzner.with(|project| project.add_firewall("nodes"));
     lab.apply(&manifest::pool("workers", "min: 1")).await;
     let name = lab.settled("workers", 1).await.remove(0);
@@ -103,7 +103,10 @@ async fn a_server_from_before_its_pool_had_a_firewall_is_named_until_it_has_one(
     lab.patch("nodepools", "workers", json!({"spec": {"hetzner": {"firewalls": ["nodes"]}}})).await;
     lab.eventually("the pool names the server", async || warnings().await.contains(&fix)).await;
     lab.scaler.set_env("HCLOUD_TOKEN", "");
-    lab.eventually("doctor names it too", async || lab.muster(&["doctor"]).await.stdout.contains(&fix)).await;
+    lab.eventually("a command without a token names it too", async || {
+        lab.muster(&["status"]).await.stdout.contains(&fix)
+    })
+    .await;
 
     lab.hetzner.with(|project| project.server_mut(&name).firewalls.push(firewall));
     lab.eventually("the warning has gone", async || !warnings().await.contains("NoFirewall")).await;

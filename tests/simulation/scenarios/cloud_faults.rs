@@ -297,7 +297,11 @@ fn a_default_ssh_key_that_is_made_anew_is_found_within_minutes() {
     let sim = Simulation::start();
     sim.apply(manifest::pool("workers", "min: 1"));
     sim.settled::<1>("workers");
-    sim.cloud(|project| project.ssh_key += 1);
+    sim.cloud(|project| project.lacks_ssh_key = true);
     set_min(&sim, 2);
-    sim.within(minutes(8), "a server is made", || sim.servers().len() == 2);
+    sim.advance(minutes(10));
+    assert_eq!(sim.servers().len(), 1, "a server was bought without a key");
+
+    sim.cloud(|project| (project.lacks_ssh_key, project.ssh_key) = (false, 7));
+    sim.within(minutes(4), "a server is made", || sim.servers().len() == 2);
 }

@@ -164,6 +164,10 @@ fn a_dead_node_stays_when_another_gets_the_label_that_its_volume_selects() {
     sim.wreck(&stateful, Hung);
     sim.advance(hours(2));
     assert_eq!((sim.orders().len(), sim.deleted().len()), (2, 0));
+
+    sim.delete("nodes", &stateful);
+    sim.advance(hours(2));
+    assert!(sim.deleted().is_empty());
 }
 
 #[test]
@@ -179,6 +183,30 @@ fn a_dead_node_that_is_kept_does_not_make_the_next_failure_an_outage() {
     sim.gone(&plain);
     sim.advance(hours(1));
     assert_eq!((sim.deleted().len(), &sim.pool("workers")["status"]["ready"]), (1, &3.into()));
+}
+
+#[test]
+fn kept_nodes_that_die_together_or_one_after_another_are_an_outage() {
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 3"));
+    let [stateful, plain, _] = sim.settled::<3>("workers");
+    sim.apply(manifest::local_volume("data", &stateful));
+    sim.wreck(&stateful, Hung);
+    sim.advance(minutes(12));
+    sim.wreck(&plain, Hung);
+    sim.advance(hours(2));
+    assert!(sim.deleted().is_empty() && sim.resets(&plain).is_empty());
+
+    let sim = Simulation::start();
+    sim.apply(manifest::pool("workers", "min: 1, max: 10"));
+    sim.settled::<1>("workers");
+    for _ in 0..6 {
+        let newest = sim.servers().pop().unwrap().name;
+        sim.apply(manifest::local_volume(&newest, &newest));
+        sim.wreck(&newest, Hung);
+        sim.advance(hours(1));
+    }
+    assert_eq!(sim.orders().len(), 3);
 }
 
 #[test]

@@ -176,7 +176,7 @@ impl Hetzner for Client {
         let lookup = lookup.clone();
         self.send(Operation::LookUp, 1, move |World { cloud, .. }, _| {
             Ok(match &lookup {
-                Lookup::SshKey(key) if key.id().is_some_and(|id| id != cloud.ssh_key) => None,
+                Lookup::SshKey(key) if cloud.lacks_ssh_key || key.id().is_some_and(|id| id != cloud.ssh_key) => None,
                 Lookup::SshKey(_) => Some(Found { id: cloud.ssh_key, ..Found::default() }),
                 Lookup::Image(..) | Lookup::Firewall(_) => Some(Found { id: ANY, ..Found::default() }),
                 Lookup::Network(_) => Some(Found {
@@ -203,7 +203,11 @@ impl Hetzner for Client {
                 server_name: server.name.clone(),
                 networks: server.private_address.iter().map(|address| (NETWORK, address.clone())).collect(),
                 firewalls: vec![ANY],
-                ssh_keys: vec![(world.cloud.ssh_key, CLUSTER_NAME.into())],
+                ssh_keys: if world.cloud.lacks_ssh_key {
+                    Vec::new()
+                } else {
+                    vec![(world.cloud.ssh_key, CLUSTER_NAME.into())]
+                },
             }))
         })
         .await
@@ -240,7 +244,7 @@ impl Hetzner for Client {
             group: order.placement_group,
         };
         self.send(Operation::Order { name, server_type, location }, 1, move |world, fault| {
-            if ssh_keys.iter().any(|id| *id != world.cloud.ssh_key) {
+            if ssh_keys.iter().any(|id| world.cloud.lacks_ssh_key || *id != world.cloud.ssh_key) {
                 return Err(Error::NO_SSH_KEY);
             }
             let fails_at_once = matches!(fault, Some(cloud::Fault::FailCreation | cloud::Fault::Vanish));

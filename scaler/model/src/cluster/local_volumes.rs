@@ -11,11 +11,7 @@ pub fn local_volumes(cluster: &Cluster) -> HashMap<&str, &str> {
     for (name, volume) in &cluster.volumes {
         by_node.extend(volume.local_to.iter().map(|node| (node.as_str(), name.as_str())));
         if volume.is_local_by_label {
-            let mut selected = cluster.nodes.iter().filter(|(_, node)| selects(volume, &node.labels));
-            // A label that several have does not say where the data is, and each new server might have it too.
-            if let (Some((node, _)), None) = (selected.next(), selected.next()) {
-                by_node.insert(node, name);
-            }
+            by_node.extend(oldest_selected(cluster, volume).map(|node| (node, name.as_str())));
         }
     }
     if by_node.is_empty() {
@@ -30,10 +26,20 @@ pub fn local_volumes(cluster: &Cluster) -> HashMap<&str, &str> {
     by_node
 }
 
-/// A volume that keeps its data on the disk of some node with these labels.
-pub fn possibly_local_volume<'c>(cluster: &'c Cluster, labels: &Labels) -> Option<&'c str> {
-    let mut by_label = cluster.volumes.iter().filter(|(_, volume)| volume.is_local_by_label);
-    by_label.find(|(_, volume)| selects(volume, labels)).map(|(name, _)| name.as_str())
+/// New servers may have the label too, and cannot all be kept. The first to have it must not lose its protection
+/// to them, whether it is down or has lost its Node.
+fn oldest_selected<'c>(cluster: &'c Cluster, volume: &Volume) -> Option<&'c str> {
+    let mut selected = Vec::new();
+    for (name, node) in cluster.nodes.iter().filter(|(_, node)| selects(volume, &node.labels)) {
+        selected.push((node.created, name.as_str()));
+    }
+    for machine in cluster.machines.values().filter(|machine| !cluster.nodes.contains_key(machine.node_name())) {
+        if let Some(joined_at) = machine.spec.joined_at.as_ref().filter(|_| selects(volume, &machine.spec.node.labels))
+        {
+            selected.push((Some(joined_at.0), machine.node_name()));
+        }
+    }
+    selected.into_iter().min().map(|(_, name)| name)
 }
 
 fn selects(volume: &Volume, labels: &Labels) -> bool {

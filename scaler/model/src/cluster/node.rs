@@ -20,6 +20,7 @@ const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-d
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub uid: String,
+    pub created: Option<Timestamp>,
     pub labels: Arc<Labels>,
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
@@ -58,6 +59,7 @@ impl Node {
             pending,
             was_given_route: cloud_controller::was_given_route(node),
             uid: node.uid().unwrap_or_default(),
+            created: node.creation_timestamp().map(|time| time.0),
             labels: Arc::new(node.labels().clone()),
             taints: spec
                 .and_then(|spec| spec.taints.as_ref())

@@ -1,5 +1,6 @@
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1 as apps;
+use muster_shared::values::Quantity;
 
 /// A ReplicaSet, cut down to what the planner reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,7 +38,7 @@ impl ReplicaFailure {
     fn of(condition: &apps::ReplicaSetCondition) -> Option<Self> {
         let message = condition.message.as_deref().unwrap_or_default();
         let is_failure = condition.status == "True" && condition.reason.as_deref() == Some("FailedCreate");
-        if !is_failure {
+        if !is_failure || is_only_at_quota(message) {
             return None;
         }
         Some(match &condition.last_transition_time {
@@ -45,4 +46,17 @@ impl ReplicaFailure {
             _ => Self::Refused,
         })
     }
+}
+
+/// An eviction then frees as much as the successor needs, unlike where a quota was lowered below what is in use.
+/// The message ends like `used: cpu=2,pods=4, limited: cpu=2,pods=4`, with the same resources in both lists.
+fn is_only_at_quota(message: &str) -> bool {
+    let amounts = |list: &str| -> Option<Vec<Quantity>> {
+        list.split(',').map(|entry| entry.split_once('=')?.1.trim().parse().ok()).collect()
+    };
+    let lists = message.split_once(", used: ").and_then(|(_, rest)| rest.split_once(", limited: "));
+    let Some((used, limited)) = lists.and_then(|(used, limited)| amounts(used).zip(amounts(limited))) else {
+        return false;
+    };
+    used.iter().zip(&limited).all(|(used, limit)| used <= limit)
 }

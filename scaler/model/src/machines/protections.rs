@@ -5,7 +5,7 @@ use muster_shared::{drain::IgnoresCordon, keys};
 
 use super::MachineInfo;
 use crate::{
-    cluster::{Controller, NODE_NAME, NamedPod, Operator, Pod, SafeToEvict, possibly_local_volume},
+    cluster::{Controller, NODE_NAME, NamedPod, Operator, Pod, SafeToEvict},
     reasons::{KeepReason, Why, clock, printable},
     snapshot::Snapshot,
 };
@@ -42,14 +42,6 @@ impl MachineInfo<'_> {
         if let Some(volume) = snapshot.local_volume(self.node_name) {
             return Some(format!("the data of volume {volume} is on its own disk"));
         }
-        // While it is Ready, the pod that claims such a volume keeps it. Repair does not look at pods.
-        if let Some(node) = self.node.filter(|_| self.has_been_ready() && !self.is_ready())
-            && let Some(volume) = possibly_local_volume(snapshot.cluster, &node.labels)
-        {
-            return Some(format!(
-                "the data of volume {volume}, which selects its labels, may be on its disk: if not, `kubectl delete mm {name}`"
-            ));
-        }
         let budget = snapshot.longhorn_budget(self.node_name).filter(|_| !self.runs_instance_manager())?;
         Some(format!(
             "its disk may have a Longhorn volume's last replica, since the budget {budget} guards it: \
@@ -61,14 +53,6 @@ impl MachineInfo<'_> {
     fn runs_instance_manager(&self) -> bool {
         let is_running = |pod: &Pod| pod.controller == Controller::NodeService && pod.ready && pod.stops_by.is_none();
         self.is_ready() && self.snapshot.pods_on(self.node_name).any(|named| is_running(named.pod))
-    }
-
-    /// Whether repair has tried all that it may, and only a person can end its outage.
-    pub fn is_past_repair(&self) -> bool {
-        let reset_at = self.progress.outage.and_then(|outage| outage.reset_at);
-        let Some((pool, reset_at)) = self.pool.zip(reset_at) else { return false };
-        let is_kept = || self.spec().member.is_some() || self.protection().is_some();
-        self.snapshot.has_passed(pool.spec.repair.after_reset.after(reset_at)) && is_kept()
     }
 }
 

@@ -131,7 +131,8 @@ fn pods_that_might_not_be_created_again_are_not_moved_to_save_money() {
     for (set, message, minutes_ago, is_kept) in [
         ("web", "violates PodSecurity", 600, true),
         ("web", webhook, 600, true),
-        ("web", "exceeded quota: q, used: pods=2, limited: pods=0", 0, true),
+        ("web", "exceeded quota: q, requested: pods=1, used: pods=2, limited: pods=0", 0, true),
+        ("web", "exceeded quota: q, requested: cpu=1,pods=1, used: cpu=1500m,pods=2, limited: cpu=2,pods=2", 0, false),
         ("other", "violates PodSecurity", 0, false),
         ("other", webhook, 45, true),
         ("other", webhook, 55, false),

@@ -66,13 +66,13 @@ fn a_path_that_the_pod_only_reads_keeps_no_node() {
 }
 
 #[test]
-fn a_volume_keeps_the_one_node_that_it_selects_by_any_label_even_without_a_pod() {
+fn a_volume_keeps_the_oldest_node_that_it_selects_by_any_label_even_without_a_pod() {
     for (kind, key, value, expected) in [
         ("local", "disk", "db", vec![LocalVolumes]),
         ("hostPath", "disk", "db", vec![LocalVolumes]),
         ("local", "kubernetes.io/hostname", "alias", vec![LocalVolumes]),
         ("local", "disk", "other", Vec::new()),
-        ("local", "muster.k3s/pool", "workers", Vec::new()),
+        ("local", "muster.k3s/pool", "workers", vec![LocalVolumes]),
     ] {
         let mut case = Case::with_pool("min: 2");
         case.settle();

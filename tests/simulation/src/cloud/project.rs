@@ -34,6 +34,8 @@ pub struct Project {
     pub hidden: Vec<i64>,
     /// The id of its only SSH key.
     pub ssh_key: i64,
+    /// Whether that has been deleted.
+    pub lacks_ssh_key: bool,
     /// One of [`SUBNETS`] that has yet to be made.
     pub missing_subnet: Option<&'static str>,
     /// Whether the scaler's token is for another project, which is empty.

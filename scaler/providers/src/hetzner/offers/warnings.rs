@@ -117,7 +117,8 @@ pub fn of_unknown_costs<'s>(snapshot: &Snapshot<'s>) -> BTreeMap<&'s String, Why
             warnings.entry(&machine.spec.pool).or_insert_with(|| {
                 PoolWarning::UnknownCost.because(format!(
                     "the price of {name} is not known, so the budget does not count it: \
-                     set spec.server.monthlyCost on each Machine where it is 0"
+                     raise the budget first, since servers above it are removed, and then set spec.server.monthlyCost \
+                     on each Machine where it is 0"
                 ))
             });
         }

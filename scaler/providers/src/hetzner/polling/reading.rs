@@ -293,26 +293,34 @@ impl<H: Hetzner> Reading<'_, H> {
 
     /// A server may have been renamed, or deleted before its Node. If none is found, the last answer stands.
     async fn discover_defaults(&mut self) -> Result<(), Fault> {
-        // A key or firewall that is made anew has another id.
-        let is_missing =
-            |lookup: Lookup| self.project.lookups.get(&lookup).is_some_and(|answer| answer.found.is_none());
-        let lasts = if self.defaults.discovered.lookups().any(is_missing) { MISSING_LASTS } else { FOUND_LASTS };
-        let is_due = self.has_expired(self.poller.discovered_at, self.intervals(lasts));
-        if !is_due || !discovery::is_needed(self.cluster, self.defaults) {
+        let is_due = self.has_expired(self.poller.discovered_at, self.intervals(FOUND_LASTS));
+        if !(is_due || self.seeks_new_id()) || !discovery::is_needed(self.cluster, self.defaults) {
             return Ok(());
         }
         let servers = discovery::model_servers(self.cluster);
         for server in &servers {
             if let Some(setup) = self.hetzner.server_setup(server).await? {
                 let in_use = discovery::addresses_in_use(self.cluster, self.settings);
-                self.defaults.discovered = discovery::defaults(&setup, &self.project.owner.cluster_name, &in_use);
+                let found = discovery::defaults(&setup, &self.project.owner.cluster_name, &in_use);
+                // Until the new one is there, servers would be bought without any.
+                if is_due || found.lookups().count() >= self.defaults.discovered.lookups().count() {
+                    self.defaults.discovered = found;
+                }
                 break;
             }
         }
-        if !servers.is_empty() {
+        self.poller.discovery_tried_at = Some(self.now);
+        if is_due && !servers.is_empty() {
             self.poller.discovered_at = Some(self.now);
         }
         Ok(())
+    }
+
+    /// A key or firewall that is made anew has another id.
+    fn seeks_new_id(&mut self) -> bool {
+        let is_missing = |lookup: Lookup| self.project.lookups.get(&lookup).is_some_and(|it| it.found.is_none());
+        self.defaults.discovered.lookups().any(is_missing)
+            && self.has_expired(self.poller.discovery_tried_at, self.intervals(MISSING_LASTS))
     }
 
     async fn list_groups(&mut self) -> Result<(), Fault> {

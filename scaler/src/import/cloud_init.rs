@@ -27,8 +27,8 @@ pub const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready";
 pub const NO_UPGRADE_PLAN: &str =
     "No upgrade Plan selects new nodes. Muster replaces a server that it bought when the cluster's version changes";
 
-pub const NO_LOCAL_FIREWALL: &str =
-    "New servers have none: give the pools one at Hetzner, or set it up in a NodeProfile";
+pub const NO_LOCAL_FIREWALL: &str = "New servers have none: give the pools one at Hetzner, or set it up in a NodeProfile. `hetzner-k3s create` copies it, \
+     with the Hetzner token, to each node that it can log in to: give the pools another key in hetzner.sshKeys";
 
 const THE_REST: &str = "It holds the join token, and the agent installs k3s. Only its labels, taints, kubelet \
                         arguments, packages and registries.yaml are looked for: put any other step in a NodeProfile";

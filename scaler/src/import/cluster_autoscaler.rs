@@ -52,6 +52,11 @@ pub fn import(variables: &Variables) -> Result<Import> {
     if hetzner.network.is_none() {
         notes.add("no HCLOUD_NETWORK was found, so the pools take the scaler's default. `network: \"\"` attaches none");
     }
+    if let Some(key) = hetzner.ssh_keys.iter().flatten().find(|key| key.id().is_some()) {
+        notes.add(format!(
+            "HCLOUD_SSH_KEY is the id {key}, which changes when Terraform replaces the key: put its name in sshKeys"
+        ));
+    }
     let images = config.take("imagesForArch").unwrap_or_default();
     let shared = Shared { hetzner, images, cloud_init: environment.text("HCLOUD_CLOUD_INIT")?, scale_down };
     let mut configs = config.section("nodeConfigs")?;
@@ -82,7 +87,10 @@ fn read_flags(notes: &mut Notes, variables: &Variables) -> Result<(Vec<String>, 
             _ => others.push((name, value)),
         }
     }
-    ensure!(!groups.is_empty(), "it has no --nodes flag, so it names no pool");
+    ensure!(
+        !groups.is_empty(),
+        "it has no --nodes flag, so it names no pool: there is nothing to migrate, and it may keep running"
+    );
     Ok((groups, ScaleDownFlags::from_flags(notes, others)?))
 }
 

@@ -9,7 +9,7 @@ pub mod cluster_autoscaler;
 mod commands;
 mod draft;
 mod fields;
-mod flags;
+pub mod flags;
 pub mod helm;
 pub mod hetzner_k3s;
 mod k3s;

@@ -190,3 +190,9 @@ fn an_autoscaled_pool_keeps_the_commands_for_all_pools_beside_its_own() {
     ));
     assert_eq!(profile["beforeJoin"], json!(["echo all", "echo own", "echo all"]));
 }
+
+#[test]
+fn external_machines_keep_the_label_that_hides_them_from_the_installers_delete() {
+    let (documents, _) = import(&["hetzner-k3s"], &format!("{POOL}- {{name: home, instance_type: external}}")).unwrap();
+    assert_eq!(spec(&documents, "NodePool", "home")["node"]["labels"], json!({"hetzner-k3s.io/external": "true"}));
+}

@@ -190,3 +190,9 @@ fn what_works_only_on_its_own_image_is_left_out() {
     assert!(documents.iter().all(|it| it["kind"] == "NodePool"), "{documents:?}");
     assert_mentions(&notes, &["flannel-iface", "preinstall_exec", "image-credential-provider-config"]);
 }
+
+#[test]
+fn a_subnet_that_goes_with_the_modules_pool_is_named() {
+    let (_, notes) = bought("", r#"subnet_ip_range = "10.100.0.0/16""#);
+    assert!(notes.contains("the subnet 10.100.0.0/16, which must outlast"), "{notes}");
+}

@@ -96,7 +96,8 @@ fn read_cluster(notes: &mut Notes, file: &mut Fields) -> Result<Cluster> {
 
 fn read_pool(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, statics: StaticPools) -> Result<Draft> {
     let (name, server_type) = (pool.required("name")?, pool.required("instance_type")?);
-    let size = if server_type.eq_ignore_ascii_case("external") {
+    let is_external = server_type.eq_ignore_ascii_case("external");
+    let size = if is_external {
         Size::Static(Count(0), StaticPools::Joined)
     } else {
         read_size(notes, cluster, pool, &name, statics)?
@@ -123,6 +124,10 @@ fn read_pool(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, statics: S
     }
 
     draft.add_to_node(&pool.labels("labels")?, &pool.taints("taints")?);
+    if is_external {
+        // Without it, `hetzner-k3s delete` deletes any server of the project that has such a Node's name.
+        draft.spec.node.labels.insert("hetzner-k3s.io/external".into(), "true".into());
+    }
     cluster.setup.add_to(notes, &mut draft, pool)?;
     // With `registries`, the agent would point k3s away from the file that those commands write.
     let mut commands = draft.profile.before_join.iter().chain(&draft.profile.after_join);

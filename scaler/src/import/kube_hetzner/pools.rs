@@ -104,6 +104,13 @@ fn draft(notes: &mut Notes, cluster: &Cluster, pool: &mut Fields, mut draft: Dra
     if draft.buys() {
         draft.set_offer(&pool.required("server_type")?, &[pool.required("location")?]);
         draft.hetzner.subnet = pool.text("subnet_ip_range")?;
+        if let Some(subnet) = &draft.hetzner.subnet {
+            notes.add(format!(
+                "pool {} buys into the subnet {subnet}, which must outlast the module's own pool: \
+                 if that pool makes it, keep the entry and give it no nodes",
+                draft.name
+            ));
+        }
         match notes.unless_computed(own_network(pool), DEFAULT_NETWORK)? {
             Some(Some(id)) => draft.hetzner.network = Some(NameOrId(id)),
             Some(None) => {}

@@ -297,6 +297,8 @@ fn a_default_ssh_key_that_is_made_anew_is_found_within_minutes() {
     let sim = Simulation::start();
     sim.apply(manifest::pool("workers", "min: 1"));
     sim.settled::<1>("workers");
+    // The defaults are read anew every 30 minutes, and so during the gap.
+    sim.advance(minutes(24));
     sim.cloud(|project| project.lacks_ssh_key = true);
     set_min(&sim, 2);
     sim.advance(minutes(10));

@@ -29,17 +29,26 @@ pub fn local_volumes(cluster: &Cluster) -> HashMap<&str, &str> {
 /// New servers may have the label too, and cannot all be kept. The first to have it must not lose its protection
 /// to them, whether it is down or has lost its Node.
 fn oldest_selected<'c>(cluster: &'c Cluster, volume: &Volume) -> Option<&'c str> {
-    let mut selected = Vec::new();
+    let mut selected = HashMap::default();
     for (name, node) in cluster.nodes.iter().filter(|(_, node)| selects(volume, &node.labels)) {
-        selected.push((node.created, name.as_str()));
+        selected.insert(name.as_str(), node.created);
     }
-    for machine in cluster.machines.values().filter(|machine| !cluster.nodes.contains_key(machine.node_name())) {
-        if let Some(joined_at) = machine.spec.joined_at.as_ref().filter(|_| selects(volume, &machine.spec.node.labels))
-        {
-            selected.push((Some(joined_at.0), machine.node_name()));
+    // A Node can register anew, so a server's own age counts where it is known.
+    for machine in cluster.machines.values() {
+        let name = machine.node_name();
+        let has_lost_node = machine.spec.joined_at.is_some() && !cluster.nodes.contains_key(name);
+        if selected.contains_key(name) || (has_lost_node && selects(volume, &machine.spec.node.labels)) {
+            let billed_since = machine.spec.server.as_ref().and_then(|purchase| purchase.billed_since.as_ref());
+            selected.insert(name, billed_since.or(machine.metadata.creation_timestamp.as_ref()).map(|time| time.0));
         }
     }
-    selected.into_iter().min().map(|(_, name)| name)
+    selected.into_iter().min_by_key(|&(name, created)| (created, name)).map(|(name, _)| name)
+}
+
+/// A volume that keeps its data on the disk of some node with these labels.
+pub fn possibly_local_volume<'c>(cluster: &'c Cluster, labels: &Labels) -> Option<&'c str> {
+    let mut by_label = cluster.volumes.iter().filter(|(_, volume)| volume.is_local_by_label);
+    by_label.find(|(_, volume)| selects(volume, labels)).map(|(name, _)| name.as_str())
 }
 
 fn selects(volume: &Volume, labels: &Labels) -> bool {

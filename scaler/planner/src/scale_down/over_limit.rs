@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 
 use foldhash::HashSet;
-use muster_model::{KeepReason, ServerState, Why, counted, pod_protection};
+use muster_model::{KeepReason, Power, ServerState, Why, counted, pod_protection};
 use muster_shared::{resources::RemovalReason, values::Money};
 
 use super::{
-    reasons_to_stay::{in_doubt, pool_stands_still},
+    reasons_to_stay::{cordoned_by_another, in_doubt, pool_stands_still},
     simulation::{Candidate, Simulation},
     timing::recently_blocked,
 };
@@ -161,7 +161,7 @@ pub fn remove_useless(simulation: &mut Simulation, offers: &Offers, machines: &m
         }
         let state = match kind {
             Useless::Cordoned => continue,
-            Useless::Dead if many_are_down => continue,
+            Useless::Dead if many_are_down || is_being_worked_on(machine) => continue,
             Useless::Dead if machine.node.is_none() => "it has lost its Node",
             Useless::Dead => "its Node is not Ready",
             Useless::NotJoined | Useless::Starting => "it has yet to take pods",
@@ -170,6 +170,11 @@ pub fn remove_useless(simulation: &mut Simulation, offers: &Offers, machines: &m
         simulation.begin_removal(machine, &[], Why::new(RemovalReason::OverLimit, format!("{excess}; {state}")));
     }
     taken
+}
+
+/// As by a tool that has cordoned it to reboot it, or by a migration or rebuild at the provider.
+fn is_being_worked_on(machine: &PlannedMachine) -> bool {
+    cordoned_by_another(machine).is_some() || machine.own_server().is_some_and(|server| server.power == Power::Changing)
 }
 
 /// Calls off the removals for `OverLimit` in pools that are within their limits again.

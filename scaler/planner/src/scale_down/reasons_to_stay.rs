@@ -129,7 +129,7 @@ fn in_service(machine: &PlannedMachine, awaited: Option<&str>) -> Option<Why<Kee
 }
 
 /// Such a node looks idle, and whoever cordoned it may hold a lock until it is back: kured then reboots no other.
-fn cordoned_by_another(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
+pub fn cordoned_by_another(machine: &PlannedMachine) -> Option<Why<KeepReason>> {
     let since = machine.decision.notes.cordoned_since.as_ref()?.0;
     let until = machine.snapshot.next_of([machine.snapshot.settings.cordon_patience.after(since)])?;
     let detail = format!(

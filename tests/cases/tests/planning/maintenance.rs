@@ -39,6 +39,19 @@ fn a_node_that_somebody_else_cordoned_is_left_for_an_hour_each_time() {
     assert_eq!(case.plan().remove.len(), 1);
 }
 
+#[test]
+fn a_cordoned_node_may_reboot_even_above_max() {
+    let mut case = Case::with_pool("min: 2");
+    case.settle();
+    case.wait(5);
+    case.pool("workers", "max: 1");
+    let node = case.cluster.nodes.values_mut().next().unwrap();
+    (node.cordoned, node.ready) = (true, false);
+    assert!(case.plan().remove.is_empty());
+    set_cordon(&mut case, false);
+    assert_eq!(case.plan().remove.len(), 1);
+}
+
 fn set_version(case: &mut Case, node: &str, version: &str) {
     case.cluster.nodes.get_mut(node).unwrap().kubelet_version = version.into();
 }

@@ -54,6 +54,27 @@ fn so_is_a_host_path_that_it_has_claimed() {
 }
 
 #[test]
+fn a_claimed_host_path_outlasts_its_nodes_death_and_its_pool() {
+    let (mut case, name) = with_pod("");
+    case.add::<core::PersistentVolume>(yaml("metadata: {name: data}, spec: {hostPath: {path: /srv/data}}"));
+    case.add::<core::PersistentVolumeClaim>(yaml(
+        "metadata: {name: data, namespace: default}, spec: {volumeName: data}, status: {phase: Bound}",
+    ));
+    let spec = format!(
+        "spec: {{nodeName: {name}, volumes: [{{name: data, persistentVolumeClaim: {{claimName: data}}}}], \
+         containers: [{{name: main, volumeMounts: [{{name: data, mountPath: /data}}]}}]}}"
+    );
+    case.pods("db", 1, "1", &spec);
+
+    let mut dead = case.clone();
+    dead.cluster.nodes.get_mut(&name).unwrap().ready = false;
+    assert_eq!(kept(&dead.plan()), [LocalVolumes]);
+    let deleted = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(case.now);
+    case.cluster.pools.get_mut("workers").unwrap().metadata.deletion_timestamp = Some(deleted);
+    assert_eq!(kept(&case.plan()), [LocalVolumes]);
+}
+
+#[test]
 fn a_node_that_longhorn_guards_stays_before_and_after_its_instance_manager_is_back() {
     let (mut case, name) = with_pod("");
     let labels = format!("{{longhorn.io/component: instance-manager, longhorn.io/node: {name}}}");

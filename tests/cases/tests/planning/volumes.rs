@@ -87,6 +87,17 @@ fn a_volume_keeps_the_oldest_node_that_it_selects_by_any_label_even_without_a_po
 }
 
 #[test]
+fn a_volume_keeps_every_dead_node_that_it_selects() {
+    let mut case = Case::with_pool("min: 2");
+    case.settle();
+    let selects = affinity("key: muster.k3s/pool, operator: In, values: [workers]");
+    add_volume(&mut case, &format!("local: {{path: /mnt/data}}, {selects}"), "ReadWriteOnce");
+    case.cluster.nodes.values_mut().last().unwrap().ready = false;
+    case.pool("workers", "max: 1");
+    assert_eq!(kept(&case.plan()), [LocalVolumes; 2]);
+}
+
+#[test]
 fn an_expendable_pod_keeps_its_node_only_for_its_data() {
     for (volumes, expected) in [("[{name: data, hostPath: {path: /mnt/data}}]", vec![HostPath]), ("[]", Vec::new())] {
         let mut case = underused(&format!("spec: {{volumes: {volumes}}}"));

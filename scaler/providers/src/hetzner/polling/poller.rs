@@ -14,7 +14,8 @@ pub struct Poller {
     pub(super) unlisted: BTreeSet<i64>,
     pub(super) catalog_at: Option<Timestamp>,
     pub(super) discovered_at: Option<Timestamp>,
-    pub(super) discovery_tried_at: Option<Timestamp>,
+    /// Since when the k3s server has shown fewer keys, firewalls and networks than the defaults have.
+    pub(super) fewer_discovered_since: Option<Timestamp>,
     pub(super) groups_at: Option<Timestamp>,
     /// Since when a server has been changing, so that the listing is read more often.
     pub(super) changing_since: Option<Timestamp>,

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{discovery, poller::Poller};
 use crate::hetzner::{
     api::{Catalog, Cause, Fault, Filter, Hetzner, Lookup},
-    defaults::Defaults,
+    defaults::{Defaults, Discovered},
     order_limit,
     project::{Answer, Call, PauseCause, Project, is_about_groups},
     state::State,
@@ -293,34 +293,37 @@ impl<H: Hetzner> Reading<'_, H> {
 
     /// A server may have been renamed, or deleted before its Node. If none is found, the last answer stands.
     async fn discover_defaults(&mut self) -> Result<(), Fault> {
-        let is_due = self.has_expired(self.poller.discovered_at, self.intervals(FOUND_LASTS));
-        if !(is_due || self.seeks_new_id()) || !discovery::is_needed(self.cluster, self.defaults) {
+        // A key or firewall that is made anew has another id.
+        let is_missing = |lookup: Lookup| self.project.lookups.get(&lookup).is_some_and(|it| it.found.is_none());
+        let lasts = if self.defaults.discovered.lookups().any(is_missing) { MISSING_LASTS } else { FOUND_LASTS };
+        let is_due = self.has_expired(self.poller.discovered_at, self.intervals(lasts));
+        if !is_due || !discovery::is_needed(self.cluster, self.defaults) {
             return Ok(());
         }
         let servers = discovery::model_servers(self.cluster);
         for server in &servers {
             if let Some(setup) = self.hetzner.server_setup(server).await? {
                 let in_use = discovery::addresses_in_use(self.cluster, self.settings);
-                let found = discovery::defaults(&setup, &self.project.owner.cluster_name, &in_use);
-                // Until the new one is there, servers would be bought without any.
-                if is_due || found.lookups().count() >= self.defaults.discovered.lookups().count() {
-                    self.defaults.discovered = found;
-                }
+                self.note_discovered(discovery::defaults(&setup, &self.project.owner.cluster_name, &in_use));
                 break;
             }
         }
-        self.poller.discovery_tried_at = Some(self.now);
-        if is_due && !servers.is_empty() {
+        if !servers.is_empty() {
             self.poller.discovered_at = Some(self.now);
         }
         Ok(())
     }
 
-    /// A key or firewall that is made anew has another id.
-    fn seeks_new_id(&mut self) -> bool {
-        let is_missing = |lookup: Lookup| self.project.lookups.get(&lookup).is_some_and(|it| it.found.is_none());
-        self.defaults.discovered.lookups().any(is_missing)
-            && self.has_expired(self.poller.discovery_tried_at, self.intervals(MISSING_LASTS))
+    /// A key or firewall that has gone may be about to be made anew, and servers would meanwhile be bought without it.
+    fn note_discovered(&mut self, found: Discovered) {
+        if found.lookups().count() < self.defaults.discovered.lookups().count() {
+            let since = *self.poller.fewer_discovered_since.get_or_insert(self.now);
+            if self.now < self.intervals(FOUND_LASTS).after(since) {
+                return;
+            }
+        }
+        self.poller.fewer_discovered_since = None;
+        self.defaults.discovered = found;
     }
 
     async fn list_groups(&mut self) -> Result<(), Fault> {

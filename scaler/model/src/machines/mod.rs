@@ -1,5 +1,6 @@
 //! Machines as the planner and the lifecycle both see them.
 
+mod data_on_disk;
 mod machine;
 mod node_edit;
 mod phase;

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 use muster_shared::{drain::IgnoresCordon, keys};
 
-use super::MachineInfo;
+use super::{MachineInfo, data_on_disk::claimed_path};
 use crate::{
-    cluster::{Controller, NODE_NAME, NamedPod, Operator, Pod, SafeToEvict, possibly_local_volume},
+    cluster::{Controller, NODE_NAME, NamedPod, Operator, Pod, SafeToEvict},
     reasons::{KeepReason, Why, clock, printable},
     snapshot::Snapshot,
 };
@@ -32,57 +32,6 @@ impl MachineInfo<'_> {
             return Some(KeepReason::Protected.because(format!("its Node has the annotation {annotation}")));
         }
         self.data_on_disk().map(|detail| KeepReason::LocalVolumes.because(detail))
-    }
-
-    fn data_on_disk(&self) -> Option<String> {
-        let (snapshot, name) = (self.snapshot, self.name);
-        if !self.has_joined() {
-            return None;
-        }
-        if let Some(volume) = snapshot.local_volume(self.node_name) {
-            return Some(format!("the data of volume {volume} is on its own disk"));
-        }
-        if let Some(detail) = self.data_of_pods() {
-            return Some(detail);
-        }
-        // Somebody may have deleted that pod by force, so that its successor starts.
-        if let Some(node) = self.node.filter(|_| self.has_been_ready() && !self.is_ready())
-            && let Some(volume) = possibly_local_volume(snapshot.cluster, &node.labels)
-        {
-            return Some(format!(
-                "the data of volume {volume}, which selects its labels, may be on its disk: if not, `kubectl delete mm {name}`"
-            ));
-        }
-        let budget = snapshot.longhorn_budget(self.node_name).filter(|_| !self.runs_instance_manager())?;
-        Some(format!(
-            "its disk may have a Longhorn volume's last replica, since the budget {budget} guards it: \
-             once Longhorn shows those volumes healthy, `kubectl delete mm {name}`"
-        ))
-    }
-
-    /// A volume that names no node has its data where its pod runs. That pod keeps the node from a scale-down, but
-    /// neither repair nor a pool's deletion looks at pods.
-    fn data_of_pods(&self) -> Option<String> {
-        let is_pool_deleted = self.pool.is_some_and(|pool| pool.metadata.deletion_timestamp.is_some());
-        if self.is_ready() && !is_pool_deleted {
-            return None;
-        }
-        let may_keep_it = |pod: &Pod| !pod.serves_its_node() && pod.safe_to_evict != SafeToEvict::Yes;
-        self.snapshot.pods_on(self.node_name).filter(|named| may_keep_it(named.pod)).find_map(
-            |NamedPod { name, pod }| {
-                let path = printable(claimed_path(self.snapshot, pod)?);
-                Some(format!(
-                    "{name} has claimed {path} on its own disk: if that may be lost, `kubectl delete mm {}`",
-                    self.name
-                ))
-            },
-        )
-    }
-
-    /// Only then does Longhorn's budget hold a drain. That pod is deleted on a dead node, and comes back after it.
-    fn runs_instance_manager(&self) -> bool {
-        let is_running = |pod: &Pod| pod.controller == Controller::NodeService && pod.ready && pod.stops_by.is_none();
-        self.is_ready() && self.snapshot.pods_on(self.node_name).any(|named| is_running(named.pod))
     }
 }
 
@@ -161,10 +110,4 @@ fn protection_of(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Optio
 fn host_path(snapshot: &Snapshot, NamedPod { name, pod }: NamedPod) -> Option<Why<KeepReason>> {
     let path = printable(pod.host_path.as_deref().or_else(|| claimed_path(snapshot, pod))?);
     Some(KeepReason::HostPath.because(format!("{name} may keep data in the hostPath {path}, which would be lost")))
-}
-
-fn claimed_path<'a>(snapshot: &Snapshot<'a>, pod: &Pod) -> Option<&'a String> {
-    let cluster = snapshot.cluster;
-    let of_claim = |claim: &String| cluster.volumes.get(cluster.claims.get(claim)?.volume.as_ref()?)?.path.as_ref();
-    pod.claims.iter().filter(|claim| !pod.dispensable_claims.contains(claim)).find_map(of_claim)
 }

@@ -253,6 +253,10 @@ impl<'a> Snapshot<'a> {
             .collect()
     }
 
+    pub fn is_short_run(&self, pod: &Pod) -> bool {
+        pod.short_run_until().is_some_and(|end| !self.has_passed(end))
+    }
+
     /// A volume whose data is on this node's own disk.
     pub fn local_volume(&self, node: &str) -> Option<&'a str> {
         self.local_volumes.get(node).copied()

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use muster_model::{Binding, Decisions};
 use muster_shared::drain::OVERDUE;
 
-use crate::{history::History, machines::PlannedMachines, offers::Offers, outdated, scale_down};
+use crate::{
+    history::History, machines::PlannedMachines, offers::Offers, outdated, scale_down, scale_up::VOLUME_IS_LATE,
+};
 
 pub fn next(
     offers: &Offers,
@@ -36,6 +38,10 @@ pub fn next(
     }
     for pod in snapshot.cluster.pods.values() {
         moments.extend(pod.stops_by.map(|stops_by| OVERDUE.after(stops_by)));
+        moments.extend(pod.short_run_until());
+        if pod.node().is_none() && !pod.claims.is_empty() {
+            moments.extend(pod.created.map(|created| VOLUME_IS_LATE.after(created)));
+        }
         if let Binding::Unschedulable { seen } = pod.binding {
             moments.push(settings.placement_patience.after(seen));
         }

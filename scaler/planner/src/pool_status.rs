@@ -7,7 +7,7 @@ use muster_model::{
     day, paused, printable,
 };
 use muster_shared::{
-    resources::{NodePool, NodePoolStatus},
+    resources::{NodePool, NodePoolStatus, Taint},
     values::Money,
 };
 
@@ -50,6 +50,11 @@ pub fn write(offers: &Offers, machines: &PlannedMachines, mut history: History, 
     for machine in machines.iter() {
         if let Some(why) = machine.decision.keep.as_ref().filter(|why| why.reason == KeepReason::Cordoned) {
             warnings.push(format!("node {}: {}", machine.node_name, why.detail));
+        } else if machine.decision.notes.cordoned_since.is_some() && machine.is_only_needed() {
+            let (node, cost) = (machine.node_name, machine.monthly_cost());
+            warnings.push(format!(
+                "node {node} is cordoned, takes no pods, and costs {cost} a month: `kubectl uncordon {node}`"
+            ));
         }
     }
     warnings.extend(cloud.orphans.iter().map(|orphan| orphan.warning.clone()));
@@ -175,9 +180,22 @@ fn alert_about_nodes(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolA
         if let Some(pending) = machine.overdue() {
             return Some(PoolAlert::NodesTakeNoPods.because(format!("on {}, {}", machine.name, pending.explain())));
         }
+        if let Some(taint) = lasting_startup_taint(machine) {
+            return Some(PoolAlert::NodesTakeNoPods.because(format!(
+                "{} is billed, and has never lost the taint {taint}: see to whatever should lift it",
+                machine.name
+            )));
+        }
     }
     let down: Vec<_> = machines.in_pool(pool).filter_map(why_down).take(MOST_NAMED).collect();
     if down.is_empty() { None } else { Some(PoolAlert::NodesNotReady.because(down.join("; "))) }
+}
+
+/// Such a node is Ready, so repair leaves it alone, and it counts towards `min`.
+fn lasting_startup_taint<'m>(machine: &PlannedMachine<'m>) -> Option<&'m Taint> {
+    let has_had_time = machine.is_bought() && !machine.is_new() && !machine.has_been_ready() && !machine.is_leaving();
+    let node = machine.node.filter(|node| has_had_time && node.takes_pods() && !node.cordoned)?;
+    node.taints.iter().find(|taint| machine.is_startup_taint(taint))
 }
 
 fn why_down(machine: &PlannedMachine) -> Option<String> {

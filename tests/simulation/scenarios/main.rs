@@ -4,6 +4,7 @@ mod checks;
 mod cloud_faults;
 mod cluster_api;
 mod consolidation;
+mod cron_jobs;
 mod draining;
 mod explaining;
 mod failed_servers;

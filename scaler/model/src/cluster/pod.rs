@@ -17,6 +17,8 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// Below this, a pod is expendable. The cut-off is Cluster Autoscaler's.
 const LOWEST_PRIORITY: i32 = -10;
+/// About as long as a server takes to join.
+const SHORT_RUN: Period = Period::minutes(2);
 
 /// A pod that has not finished, cut down to what the planner reads.
 #[derive(Clone, Debug, PartialEq)]
@@ -194,6 +196,27 @@ impl Pod {
     /// Its `workload`, but with the Deployment in place of a ReplicaSet.
     pub fn owner(&self) -> String {
         self.deployment().map_or_else(|| (*self.workload).clone(), |name| name.replacen('/', "/Deployment/", 1))
+    }
+
+    /// Its `workload`, but the same for every run of a CronJob.
+    pub fn recurring_workload(&self) -> &str {
+        self.cron_job().unwrap_or(&self.workload)
+    }
+
+    /// A CronJob names each Job after itself and the minutes since 1970.
+    fn cron_job(&self) -> Option<&str> {
+        if self.controller != Controller::Job {
+            return None;
+        }
+        let (name, minutes) = self.workload.rsplit_once('-')?;
+        let is_time = minutes.len() == 8 && minutes.bytes().all(|digit| digit.is_ascii_digit());
+        if is_time && self.is_recreated() { Some(name) } else { None }
+    }
+
+    /// Until when a CronJob's pod is expected to end soon. It comes again and again, and the scheduler likes to put it
+    /// on the emptiest node, so it must not count as a need for that node.
+    pub fn short_run_until(&self) -> Option<Timestamp> {
+        self.cron_job().and(self.created).map(|created| SHORT_RUN.after(created))
     }
 
     /// Whether a successor can start only where one of its replicas runs, or else once all of them have stopped.

@@ -34,7 +34,8 @@ pub fn forgotten_at(refusal: &Refusal) -> Timestamp {
 /// What is left of a stored refusal.
 pub fn review(machines: &PlannedMachines, pool: &str, mut refusal: Refusal) -> Option<Refusal> {
     let snapshot = machines.snapshot;
-    let has_taken_one = |node: &str| snapshot.pods_on(node).any(|named| *named.pod.workload == refusal.workload);
+    let has_taken_one =
+        |node: &str| snapshot.pods_on(node).any(|named| named.pod.recurring_workload() == refusal.workload);
     refusal.machines.retain(|name| machines.named(name).is_some_and(|id| !has_taken_one(machines[id].node_name)));
     if was_taken_after_all(machines, pool, &refusal) {
         refusal.pauses = None;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
-use muster_model::{KeepReason, Memory, Saving, Snapshot, Source, Verdict, Why, counted};
+use muster_model::{KeepReason, Memory, Saving, Snapshot, Source, Verdict, Why, counted, pod_protection};
 use muster_shared::{resources::RemovalReason, values::Period};
 
 use super::{
@@ -174,7 +174,10 @@ fn wait(machines: &PlannedMachines, step: &Step) -> Option<Why<KeepReason>> {
     let deciding = old.iter().find(|candidate| !has_waited(machine(candidate), candidate)).unwrap_or(dearest);
     let latest = old.iter().map(|candidate| replaceable_since(machine(candidate))).max()?;
     let closed = step.old.iter().find_map(|candidate| timing::no_time_to_replace(machine(candidate), &candidate.pods));
-    let why = closed.or_else(|| timing::wait(deciding.pool, machine(deciding), latest, Change::Replacement))?;
+    let short_run = || step.old.iter().find_map(|candidate| pod_protection(machines.snapshot, &candidate.pods));
+    let why = closed
+        .or_else(|| timing::wait(deciding.pool, machine(deciding), latest, Change::Replacement))
+        .or_else(short_run)?;
     Some(Why { detail: format!("; {}", why.detail), ..why })
 }
 

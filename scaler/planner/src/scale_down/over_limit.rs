@@ -84,7 +84,9 @@ pub fn put_affordable_last<'a>(
         }
         let mut going = Vec::new();
         for candidate in candidates.iter().filter(|it| machines[it.machine].pool_name() == pool) {
-            if is_too_much(usage) && simulation.check_protections(&machines[candidate.machine], candidate).is_ok() {
+            if is_too_much(usage)
+                && simulation.check_protections(&machines[candidate.machine], candidate, |_| false).is_ok()
+            {
                 usage.count_out(&machines[candidate.machine]);
                 going.push(candidate);
             }

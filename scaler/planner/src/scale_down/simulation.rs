@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use muster_model::{
-    ActiveSchedule, Bounds, Calendar, Disruptions, KeepReason, NamedPod, PodId, Resources, Snapshot, Why,
+    ActiveSchedule, Bounds, Calendar, Disruptions, KeepReason, NamedPod, Pod, PodId, Resources, Snapshot, Why,
     awaited_host_paths, pod_protection,
 };
 use muster_shared::{
@@ -151,11 +151,15 @@ impl<'a> Simulation<'a> {
         candidate: &Candidate<'a>,
         is_over_limit: bool,
     ) -> Result<(), Why<KeepReason>> {
-        if let Some(&pod) = self.arriving.get(&candidate.node).filter(|_| !is_over_limit) {
+        // A short run only delays the drain of a machine that is waiting to go. It does not start that wait again.
+        let is_waiting = machine.spec().unneeded_since.is_some() || machine.spec().replaceable_since.is_some();
+        let is_overlooked = |pod: &Pod| is_waiting && !is_over_limit && machine.snapshot.is_short_run(pod);
+        let arriving = self.arriving.get(&candidate.node).filter(|&&pod| !is_overlooked(self.snapshot.pods[pod].pod));
+        if let Some(&pod) = arriving.filter(|_| !is_over_limit) {
             let detail = format!("{} needs room, and fits here", self.snapshot.pods[pod].name);
             return Err(KeepReason::WaitingPods.because(detail));
         }
-        self.check_protections(machine, candidate)?;
+        self.check_protections(machine, candidate, is_overlooked)?;
         if !is_over_limit {
             self.rollouts.keeping(&candidate.pods).map_or(Ok(()), Err)?;
             self.replica_failures.keeping(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
@@ -193,8 +197,10 @@ impl<'a> Simulation<'a> {
         &self,
         machine: &PlannedMachine,
         candidate: &Candidate<'a>,
+        is_overlooked: impl Fn(&Pod) -> bool,
     ) -> Result<(), Why<KeepReason>> {
-        pod_protection(self.snapshot, &candidate.pods).map_or(Ok(()), Err)?;
+        let mut pods = candidate.pods.iter().filter(|named| !is_overlooked(named.pod));
+        pods.find_map(|&pod| pod_protection(self.snapshot, &[pod])).map_or(Ok(()), Err)?;
         self.awaited_host_path(machine).map_or(Ok(()), Err)?;
         // Budgets are used up now and then, not least by other drains. One that was chosen already waits its turn.
         let was_chosen = machine.spec().unneeded_since.is_some() || !candidate.successors.is_empty();
@@ -253,10 +259,14 @@ impl<'a> Simulation<'a> {
         size.superseded = size.superseded.saturating_sub(has_successor.into());
     }
 
-    /// Unless its pool's windows are closed, enough of it is draining already, or the budgets of these pods are in use.
+    /// Unless a short run has yet to end, its pool's windows are closed, enough of it is draining already,
+    /// or the budgets of these pods are in use.
     pub fn begin_removal(&mut self, machine: &mut PlannedMachine, pods: &[NamedPod<'a>], why: Why<RemovalReason>) {
         let name = machine.pool_name();
         let Some((size, pool)) = self.pools.get_mut(name).zip(machine.pool) else { return };
+        if let Some(short_run) = pod_protection(self.snapshot, pods) {
+            return machine.keep(short_run);
+        }
         if let Some(closed) = timing::outside_window(machine, pods) {
             return machine.keep(Why { detail: format!("it could go, but {}", closed.detail), ..closed });
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use muster_model::{Binding, Controller, Pod, PodId, Source, WaitReason, Why, bytes_text, cores_text};
+use muster_model::{Binding, Controller, Pod, PodId, Snapshot, Source, WaitReason, Why, bytes_text, cores_text};
 use muster_shared::values::Period;
 
 use super::{batching, nominations};
@@ -15,6 +15,8 @@ use crate::{
 
 /// Servers that are bought within this time of each other count as bought together.
 const BOUGHT_TOGETHER: Period = Period::seconds(10);
+/// A volume is made within a minute or so, but its pod may first have waited for a server.
+pub const VOLUME_IS_LATE: Period = Period::minutes(15);
 
 #[derive(Default)]
 pub struct Demand {
@@ -47,6 +49,9 @@ impl Demand {
             } else {
                 demand.add(snapshot.source, id, &pods[id]);
             }
+        }
+        for &id in state.nominated.keys() {
+            demand.beyond_help.extend(why_volume_is_late(snapshot, &pods[id]).map(|why| (id, why)));
         }
         pods.rank(&mut demand.pods);
         demand.nominations = nominations::of_moves(machines, state, &demand.pods);
@@ -92,6 +97,16 @@ impl Demand {
             self.deferred.insert(id, None);
         }
     }
+}
+
+/// The scheduler's choice stands for as long as the provisioner tries, and keeps that node.
+fn why_volume_is_late(snapshot: &Snapshot, info: &PodInfo) -> Option<Why<WaitReason>> {
+    let node = info.storage.selected_node?;
+    snapshot.has_passed(VOLUME_IS_LATE.after(info.pod.created?)).then(|| {
+        WaitReason::VolumeNotReady.because(format!(
+            "its volume has yet to be made on {node}, which is kept for it: see `kubectl describe pvc`"
+        ))
+    })
 }
 
 fn why_no_server_helps(info: &PodInfo) -> Option<Why<WaitReason>> {

@@ -67,7 +67,8 @@ pub fn describe<'a>(
 }
 
 fn refused_before(refusals: &Refusals, info: &PodInfo, pool: &str) -> Why<WaitReason> {
-    let in_pool = refusals.get(&*info.pod.workload).into_iter().flatten().filter(|refused| refused.pool == pool);
+    let in_pool =
+        refusals.get(info.pod.recurring_workload()).into_iter().flatten().filter(|refused| refused.pool == pool);
     let paused = in_pool.filter_map(|refused| Some((refused.paused_until?, &refused.refusal.detail)));
     let Some((until, what)) = paused.min() else {
         return WaitReason::RefusedBefore.because("a server that was bought for it did not take it");

@@ -133,7 +133,7 @@ pub fn spare_shortfall(
         lacking.memory += if lacking.memory > 0 { memory } else { 0 };
     }
     for node in open {
-        take_off(&mut lacking, &free_of_expendable(scheduler, node));
+        take_off(&mut lacking, &spare_room(scheduler, node));
     }
     Some(lacking).filter(|lacking| *lacking != Resources::default())
 }
@@ -147,12 +147,13 @@ pub fn is_for_new_pods(pool: &NodePool, node: &NodeInfo) -> bool {
     node.schedulable != Schedulable::No && !hard_taints.any(|taint| taint.key == UNSCHEDULABLE || is_a_members(taint))
 }
 
-/// No server is bought for an expendable pod, even a protected one, by way of the room that it takes.
-fn free_of_expendable(scheduler: &Scheduler, node: &NodeInfo) -> Resources {
+/// No server is bought for an expendable pod, even a protected one, by way of the room that it takes. Nor for a
+/// short run, which would be over before that server came.
+fn spare_room(scheduler: &Scheduler, node: &NodeInfo) -> Resources {
     let mut free = node.free.clone();
     for &id in node.pods.iter().filter(|&&id| !scheduler.pods[id].yields_its_room) {
         let pod = scheduler.pods[id].pod;
-        if pod.is_expendable() && pod.controller != Controller::Node {
+        if (pod.is_expendable() && pod.controller != Controller::Node) || scheduler.pods[id].is_short_run {
             free.add(scheduler.pods.requests(id));
         }
     }

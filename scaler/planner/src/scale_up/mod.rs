@@ -24,6 +24,7 @@ mod reopen;
 mod simulation;
 
 pub use choose::choose;
+pub use demand::VOLUME_IS_LATE;
 pub use minimums::{is_for_new_pods, offers_for_spare, spare_shortfall};
 pub use orders::review_orders;
 pub use pack::servers_for;

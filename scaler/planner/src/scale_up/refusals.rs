@@ -65,7 +65,7 @@ fn refusal(scheduler: &Scheduler, machine: &PlannedMachine, node_id: NodeId, pod
     };
     let is_too_small = failed >= Some(FailedFilter::Resources);
     Some(Refusal {
-        workload: (*info.pod.workload).clone(),
+        workload: info.pod.recurring_workload().into(),
         pod: info.name.into(),
         server_type: machine.purchase().filter(|_| is_too_small).map(|purchase| purchase.server_type.clone()),
         at: snapshot.stamp(),

@@ -26,6 +26,7 @@ pub struct PodInfo<'a> {
     pub apart_from: Rc<[PodId]>,
     /// Whether a plan may give its room to a pod that preempts.
     pub yields_its_room: bool,
+    pub is_short_run: bool,
     /// Equal for pods with the same needs, ties, kinds of volume and right to preempt.
     pub(super) class: usize,
 }
@@ -62,7 +63,13 @@ impl<'a> PodInfos<'a> {
                     && Rc::ptr_eq(&links, &last.links)
             };
             if let Some(last) = all.last().filter(is_alike) {
-                all.push(PodInfo { name, pod, yields_its_room, ..last.clone() });
+                all.push(PodInfo {
+                    name,
+                    pod,
+                    is_short_run: snapshot.is_short_run(pod),
+                    yields_its_room,
+                    ..last.clone()
+                });
                 continue;
             }
             let storage = if pod.claims.is_empty() {
@@ -83,6 +90,7 @@ impl<'a> PodInfos<'a> {
                 storage,
                 links,
                 apart_from: replicas.unwrap_or(&nobody).clone(),
+                is_short_run: snapshot.is_short_run(pod),
                 yields_its_room,
                 class,
             });

@@ -138,7 +138,7 @@ impl<'a> Scheduler<'a> {
 
     pub fn class_of(&self, pod: PodId) -> Class<'a> {
         let PodInfo { class, pod, .. } = &self.pods[pod];
-        (*class, self.refusals.contains_key(&*pod.workload).then_some(pod.workload.as_str()))
+        (*class, Some(pod.recurring_workload()).filter(|workload| self.refusals.contains_key(*workload)))
     }
 
     /// The filters that look at one node alone. The node need not be in this scheduler.
@@ -151,7 +151,8 @@ impl<'a> Scheduler<'a> {
     pub fn has_room_for(&self, pod: PodId, node: &NodeInfo) -> Result<(), FailedFilter> {
         let info = &self.pods[pod];
         node.has_room_for(info)?;
-        let refused = self.refusals.get(&*info.pod.workload).is_some_and(|all| all.iter().any(|by| by.rules_out(node)));
+        let refused =
+            self.refusals.get(info.pod.recurring_workload()).is_some_and(|all| all.iter().any(|by| by.rules_out(node)));
         if refused { Err(FailedFilter::Refused) } else { Ok(()) }
     }
 

@@ -145,6 +145,32 @@ fn a_node_under_its_startup_taint_counts_as_capacity() {
     case.wait(10);
     let plan = case.plan();
     assert_eq!((bought(&plan), waiting(&plan)), (vec![], vec![]));
+    assert_eq!(plan.statuses["workers"].conditions[1].reason, "Healthy");
+
+    case.write(&plan);
+    case.wait(10);
+    let healthy = &case.plan().statuses["workers"].conditions[1];
+    assert!(healthy.reason == "NodesTakeNoPods" && healthy.message.contains("cni:NoSchedule"), "{healthy:?}");
+}
+
+#[test]
+fn a_pause_holds_for_a_cron_jobs_next_run() {
+    let run = |name| {
+        format!(
+            "metadata: {{ownerReferences: [{{apiVersion: batch/v1, kind: Job, name: {name}, uid: '1', controller: true}}]}}"
+        )
+    };
+    let mut case = Case::with_pool("");
+    case.pods("first", 1, "1", &run("report-30000000"));
+    case.write(&case.plan());
+    case.boot();
+    for minutes in [0, 2] {
+        case.wait(minutes);
+        case.write(&case.plan());
+    }
+    case.delete_pods("first");
+    case.pods("second", 1, "1", &run("report-30000002"));
+    assert_eq!(waiting(&case.plan()), [RefusedBefore]);
 }
 
 #[test]

@@ -40,6 +40,17 @@ fn a_node_that_somebody_else_cordoned_is_left_for_an_hour_each_time() {
 }
 
 #[test]
+fn a_cordoned_node_that_min_keeps_is_still_warned_of_after_that_hour() {
+    let mut case = Case::with_pool("min: 1");
+    case.settle();
+    set_cordon(&mut case, true);
+    pass(&mut case, 120);
+    let plan = case.plan();
+    assert_eq!(kept(&plan), [PoolAtMin]);
+    assert!(plan.warnings.iter().any(|warning| warning.contains("kubectl uncordon")), "{:?}", plan.warnings);
+}
+
+#[test]
 fn a_cordoned_node_may_reboot_even_above_max() {
     let mut case = Case::with_pool("min: 2");
     case.settle();

@@ -3,7 +3,7 @@
 use k8s_openapi::api::{
     core::v1 as core,
     policy::v1::PodDisruptionBudget,
-    storage::v1::{CSINode, VolumeAttachment},
+    storage::v1::{CSINode, StorageClass, VolumeAttachment},
 };
 use muster_cases::{Case, bought, kept, waiting, yaml};
 use muster_model::{KeepReason::*, WaitReason};
@@ -95,6 +95,26 @@ fn a_volume_keeps_every_dead_node_that_it_selects() {
     case.cluster.nodes.values_mut().last().unwrap().ready = false;
     case.pool("workers", "max: 1");
     assert_eq!(kept(&case.plan()), [LocalVolumes; 2]);
+}
+
+#[test]
+fn a_volume_that_is_never_made_is_named_with_the_node_that_it_keeps() {
+    let mut case = Case::with_pool("min: 1");
+    case.settle();
+    let node = case.machine_names().remove(0);
+    case.add::<StorageClass>(yaml(
+        "metadata: {name: late}, provisioner: csi.hetzner.cloud, volumeBindingMode: WaitForFirstConsumer",
+    ));
+    case.add::<core::PersistentVolumeClaim>(yaml(&format!(
+        "metadata: {{name: data, namespace: default, annotations: {{volume.kubernetes.io/selected-node: {node}}}}}, \
+         spec: {{storageClassName: late}}"
+    )));
+    case.pods("db", 1, "1", &format!("metadata: {{creationTimestamp: '{}'}}, spec: {{{MOUNTS}}}", case.now));
+    assert!(waiting(&case.plan()).is_empty());
+    case.wait(15);
+    let plan = case.plan();
+    assert_eq!((waiting(&plan), bought(&plan)), (vec![WaitReason::VolumeNotReady], vec![]));
+    assert!(plan.unplaceable[0].why.detail.contains(&node));
 }
 
 #[test]

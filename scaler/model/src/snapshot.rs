@@ -19,14 +19,12 @@ use crate::{
     cluster::{Budgets, Cluster, Controller, NamedPod, Pod},
     control_plane::ControlPlane,
     decisions::Saving,
+    pod_index::{PodId, PodIndex},
     settings::Settings,
 };
 
 /// A kubelet renews its Lease every ten seconds.
 const LONG_SILENCE: Period = Period::minutes(1);
-
-/// A pod's place in [`Snapshot::pods`].
-pub type PodId = usize;
 
 pub struct Snapshot<'a> {
     /// From the flags.
@@ -47,7 +45,7 @@ pub struct Snapshot<'a> {
     pub budgets: Budgets<'a>,
     /// In the order of their names.
     pub pods: Vec<NamedPod<'a>>,
-    pods_by_node: HashMap<&'a str, Vec<PodId>>,
+    pub pod_index: PodIndex<'a>,
     /// Sorted when it is first needed, which in most passes is never.
     pods_by_workload: OnceLock<Vec<PodId>>,
     local_volumes: HashMap<&'a str, &'a str>,
@@ -107,12 +105,6 @@ impl<'a> Snapshot<'a> {
         describe_cloud: impl FnOnce(&Self) -> Cloud,
     ) -> Self {
         let pods: Vec<_> = cluster.pods.iter().map(|(name, pod)| NamedPod { name, pod }).collect();
-        let mut pods_by_node = HashMap::<_, Vec<_>>::default();
-        for (id, NamedPod { pod, .. }) in pods.iter().enumerate() {
-            if let Some(node) = pod.node() {
-                pods_by_node.entry(node).or_default().push(id);
-            }
-        }
         let calendar = |pool: &NodePool| Calendar::of(&pool.spec, now, settings.join_deadline);
         let mut snapshot = Self {
             settings,
@@ -124,8 +116,8 @@ impl<'a> Snapshot<'a> {
             now,
             control_plane: ControlPlane::of(cluster, settings),
             budgets: Budgets::new(&cluster.budgets),
+            pod_index: PodIndex::new(&pods),
             pods,
-            pods_by_node,
             pods_by_workload: OnceLock::new(),
             local_volumes: crate::cluster::local_volumes(cluster),
             longhorn_budgets: crate::cluster::longhorn_budgets(cluster),
@@ -190,11 +182,19 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn pod_ids_on(&self, node: &str) -> &[PodId] {
-        self.pods_by_node.get(node).map_or(&[], Vec::as_slice)
+        self.pod_index.by_node.get(node).map_or(&[], Vec::as_slice)
     }
 
     pub fn pods_on(&self, node: &str) -> impl Iterator<Item = NamedPod<'a>> {
-        self.pod_ids_on(node).iter().map(|&id| self.pods[id])
+        self.pods_among(self.pod_ids_on(node))
+    }
+
+    pub fn pods_without_node(&self) -> impl Iterator<Item = NamedPod<'a>> {
+        self.pods_among(&self.pod_index.without_node)
+    }
+
+    pub fn pods_among(&self, ids: &[PodId]) -> impl Iterator<Item = NamedPod<'a>> {
+        ids.iter().map(|&id| self.pods[id])
     }
 
     pub fn pods_of(&self, workload: &str) -> impl Iterator<Item = &'a Pod> {

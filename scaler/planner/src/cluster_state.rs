@@ -76,7 +76,7 @@ impl<'a> ClusterState<'a> {
                 state.by_name.entry(machine.name).or_insert(node);
             }
         }
-        state.place_nominated();
+        state.place_nominated(snapshot);
         state
     }
 
@@ -138,9 +138,9 @@ impl<'a> ClusterState<'a> {
         id
     }
 
-    fn place_nominated(&mut self) {
+    fn place_nominated(&mut self, snapshot: &Snapshot) {
         let pods = self.scheduler.pods;
-        for id in pods.ids().filter(|&id| pods[id].pod.controller != Controller::Node) {
+        for &id in snapshot.pod_index.without_node.iter().filter(|&&id| pods[id].pod.controller != Controller::Node) {
             let chosen = match &pods[id].pod.binding {
                 Binding::Nominated(node) => Some(node.as_str()),
                 Binding::Untried | Binding::Unschedulable { .. } => pods[id].storage.selected_node,

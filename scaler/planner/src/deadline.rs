@@ -1,7 +1,7 @@
 //! When time alone could next change a decision. The lifecycle and the provider have deadlines of their own.
 
 use jiff::Timestamp;
-use muster_model::{Binding, Decisions};
+use muster_model::{Binding, Decisions, NamedPod};
 use muster_shared::drain::OVERDUE;
 
 use crate::{
@@ -36,10 +36,14 @@ pub fn next(
             moments.extend(scale_down::daemons_deadline(machine));
         }
     }
-    for pod in snapshot.cluster.pods.values() {
+    for NamedPod { pod, .. } in snapshot.pods_among(&snapshot.pod_index.stopping) {
         moments.extend(pod.stops_by.map(|stops_by| OVERDUE.after(stops_by)));
+    }
+    for NamedPod { pod, .. } in snapshot.pods_among(&snapshot.pod_index.running_once) {
         moments.extend(pod.short_run_until());
-        if pod.node().is_none() && !pod.claims.is_empty() {
+    }
+    for NamedPod { pod, .. } in snapshot.pods_without_node() {
+        if !pod.claims.is_empty() {
             moments.extend(pod.created.map(|created| VOLUME_IS_LATE.after(created)));
         }
         if let Binding::Unschedulable { seen } = pod.binding {

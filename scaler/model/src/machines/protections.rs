@@ -44,7 +44,7 @@ pub fn pod_protection(snapshot: &Snapshot, pods: &[NamedPod]) -> Option<Why<Keep
 pub fn awaited_host_paths<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, Why<KeepReason>> {
     let mut by_node = HashMap::default();
     let has_volumes = |pod: &Pod| pod.host_path.is_some() || !pod.claims.is_empty();
-    for &named in snapshot.pods.iter().filter(|named| named.pod.node().is_none() && has_volumes(named.pod)) {
+    for named in snapshot.pods_without_node().filter(|named| has_volumes(named.pod)) {
         if named.pod.controller == Controller::Node || named.pod.safe_to_evict == SafeToEvict::Yes {
             continue;
         }

@@ -1,7 +1,5 @@
 //! Deployments in the middle of a rollout. They are short of pods already, and the old ones go by themselves.
 
-use std::sync::Arc;
-
 use foldhash::{HashMap, HashSet};
 use muster_model::{KeepReason, NamedPod, Pod, SafeToEvict, Snapshot, Why};
 use muster_shared::keys;
@@ -15,11 +13,9 @@ impl<'a> Rollouts<'a> {
     pub fn find(snapshot: &Snapshot<'a>) -> Self {
         let mut first_seen = HashMap::default();
         let mut rolling = HashSet::default();
-        let mut last = None;
-        for NamedPod { pod, .. } in snapshot.pods.iter().filter(|named| named.pod.stops_by.is_none()) {
-            // Replicas have neighbouring names, and one of them is enough.
-            let is_like_the_last = last.replace((Arc::as_ptr(&pod.workload), Arc::as_ptr(&pod.labels))) == last;
-            if !is_like_the_last
+        for alike in &snapshot.pod_index.alike {
+            let running = snapshot.pods[alike.clone()].iter().find(|named| named.pod.stops_by.is_none());
+            if let Some(NamedPod { pod, .. }) = running
                 && let Some(deployment) = deployment_of(pod)
                 && *first_seen.entry(deployment).or_insert(&pod.workload) != &pod.workload
             {

@@ -1,10 +1,8 @@
 //! Pods that are planned together cost less than pods planned as they trickle in. A lone pod is not held back.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use jiff::Timestamp;
-use muster_model::{Binding, PodId, Snapshot, Source, WaitReason, Why, counted};
+use muster_model::{Binding, NamedPod, PodId, Snapshot, Source, WaitReason, Why, counted};
 use muster_shared::values::Period;
 
 use crate::machines::PlannedMachines;
@@ -32,7 +30,7 @@ pub fn held_back(machines: &PlannedMachines, waiting: &[PodId]) -> Vec<(PodId, W
     let times: Vec<_> = arrivals.values().flatten().map(|(seen, _)| *seen).collect();
     let Some(&first) = times.iter().min() else { return Vec::new() };
     let streak_ends = end_of_streak(machines, &times);
-    let tried = tried_by_workload(snapshot);
+    let tried = tried_by_workload(snapshot, |workload| arrivals.contains_key(workload));
 
     let mut held = Vec::new();
     for (workload, pods) in &arrivals {
@@ -55,12 +53,15 @@ pub fn held_back(machines: &PlannedMachines, waiting: &[PodId]) -> Vec<(PodId, W
     held
 }
 
-fn tried_by_workload<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, usize> {
+/// How many pods of each of these workloads the scheduler has looked at.
+fn tried_by_workload<'a>(snapshot: &Snapshot<'a>, is_asked_for: impl Fn(&str) -> bool) -> HashMap<&'a str, usize> {
+    let is_tried = |it: &&NamedPod| it.pod.binding != Binding::Untried && it.pod.stops_by.is_none();
     let mut tried = HashMap::default();
-    for replicas in snapshot.pods.chunk_by(|one, next| Arc::ptr_eq(&one.pod.workload, &next.pod.workload)) {
-        let count =
-            replicas.iter().filter(|it| it.pod.binding != Binding::Untried && it.pod.stops_by.is_none()).count();
-        *tried.entry(replicas[0].pod.workload.as_str()).or_default() += count;
+    for alike in &snapshot.pod_index.alike {
+        let workload = snapshot.pods[alike.start].pod.workload.as_str();
+        if is_asked_for(workload) {
+            *tried.entry(workload).or_default() += snapshot.pods[alike.clone()].iter().filter(is_tried).count();
+        }
     }
     tried
 }

@@ -38,10 +38,12 @@ impl Demand {
         let snapshot = machines.snapshot;
         let pods = state.scheduler.pods;
         let mut demand = Self::default();
-        for id in pods.ids().filter(|id| !state.nominated.contains_key(id)) {
+        let mut without_place = snapshot.pod_index.without_node.clone();
+        without_place.extend(&state.displaced);
+        without_place.sort_unstable();
+        for id in without_place {
             let pod = pods[id].pod;
-            let has_no_place = pod.node().is_none() || state.displaced.contains(&id);
-            if !has_no_place || pod.stops_by.is_some() {
+            if state.nominated.contains_key(&id) || pod.stops_by.is_some() {
                 continue;
             }
             if pod.controller == Controller::Node {

@@ -1,6 +1,6 @@
 //! Longhorn starts an instance manager on each of its nodes, without a DaemonSet. It asks for a share of the node's CPU.
 
-use muster_model::{Cluster, Controller, Needs};
+use muster_model::{Controller, Needs, Snapshot};
 
 use super::NodeSpec;
 
@@ -11,10 +11,11 @@ pub struct InstanceManager<'a> {
 }
 
 impl<'a> InstanceManager<'a> {
-    pub fn find(cluster: &'a Cluster) -> Option<Self> {
-        let managers = cluster.pods.values().filter(|pod| pod.controller == Controller::NodeService);
+    pub fn find(snapshot: &Snapshot<'a>) -> Option<Self> {
+        let serving = snapshot.pods_among(&snapshot.pod_index.serving_their_node).map(|named| named.pod);
+        let managers = serving.filter(|pod| pod.controller == Controller::NodeService);
         let newest = managers.max_by_key(|pod| pod.created)?;
-        let cpu_of_its_node = cluster.nodes.get(newest.node()?)?.allocatable.cpu;
+        let cpu_of_its_node = snapshot.cluster.nodes.get(newest.node()?)?.allocatable.cpu;
         (cpu_of_its_node > 0).then_some(Self { needs: &newest.needs, cpu_of_its_node })
     }
 

@@ -1,13 +1,14 @@
 //! Pods, joined with what the rest of the cluster says about them.
 
 use std::{
+    iter::{repeat, repeat_n},
     ops::{Index, Range},
     rc::Rc,
     sync::Arc,
 };
 
 use foldhash::HashMap;
-use muster_model::{Cluster, Controller, NamedPod, Pod, PodId, Resources, SafeToEvict, Snapshot};
+use muster_model::{Controller, NamedPod, Pod, PodId, Resources, SafeToEvict, Snapshot};
 
 use super::{
     longhorn::InstanceManager,
@@ -44,13 +45,18 @@ pub struct PodInfos<'a> {
 impl<'a> PodInfos<'a> {
     pub fn new(snapshot: &Snapshot<'a>) -> Self {
         let cluster = snapshot.cluster;
-        let everyone = || cluster.pods.iter().chain(&cluster.daemons);
-        let (topology, links) = Topology::new(everyone().map(|(_, pod)| &**pod), &cluster.namespaces);
+        let daemons = || cluster.daemons.iter().map(|(name, pod)| NamedPod { name, pod });
+        let alike = &snapshot.pod_index.alike;
+        let first_pods = alike.iter().map(|ids| snapshot.pods[ids.start]).chain(daemons());
+        let (topology, links) = Topology::new(first_pods.map(|named| named.pod), &cluster.namespaces);
+        let counts = alike.iter().map(Range::len).chain(repeat(1));
+        let links = links.iter().zip(counts).flat_map(|(links, count)| repeat_n(links, count));
+
         let users = users_of_claims(cluster);
-        let (apart, nobody) = (replicas_that_prefer_apart(cluster), Rc::<[PodId]>::default());
+        let (apart, nobody) = (replicas_that_prefer_apart(snapshot), Rc::<[PodId]>::default());
         let (mut classes, no_storage) = (HashMap::default(), Rc::<Storage>::default());
-        let mut all = Vec::<PodInfo>::with_capacity(links.len());
-        for ((name, pod), links) in everyone().zip(links) {
+        let mut all = Vec::<PodInfo>::with_capacity(cluster.pods.len() + cluster.daemons.len());
+        for (NamedPod { name, pod }, links) in snapshot.pods.iter().copied().chain(daemons()).zip(links) {
             let yields_its_room = yields_its_room(snapshot, pod);
             // Replicas have neighbouring names, so most pods are like the one before.
             let is_alike = |last: &&PodInfo| {
@@ -60,7 +66,7 @@ impl<'a> PodInfos<'a> {
                     && is_replica
                     && pod.preempts == last.pod.preempts
                     && Arc::ptr_eq(&pod.needs, &last.pod.needs)
-                    && Rc::ptr_eq(&links, &last.links)
+                    && Rc::ptr_eq(links, &last.links)
             };
             if let Some(last) = all.last().filter(is_alike) {
                 all.push(PodInfo {
@@ -80,7 +86,7 @@ impl<'a> PodInfos<'a> {
             let drivers: Vec<_> = storage.attachments.iter().map(|(driver, _)| *driver).collect();
             let needs_drivers = !drivers.is_empty() && pod.node().is_some();
             let volumes = (storage.reach.clone(), drivers, needs_drivers);
-            let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(&links), volumes, pod.preempts);
+            let key = (Arc::as_ptr(&pod.needs), Rc::as_ptr(links), volumes, pod.preempts);
             let next = classes.len();
             let class = *classes.entry(key).or_insert(next);
             let replicas = if pod.needs.prefers_apart { apart.get(pod.workload.as_str()) } else { None };
@@ -88,7 +94,7 @@ impl<'a> PodInfos<'a> {
                 name,
                 pod,
                 storage,
-                links,
+                links: links.clone(),
                 apart_from: replicas.unwrap_or(&nobody).clone(),
                 is_short_run: snapshot.is_short_run(pod),
                 yields_its_room,
@@ -98,14 +104,10 @@ impl<'a> PodInfos<'a> {
         Self {
             all,
             pods: cluster.pods.len(),
-            daemon_requests: daemon_requests(cluster),
-            instance_manager: InstanceManager::find(cluster),
+            daemon_requests: daemon_requests(snapshot),
+            instance_manager: InstanceManager::find(snapshot),
             topology,
         }
-    }
-
-    pub fn ids(&self) -> Range<PodId> {
-        0..self.pods
     }
 
     pub fn daemons(&self) -> Range<PodId> {
@@ -160,9 +162,10 @@ fn yields_its_room<'a>(snapshot: &Snapshot<'a>, pod: &'a Pod) -> bool {
 }
 
 /// A LimitRange, a vertical autoscaler or an injected sidecar makes a pod ask for more than its template does.
-fn daemon_requests(cluster: &Cluster) -> Vec<Resources> {
+fn daemon_requests(snapshot: &Snapshot) -> Vec<Resources> {
     let mut newest = HashMap::<&str, &Pod>::default();
-    for pod in cluster.pods.values().filter(|pod| pod.controller == Controller::Node) {
+    let serving = snapshot.pods_among(&snapshot.pod_index.serving_their_node).map(|named| named.pod);
+    for pod in serving.filter(|pod| pod.controller == Controller::Node) {
         let known = newest.entry(pod.workload.as_str()).or_insert(pod);
         if pod.created > known.created {
             *known = pod;
@@ -175,15 +178,17 @@ fn daemon_requests(cluster: &Cluster) -> Vec<Resources> {
         }
         requests
     };
-    cluster.daemons.values().map(|template| of_daemon(template)).collect()
+    snapshot.cluster.daemons.values().map(|template| of_daemon(template)).collect()
 }
 
 /// By workload.
-fn replicas_that_prefer_apart(cluster: &Cluster) -> HashMap<&str, Rc<[PodId]>> {
+fn replicas_that_prefer_apart<'a>(snapshot: &Snapshot<'a>) -> HashMap<&'a str, Rc<[PodId]>> {
     let mut by_workload = HashMap::<_, Vec<_>>::default();
-    for (id, pod) in cluster.pods.values().enumerate() {
-        if pod.needs.prefers_apart && pod.stops_by.is_none() {
-            by_workload.entry(pod.workload.as_str()).or_default().push(id);
+    for alike in &snapshot.pod_index.alike {
+        let first = snapshot.pods[alike.start].pod;
+        if first.needs.prefers_apart {
+            let running = alike.clone().filter(|&id| snapshot.pods[id].pod.stops_by.is_none());
+            by_workload.entry(first.workload.as_str()).or_default().extend(running);
         }
     }
     by_workload.into_iter().map(|(workload, pods)| (workload, pods.into())).collect()

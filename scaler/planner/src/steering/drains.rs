@@ -80,7 +80,8 @@ fn span_of_holds(machines: &PlannedMachines, proposal: &Proposal) -> Option<(Tim
     }
     // A new pod that the plan has no node for cannot be steered, and the holds may be all that keeps it waiting.
     let planned: HashSet<_> = proposal.placements.placed.iter().map(|(pod, _)| *pod).collect();
-    for (id, NamedPod { pod, .. }) in snapshot.pods.iter().enumerate() {
+    for &id in &snapshot.pod_index.without_node {
+        let NamedPod { pod, .. } = snapshot.pods[id];
         if let Binding::Unschedulable { seen } = pod.binding
             && pod.created >= Some(began)
             && !planned.contains(&id)

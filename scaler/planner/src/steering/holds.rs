@@ -33,7 +33,7 @@ pub fn decide(machines: &mut PlannedMachines, state: &ClusterState, proposal: &P
     for &(pod, node) in proposal.placements.placed.iter().filter(|(pod, _)| is_waiting(snapshot.pods[*pod])) {
         planned.entry(node).or_default().push(snapshot.pods[pod]);
     }
-    let waiting = snapshot.pods.iter().filter(|&&named| is_waiting(named)).count();
+    let waiting = snapshot.pods_without_node().filter(|&named| is_waiting(named)).count();
     let drains = Drains::find(machines, state, proposal);
 
     for id in machines.ids() {

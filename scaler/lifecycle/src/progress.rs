@@ -1,6 +1,6 @@
 //! How far a machine has come.
 
-use muster_model::{MachineInfo, Node, Progress};
+use muster_model::{MachineInfo, Node, Progress, is_pressure_taint};
 use muster_shared::{keys, resources::Taint};
 
 pub fn of(machine: &MachineInfo) -> Progress {
@@ -20,8 +20,7 @@ pub fn of(machine: &MachineInfo) -> Progress {
 
 fn has_started(machine: &MachineInfo, node: &Node) -> bool {
     // A hold, a cordon or a later pressure does not make a node any less started.
-    let comes_later = |taint: &Taint| {
-        taint.key == keys::HELD || taint.key.ends_with("/unschedulable") || taint.key.ends_with("-pressure")
-    };
+    let comes_later =
+        |taint: &Taint| taint.key == keys::HELD || taint.key.ends_with("/unschedulable") || is_pressure_taint(taint);
     node.ready && node.taints.iter().all(|taint| !machine.is_startup_taint(taint) || comes_later(taint))
 }

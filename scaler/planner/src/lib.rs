@@ -17,6 +17,7 @@ mod new_machines;
 mod offers;
 mod outdated;
 mod packing;
+mod pool_alerts;
 mod pool_faults;
 mod pool_status;
 mod scale_down;

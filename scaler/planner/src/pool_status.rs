@@ -3,23 +3,20 @@
 use foldhash::HashSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use muster_model::{
-    CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, PoolWarning, Snapshot, Why, clock, counted,
-    day, paused, printable,
+    CostChange, Create, Decisions, KeepReason, Node, Obstacle, PoolAlert, PoolWarning, Snapshot, Why, counted, paused,
+    printable,
 };
 use muster_shared::{
-    resources::{NodePool, NodePoolStatus, Taint},
+    resources::{NodePool, NodePoolStatus},
     values::Money,
 };
 
 use crate::{
     history::{History, PoolHistory},
-    machines::{PlannedMachine, PlannedMachines},
+    machines::PlannedMachines,
     offers::{Offers, PoolOffers},
-    outdated, pool_faults, verification,
+    outdated, pool_alerts, pool_faults, verification,
 };
-
-/// The log and `muster plan` name all.
-const MOST_NAMED: usize = 5;
 
 pub fn write(offers: &Offers, machines: &PlannedMachines, mut history: History, decisions: &mut Decisions) {
     let Snapshot { cluster, cloud, .. } = machines.snapshot;
@@ -39,7 +36,7 @@ pub fn write(offers: &Offers, machines: &PlannedMachines, mut history: History, 
         }
         let faults = pool_faults::find(machines, name, &pool.spec, offers);
         warnings.extend(faults.iter().map(|why| format!("pool {name}: {}", why.detail)));
-        let alert = alert(machines, name).or(faults.into_iter().next());
+        let alert = pool_alerts::find(machines, name).or(faults.into_iter().next());
         let history = history.pools.remove(name.as_str()).unwrap_or_default();
         decisions.statuses.insert(name.clone(), status(machines, name, pool, offers, history, obstacle, alert));
     }
@@ -160,51 +157,6 @@ fn warnings(snapshot: &Snapshot, pool: &NodePool, offers: Option<&PoolOffers>) -
         )));
     }
     warnings.into_iter().map(|why| format!("{}: {}", why.reason.as_str(), why.detail)).collect()
-}
-
-/// A server without a Machine has no object of its own to be reported on, so no graver alert may hide it.
-fn alert(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
-    let orphans: Vec<_> = machines.orphans_in(pool).take(MOST_NAMED).map(|orphan| orphan.warning.as_str()).collect();
-    match (alert_about_nodes(machines, pool), orphans.join("; ")) {
-        (alert, orphans) if orphans.is_empty() => alert,
-        (Some(why), orphans) => Some(why.reason.because(format!("{}; {orphans}", why.detail))),
-        (None, orphans) => Some(PoolAlert::OrphanedServers.because(orphans)),
-    }
-}
-
-fn alert_about_nodes(machines: &PlannedMachines, pool: &str) -> Option<Why<PoolAlert>> {
-    if let Some(cause) = machines.observed.many_down.get(pool) {
-        return Some(PoolAlert::ManyNodesDown.because(cause));
-    }
-    for machine in machines.in_pool(pool) {
-        if let Some(pending) = machine.overdue() {
-            return Some(PoolAlert::NodesTakeNoPods.because(format!("on {}, {}", machine.name, pending.explain())));
-        }
-        if let Some(taint) = lasting_startup_taint(machine) {
-            return Some(PoolAlert::NodesTakeNoPods.because(format!(
-                "{} is billed, and has never lost the taint {taint}: see to whatever should lift it",
-                machine.name
-            )));
-        }
-    }
-    let down: Vec<_> = machines.in_pool(pool).filter_map(why_down).take(MOST_NAMED).collect();
-    if down.is_empty() { None } else { Some(PoolAlert::NodesNotReady.because(down.join("; "))) }
-}
-
-/// Such a node is Ready, so repair leaves it alone, and it counts towards `min`.
-fn lasting_startup_taint<'m>(machine: &PlannedMachine<'m>) -> Option<&'m Taint> {
-    let has_had_time = machine.is_bought() && !machine.is_new() && !machine.has_been_ready() && !machine.is_leaving();
-    let node = machine.node.filter(|node| has_had_time && node.takes_pods() && !node.cordoned)?;
-    node.taints.iter().find(|taint| machine.is_startup_taint(taint))
-}
-
-fn why_down(machine: &PlannedMachine) -> Option<String> {
-    // A joined machine is its owner's to restart, until the pool has to make up for it.
-    let is_of_concern =
-        machine.is_dead() && !machine.phase.is_drained() && (machine.is_bought() || machine.has_stopped_counting());
-    let outage = machine.progress.outage.filter(|_| is_of_concern)?;
-    let state = if machine.node.is_some() { "has not been Ready" } else { "has had no Node" };
-    Some(format!("{} {state} since {} {}", machine.name, day(outage.since), clock(outage.since)))
 }
 
 /// It is true if its reason is its own name.

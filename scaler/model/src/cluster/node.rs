@@ -101,6 +101,11 @@ impl Node {
     }
 }
 
+/// Kubernetes sets it while a kubelet is short of disk, memory or process ids.
+pub fn is_pressure_taint(taint: &Taint) -> bool {
+    taint.key.starts_with("node.kubernetes.io/") && taint.key.ends_with("-pressure")
+}
+
 /// A kubelet can be given any providerID, so that alone does not prove that a controller runs.
 fn initialised_by(node: &core::Node, flags: Option<&Flags>) -> CloudController {
     let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();

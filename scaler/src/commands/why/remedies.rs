@@ -168,7 +168,7 @@ fn for_alert(reason: PoolAlert) -> &'static str {
         ManyNodesDown => "Mend the network or the control plane. Delete the Machines whose Nodes are gone for good.",
         NodesNotReady => "`muster why node/NAME` says what repair will do.",
         OrphanedServers => "`muster teardown --orphans` deletes them.",
-        NodesTakeNoPods => "Mend the cloud controller: see docs/networking.md.",
+        NodesTakeNoPods => "See to that node. For the cloud controller, see docs/networking.md.",
         BadSchedule => CORRECT_SCHEDULE,
         BadAmount | OutOfReach => AS_NAMED,
     }

@@ -154,6 +154,20 @@ fn a_node_under_its_startup_taint_counts_as_capacity() {
 }
 
 #[test]
+fn a_node_under_pressure_makes_up_min_and_is_reported() {
+    for resource in ["disk", "memory", "pid"] {
+        let mut case = Case::with_pool("min: 1");
+        case.settle();
+        let taint = format!("node.kubernetes.io/{resource}-pressure:NoSchedule");
+        case.cluster.nodes.values_mut().for_each(|node| node.taints.push(taint.parse().unwrap()));
+        let plan = case.plan();
+        assert!(plan.create.is_empty() && plan.remove.is_empty());
+        let healthy = &plan.statuses["workers"].conditions[1];
+        assert!(healthy.reason == "NodesTakeNoPods" && healthy.message.contains(&taint), "{healthy:?}");
+    }
+}
+
+#[test]
 fn a_pause_holds_for_a_cron_jobs_next_run() {
     let run = |name| {
         format!(

@@ -87,7 +87,7 @@ async fn what_gets_no_route_is_not_bought_and_is_warned_of_until_routes_are_turn
 
 #[tokio::test]
 async fn nothing_is_bought_while_the_network_has_no_room_for_a_route() {
-    let lab = lab_like(Installer::HetznerK3s).await;
+    let lab = Lab::options().like(Like::new(Installer::HetznerK3s)).listing_often().start().await;
     let route = |number| json!({"destination": format!("10.200.{number}.0/24"), "gateway": "10.0.0.200"});
     let set_routes = |routes: Vec<_>| {
         lab.hetzner.with(|project| {

@@ -27,7 +27,7 @@ const LONGEST_RETRY: Period = Period::seconds(10);
 /// After a reading that took longer, the cluster is no longer what it was.
 const SLOW: Period = Period::seconds(1);
 /// Routine news waits so many times the length of the last plan, to keep a busy cluster's share of a core small.
-const ROUTINE_PAUSE_FACTOR: u32 = 25;
+const ROUTINE_PAUSE_FACTOR: u32 = 40;
 const LONGEST_ROUTINE_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Scaler<'a, P: Provider> {

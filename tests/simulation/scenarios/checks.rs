@@ -75,3 +75,17 @@ fn a_replacement_that_fails_gets_a_successor_too_before_it_goes() {
     let [_] = sim.settled("workers");
     assert_eq!(trade(&sim), "++++---");
 }
+
+#[test]
+fn a_member_that_has_failed_does_not_keep_a_new_member_from_its_place() {
+    let sim = with_failures(1, "max: 3, members: [{name: first}], hetzner: {serverTypes: [cx23]}");
+    sim.event("first", "ChecksFailed");
+    sim.apply(manifest::replica_set("web", 2, "1500m", ""));
+    sim.running("web", 2);
+
+    sim.patch("nodepools", "workers", "spec: {members: [{name: first}, {name: second}]}");
+    sim.until("the new member has a Node", || sim.get("nodes", "second").is_some());
+    sim.advance(hours(1));
+    assert_eq!(trade(&sim), "+++-+");
+    assert!(sim.server("first").is_some());
+}

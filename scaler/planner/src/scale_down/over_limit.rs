@@ -17,6 +17,7 @@ use crate::{
 };
 
 /// Why the pool cannot keep so much. Members that could be bought need their place.
+/// `usage` is without the members that are set aside.
 pub fn excess(offers: &Offers, machines: &PlannedMachines, pool: &str, usage: Usage) -> Option<String> {
     let spec = &machines.snapshot.cluster.pools.get(pool)?.spec;
     // That passes by itself, and no other machine should go for it.
@@ -26,7 +27,9 @@ pub fn excess(offers: &Offers, machines: &PlannedMachines, pool: &str, usage: Us
     let may_lack_room = spec.max.is_some_and(|max| usage.machines + spec.members.len() > max.get());
     let members =
         offers.by_pool.get(pool).filter(|_| may_lack_room).map_or(0, |it| members_to_come(offers, machines, it));
-    let wanted = usage.machines + members;
+    // A member that is set aside keeps its place for good, so a new one needs another.
+    let set_aside = if members > 0 { members_set_aside(machines, pool).count() } else { 0 };
+    let wanted = usage.machines + set_aside + members;
     if let Some(max) = spec.max.filter(|max| wanted > max.get()) {
         return Some(format!("pool {pool} would have {}, and its max is {}", counted(wanted, "machine"), max.0));
     }
@@ -34,6 +37,16 @@ pub fn excess(offers: &Offers, machines: &PlannedMachines, pool: &str, usage: Us
     let surcharge = || machines.in_pool(pool).map(|machine| machine.rescale_surcharge()).sum::<Money>();
     let budget = spec.monthly_budget.filter(|budget| usage.cost > *budget && usage.cost > *budget + surcharge())?;
     Some(format!("pool {pool} costs {} a month, and its monthlyBudget is {budget}", usage.cost))
+}
+
+/// Those that count against the pool's limits but are of no use, such as one that has failed its checks.
+fn members_set_aside<'m, 'a>(
+    machines: &'m PlannedMachines<'a>,
+    pool: &str,
+) -> impl Iterator<Item = &'m PlannedMachine<'a>> {
+    machines
+        .in_pool(pool)
+        .filter(|it| it.spec().member.is_some() && it.counts() && !it.is_leaving() && !it.is_staying())
 }
 
 /// How many of its missing members could be bought once they have a place. No machine goes for any other.
@@ -188,10 +201,12 @@ pub fn call_off_within_limits(offers: &Offers, machines: &mut PlannedMachines) {
         }
         let has_server = matches!(machine.server.state, ServerState::Exists(_) | ServerState::Assumed);
         let pool = machine.pool_name();
+        let mut usage = machines.usage(pool);
+        members_set_aside(machines, pool).for_each(|member| usage.count_out(member));
         if has_server
             && machine.provider().stale.is_none()
             && machine.can_call_off_removal()
-            && excess(offers, machines, pool, machines.usage(pool)).is_none()
+            && excess(offers, machines, pool, usage).is_none()
         {
             machines[id].call_off();
         }

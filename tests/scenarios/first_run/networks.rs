@@ -87,7 +87,9 @@ async fn what_gets_no_route_is_not_bought_and_is_warned_of_until_routes_are_turn
 
 #[tokio::test]
 async fn nothing_is_bought_while_the_network_has_no_room_for_a_route() {
-    let lab = Lab::options().like(Like::new(Installer::HetznerK3s)).listing_often().start().await;
+    // A network is usually read again after 30 intervals, which must be longer than the lab waits.
+    let options = Lab::options().scaler_env("MUSTER_LIST_INTERVAL", "10s");
+    let lab = options.like(Like::new(Installer::HetznerK3s)).start().await;
     let route = |number| json!({"destination": format!("10.200.{number}.0/24"), "gateway": "10.0.0.200"});
     let set_routes = |routes: Vec<_>| {
         lab.hetzner.with(|project| {
